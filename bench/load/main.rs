@@ -1,0 +1,33 @@
+//! The load driver: the real binary against a floor or a peer, measured in the same run.
+//!
+//! `cargo bench --bench load [-- SECTION...]`
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    reason = "a benchmark that cannot run should stop"
+)]
+
+mod calls;
+mod files;
+mod floor;
+mod measure;
+mod rig;
+
+const SECTIONS: &[(&str, fn())] = &[("calls", calls::run), ("files", files::run)];
+
+fn main() {
+    let wanted: Vec<_> =
+        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    if wanted == [floor::SERVE] {
+        return floor::serve();
+    }
+    for (name, run) in SECTIONS
+        .iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
+    {
+        println!("\n{name}");
+        run();
+    }
+}

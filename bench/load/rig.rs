@@ -1,0 +1,120 @@
+//! A broker of the release binary, with a workspace of its own.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use grantgate::broker::NewSession;
+use grantgate::client::Client;
+use grantgate::home::{Home, Key};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+pub struct Rig {
+    folder: tempfile::TempDir,
+    broker: Child,
+}
+
+pub struct Agent(pub Client);
+
+impl Rig {
+    pub fn start(policy: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        ["ws", "policy"].iter().for_each(|name| fs::create_dir(folder.path().join(name)).unwrap());
+        fs::write(folder.path().join("policy/policy.toml"), policy).unwrap();
+        let mut serve = Command::new(env!("CARGO_BIN_EXE_grantgate"));
+        serve.args(["serve", "--listen", "127.0.0.1:0", "--log", "error", "--policy", "policy"]);
+        let broker = serve
+            .current_dir(folder.path())
+            .env("GRANTGATE_HOME", folder.path().join("home"))
+            .spawn()
+            .unwrap();
+        let mut rig = Self { folder, broker };
+        while rig.home().running_at().is_none() {
+            assert!(rig.broker.try_wait().unwrap().is_none(), "the broker did not start");
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        rig
+    }
+
+    pub fn home(&self) -> Home {
+        Home::at(self.folder.path().join("home"))
+    }
+
+    pub fn ws(&self, path: &str) -> PathBuf {
+        self.folder.path().join("ws").join(path)
+    }
+
+    pub fn write(&self, path: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.ws(path).parent().unwrap()).unwrap();
+        fs::write(self.ws(path), contents).unwrap();
+    }
+
+    /// Source-like files, a hundred to a folder. One in a thousand holds `needle_` and a number.
+    pub fn fill(&self, files: usize) {
+        for n in 0..files {
+            let lines = (0..10 + n % 50)
+                .map(|line| format!("    let value_{line} = compute({n}, \"text {line}\");\n"));
+            let needle = (n % 1000 == 0).then(|| format!("// needle_{n}\n"));
+            self.write(
+                &format!("pkg{}/mod{}/file{n}.rs", n / 2000, n / 100),
+                lines.chain(needle).collect::<String>(),
+            );
+        }
+    }
+
+    pub fn agent(&self) -> Agent {
+        let session = NewSession { workspace: Some(self.ws("")), ..NewSession::default() };
+        Agent(Client::connect(&self.home(), Key::Host).unwrap().open_session(&session).unwrap().1)
+    }
+
+    /// Runs a program in the workspace. `grantgate` is the binary under test.
+    pub fn run(&self, words: &[&str]) {
+        let program =
+            if words[0] == "grantgate" { env!("CARGO_BIN_EXE_grantgate") } else { words[0] };
+        let mut command = Command::new(program);
+        command
+            .args(&words[1..])
+            .current_dir(self.ws(""))
+            .env("GRANTGATE_HOME", self.home().path())
+            .stdin(Stdio::null());
+        let output = command.output().expect(program);
+        assert!(output.status.success(), "{words:?}: {}", String::from_utf8_lossy(&output.stderr));
+    }
+
+    pub fn resident_mib(&self) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.broker.id())).unwrap();
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+        kib.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        let _ = self.broker.kill().and_then(|()| self.broker.wait());
+    }
+}
+
+impl Agent {
+    /// A call that must succeed.
+    pub fn call(&self, tool: &str, args: &Value) -> Value {
+        #[derive(Deserialize)]
+        struct Reply {
+            status: Option<String>,
+            message: String,
+            #[serde(default)]
+            result: Value,
+        }
+        let reply: Reply =
+            self.0.post("/v1/calls", &json!({ "tool": tool, "args": args })).unwrap();
+        assert_eq!(
+            reply.status.as_deref(),
+            Some("succeeded"),
+            "{} {}",
+            reply.message,
+            reply.result
+        );
+        reply.result
+    }
+}

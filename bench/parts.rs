@@ -1,0 +1,68 @@
+//! The parts of one call, each on its own.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a benchmark that cannot run should stop")]
+
+use std::hint::black_box;
+use std::time::Duration;
+
+use criterion::{BatchSize, Criterion, criterion_group, criterion_main};
+use grantgate::call::{Access, Effect, Facts, Json, ProposalId, Timestamp, Touch};
+use grantgate::gate::{Decision, Permit, Standing, decide};
+use grantgate::grant::Authority;
+use grantgate::home::Home;
+use grantgate::ledger::Ledger;
+use grantgate::policy::Policy;
+
+fn edit() -> Facts {
+    let touch = Touch {
+        path: "crates/server/src/routes/login.rs".into(),
+        access: Access::Write,
+        ..Touch::default()
+    };
+    Facts {
+        tool: "fs_edit".into(),
+        effect: Some(Effect::Change),
+        targets: vec![touch.path.clone()],
+        touches: vec![touch],
+        ..Facts::default()
+    }
+}
+
+fn permit(policy: &Policy) -> Permit {
+    match decide(policy, &Standing::default(), &edit()).decision {
+        Decision::Grant(permit) => permit,
+        other => panic!("{other:?}"),
+    }
+}
+
+fn parts(c: &mut Criterion) {
+    let (policy, facts) = (Policy::compile(&[]).unwrap(), edit());
+    let args = serde_json::json!({ "path": "src/lib.rs", "content": "fn main() {}\n".repeat(315) })
+        .to_string();
+    c.bench_function("canonical JSON, 4 KiB", |b| {
+        b.iter(|| serde_json::from_str::<Json>(black_box(&args)).unwrap())
+    });
+    c.bench_function("gate, default policy", |b| {
+        b.iter(|| decide(&policy, &Standing::default(), black_box(&facts)))
+    });
+
+    let authority = Authority::new(&[7; 32]).unwrap();
+    let mint = |permit| authority.mint(permit, ProposalId(1), Duration::from_secs(3600)).unwrap();
+    c.bench_function("mint", |b| b.iter_batched(|| permit(&policy), mint, BatchSize::SmallInput));
+    let grant = mint(permit(&policy));
+    c.bench_function("verify", |b| {
+        b.iter(|| authority.read(black_box(&grant.token), Timestamp::now()).unwrap())
+    });
+
+    let folder = tempfile::tempdir().unwrap();
+    let ledger = Ledger::open(&Home::at(folder.path())).unwrap();
+    c.bench_function("commit one record", |b| {
+        b.iter(|| {
+            ledger.write().event(None, "bench", "");
+            ledger.commit().unwrap();
+        });
+    });
+}
+
+criterion_group! { name = benches; config = Criterion::default().warm_up_time(Duration::from_millis(500)).measurement_time(Duration::from_secs(2)); targets = parts }
+criterion_main!(benches);

@@ -1,0 +1,11 @@
+//! The loopback HTTP API. It checks who is calling and hands over to the broker; no rule lives here.
+
+mod guard;
+mod openapi;
+mod problem;
+mod routes;
+mod server;
+mod table;
+
+pub use problem::Problem;
+pub use server::{DEFAULT_ADDRESS, serve};

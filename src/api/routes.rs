@@ -1,0 +1,158 @@
+//! Every route of the API.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::guard::Caller::{Agent, Anyone, Host, Operator};
+use super::table::{Input, Table};
+use crate::broker::{Approval, Denial, Execution, Hold, NewSession, Request};
+use crate::call::SessionId;
+use crate::ledger::Filter;
+
+/// The name under which the holder of `operator.key` is recorded.
+const OPERATOR: &str = "the operator";
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Nothing {}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Wait {
+    /// Seconds to wait for a decision or an outcome. At most 120 are waited.
+    wait: Option<u32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Resume {
+    /// The whole broker, if absent.
+    session: Option<SessionId>,
+}
+
+pub(super) fn all() -> Table {
+    let mut api = Table::default();
+    for_agents(&mut api);
+    for_hosts(&mut api);
+    for_operators(&mut api);
+    api.route(
+        "GET /v1/tools",
+        Anyone,
+        "The tools that can be proposed",
+        |broker, _: Input<Nothing>| Ok(broker.tools()),
+    );
+    api.route("GET /v1/keys", Anyone, "The public keys", |broker, _: Input<Nothing>| {
+        Ok(broker.keys())
+    });
+    api
+}
+
+fn for_agents(api: &mut Table) {
+    api.route("POST /v1/proposals", Agent, "Propose a call", |broker, input: Input<Request>| {
+        broker.propose(input.session()?, input.body)
+    });
+    api.route(
+        "GET /v1/proposals/{id}",
+        Agent,
+        "A proposal as it now stands, with its grant once approved",
+        |broker, input: Input<Wait>| {
+            broker.wait(
+                input.session()?,
+                input.id.parse()?,
+                Duration::from_secs(input.body.wait.unwrap_or(0).into()),
+            )
+        },
+    );
+    api.route(
+        "DELETE /v1/proposals/{id}",
+        Agent,
+        "Withdraw a proposal, or stop its call",
+        |broker, input: Input<Nothing>| broker.cancel(input.session()?, input.id.parse()?),
+    );
+    api.route("POST /v1/executions", Agent, "Spend a grant", |broker, input: Input<Execution>| {
+        broker.execute(input.session()?, input.body, &input.cancel)
+    });
+    api.route(
+        "POST /v1/calls",
+        Agent,
+        "Propose a call and, if it is granted, execute it",
+        |broker, input: Input<Request>| broker.call(input.session()?, input.body, &input.cancel),
+    );
+}
+
+fn for_hosts(api: &mut Table) {
+    api.route(
+        "POST /v1/sessions",
+        Host,
+        "Open or resume a session",
+        |broker, input: Input<NewSession>| broker.open_session(input.body),
+    );
+}
+
+fn for_operators(api: &mut Table) {
+    api.route(
+        "GET /v1/overview",
+        Operator,
+        "How the broker is doing",
+        |broker, _: Input<Nothing>| broker.overview(),
+    );
+    api.route("GET /v1/sessions", Operator, "Every session", |broker, _: Input<Nothing>| {
+        broker.sessions()
+    });
+    api.route(
+        "GET /v1/pending",
+        Operator,
+        "The proposals that wait for a person",
+        |broker, _: Input<Nothing>| broker.pending(),
+    );
+    api.route("GET /v1/pending/{id}", Operator, "One of them", |broker, input: Input<Nothing>| {
+        broker.review(input.id.parse()?)
+    });
+    api.route(
+        "POST /v1/proposals/{id}/approve",
+        Operator,
+        "Approve a proposal",
+        |broker, input: Input<Approval>| broker.approve(input.id.parse()?, OPERATOR, &input.body),
+    );
+    api.route(
+        "POST /v1/proposals/{id}/deny",
+        Operator,
+        "Deny a proposal",
+        |broker, input: Input<Denial>| broker.deny(input.id.parse()?, OPERATOR, input.body),
+    );
+    api.route(
+        "POST /v1/proposals/{id}/undo",
+        Operator,
+        "Take back what a call changed",
+        |broker, input: Input<Nothing>| broker.undo(input.id.parse()?),
+    );
+    api.route(
+        "GET /v1/log",
+        Operator,
+        "Proposals, newest first",
+        |broker, input: Input<Filter>| broker.log(&input.body),
+    );
+    api.route(
+        "GET /v1/log/{id}",
+        Operator,
+        "A proposal's six steps in plain words",
+        |broker, input: Input<Nothing>| broker.explain(input.id.parse()?),
+    );
+    api.route(
+        "POST /v1/hold",
+        Operator,
+        "Make a session or the broker read-only",
+        |broker, input: Input<Hold>| broker.hold(OPERATOR, input.body),
+    );
+    api.route("POST /v1/resume", Operator, "Lift a hold", |broker, input: Input<Resume>| {
+        broker.resume(OPERATOR, input.body.session)
+    });
+    api.route(
+        "POST /v1/checkpoints",
+        Operator,
+        "Sign the head of the audit now",
+        |broker, _: Input<Nothing>| broker.checkpoint(),
+    );
+}

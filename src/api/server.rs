@@ -1,0 +1,109 @@
+//! Listening, and stopping cleanly.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::Request;
+use axum::middleware::map_request;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Semaphore;
+
+use super::{Problem, guard, routes};
+use crate::broker::Broker;
+use crate::call::{Code, Context, Fault, Result};
+use crate::home::write_durably;
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7421";
+
+/// Further connections wait in the kernel's queue.
+const MAX_CONNECTIONS: usize = 768;
+/// How long a connection may take over a request's head, or sit idle.
+const HEAD_TIME: Duration = Duration::from_secs(30);
+const STOP_TIME: Duration = Duration::from_secs(10);
+
+/// Serves until SIGTERM or SIGINT.
+pub fn serve(broker: Broker, address: SocketAddr) -> Result<()> {
+    if !address.ip().is_loopback() {
+        return Err(Fault::new(
+            Code::InvalidRequest,
+            format!("{address} is not a loopback address, and the API has no TLS"),
+        ));
+    }
+    let broker = Arc::new(broker);
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder
+        .max_blocking_threads(MAX_CONNECTIONS)
+        .enable_all()
+        .build()
+        .or_fault(Code::Io, "cannot start")?;
+    let served = runtime.block_on(listen(&broker, address));
+    runtime.shutdown_timeout(STOP_TIME);
+    let _ = std::fs::remove_file(broker.home().endpoint());
+    served.and(broker.finish_stop())
+}
+
+async fn listen(broker: &Arc<Broker>, address: SocketAddr) -> Result<()> {
+    let listener = TcpListener::bind(address).await.or_fault(
+        Code::Io,
+        format_args!("cannot listen on {address} (choose another with --listen)"),
+    )?;
+    let address = listener.local_addr().or_fault(Code::Io, "cannot listen")?;
+    let watch = |kind| signal(kind).or_fault(Code::Io, "cannot watch for signals");
+    let (mut terminate, mut interrupt) =
+        (watch(SignalKind::terminate())?, watch(SignalKind::interrupt())?);
+    let guard = move |request: Request| async move {
+        guard::check_origin(address, request.headers()).map(|()| request).map_err(Problem::from)
+    };
+    let router = routes::all().into_router().layer(map_request(guard)).with_state(broker.clone());
+    for job in [Broker::keep_up, Broker::watch_audit] {
+        let broker = broker.clone();
+        std::thread::Builder::new()
+            .spawn(move || job(&broker))
+            .or_fault(Code::Io, "cannot start a thread")?;
+    }
+    write_durably(&broker.home().endpoint(), format!("http://{address}\n").as_bytes())?;
+    tracing::info!(home = %broker.home().path().display(), "listening on http://{address}");
+
+    let connections = GracefulShutdown::new();
+    tokio::select! {
+        () = accept(listener, router, &connections) => {}
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping");
+    broker.begin_stop();
+    let _ = tokio::time::timeout(STOP_TIME, connections.shutdown()).await;
+    Ok(())
+}
+
+async fn accept(listener: TcpListener, router: Router, connections: &GracefulShutdown) {
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        match listener
+            .accept()
+            .await
+            .and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream))
+        {
+            Ok(stream) => {
+                let mut http = http1::Builder::new();
+                http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME);
+                let connection = connections.watch(http.serve_connection(
+                    TokioIo::new(stream),
+                    TowerToHyperService::new(router.clone()),
+                ));
+                tokio::spawn(async move { drop((connection.await, place)) });
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        }
+    }
+}

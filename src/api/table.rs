@@ -1,0 +1,145 @@
+//! One declaration gives a route both its handler and its entry in the OpenAPI document.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{Path, Query, Request, State};
+use axum::http::{Method, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodFilter, get, on};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::guard::Caller;
+use super::openapi::Document;
+use super::problem::Problem;
+use crate::broker::{Broker, Principal};
+use crate::call::{Cancel, Code, Context, Fault, Json, Result, SessionId, parse};
+
+const MAX_BODY_BYTES: usize = 32 << 20;
+const BODY_TIME: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct Table {
+    router: Router<Arc<Broker>>,
+    document: Document,
+}
+
+/// What a handler gets.
+pub(super) struct Input<Body> {
+    pub principal: Principal,
+    /// The `{id}` of the path.
+    pub id: String,
+    /// The JSON body of a POST, or else the query.
+    pub body: Body,
+    /// Set if the client goes away.
+    pub cancel: Cancel,
+}
+
+impl<Body> Input<Body> {
+    pub fn session(&self) -> Result<SessionId> {
+        match self.principal {
+            Principal::Agent(session) => Ok(session),
+            _ => Err(Caller::Agent.refusal()),
+        }
+    }
+}
+
+impl Table {
+    /// `line` is a method and a path, as in `GET /v1/keys`.
+    pub fn route<Body, Output>(
+        &mut self,
+        line: &str,
+        caller: Caller,
+        summary: &str,
+        handle: fn(&Broker, Input<Body>) -> Result<Output>,
+    ) where
+        Body: DeserializeOwned + JsonSchema + Send + 'static,
+        Output: Serialize + JsonSchema + 'static,
+    {
+        let (method, path) = line.split_once(' ').unwrap_or_default();
+        let filter = match method {
+            "POST" => MethodFilter::POST,
+            "DELETE" => MethodFilter::DELETE,
+            _ => MethodFilter::GET,
+        };
+        self.document.add::<Body, Output>(method, path, caller, summary);
+        let handler = move |State(broker): State<Arc<Broker>>,
+                            path: Result<Path<HashMap<String, String>>, _>,
+                            request: Request| async move {
+            let principal = caller.admit(&broker, request.headers())?;
+            let id = path.ok().and_then(|Path(mut parts)| parts.remove("id")).unwrap_or_default();
+            let body = read_body(request).await?;
+            let answer = blocking(move |cancel| {
+                handle(&broker, Input { principal, id, body, cancel })
+                    .map(|output| Json::of(&output))
+            })
+            .await?;
+            Ok::<_, Problem>(json_response(answer.text().into()))
+        };
+        self.router = std::mem::take(&mut self.router).route(path, on(filter, handler));
+    }
+
+    pub fn into_router(self) -> Router<Arc<Broker>> {
+        let document: Arc<str> = self.document.finish().to_string().into();
+        let describe = move |State(broker): State<Arc<Broker>>, request: Request| async move {
+            Caller::Anyone.admit(&broker, request.headers())?;
+            Ok::<_, Problem>(json_response(document.to_string()))
+        };
+        self.router
+            .route("/v1/openapi.json", get(describe))
+            .route("/healthz", get(async || json_response(r#"{"status":"ok"}"#.into())))
+            .fallback(async || {
+                Problem::from(Fault::new(Code::NotFound, "no such route: see /v1/openapi.json"))
+            })
+            .method_not_allowed_fallback(async || {
+                Problem::from(Fault::new(Code::MethodNotAllowed, "this route takes another method"))
+            })
+    }
+}
+
+fn json_response(text: String) -> Response {
+    ([(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")], text)
+        .into_response()
+}
+
+async fn read_body<Body: DeserializeOwned>(request: Request) -> Result<Body> {
+    if request.method() != Method::POST {
+        return Query::try_from_uri(request.uri())
+            .map(|query| query.0)
+            .or_fault(Code::InvalidRequest, "the query");
+    }
+    let too_large =
+        || Fault::new(Code::TooLarge, "the body is larger than 32 MiB, or was cut short");
+    if axum::body::HttpBody::size_hint(request.body()).lower() > MAX_BODY_BYTES as u64 {
+        return Err(too_large());
+    }
+    let bytes =
+        tokio::time::timeout(BODY_TIME, axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES))
+            .await;
+    let bytes = bytes
+        .or_fault(Code::InvalidRequest, "the body did not arrive within 30 seconds")?
+        .map_err(|_| too_large())?;
+    parse(if bytes.is_empty() { b"{}" } else { &bytes }, Code::InvalidRequest)
+}
+
+/// Runs the broker's blocking work off the server's threads. The work always runs to its end, so a
+/// client that goes away cannot leave a call half recorded; it is only asked to stop.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce(Cancel) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    struct CancelOnDrop(Cancel);
+    impl Drop for CancelOnDrop {
+        fn drop(&mut self) {
+            self.0.set();
+        }
+    }
+    let cancel = Cancel::default();
+    let _guard = CancelOnDrop(cancel.clone());
+    tokio::task::spawn_blocking(move || work(cancel))
+        .await
+        .or_fault(Code::Internal, "the request was not finished")?
+}

@@ -1,0 +1,113 @@
+//! What an agent is told about its proposal.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::call::{Class, Json, ProposalId, Status, Timestamp};
+use crate::gate::{Reason, Remedy};
+use crate::grant::Grant;
+use crate::ledger::{Proposal, Receipt, Stage};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Granted,
+    Pending,
+    Denied,
+}
+
+/// A proposal as it now stands and, once it has run, its execution.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Answer {
+    pub id: ProposalId,
+    pub verdict: Verdict,
+    /// The answer in plain words. A refusal starts with "Nothing ran".
+    pub message: String,
+    pub stage: Stage,
+    pub class: Option<Class>,
+    pub targets: Vec<String>,
+    pub reasons: Vec<Reason>,
+    pub remedies: Vec<Remedy>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant: Option<String>,
+    /// When the grant, or the wait for a person, ends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<Status>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<Json>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<Receipt>,
+}
+
+impl Answer {
+    pub(super) fn new(proposal: Proposal, grant: Option<Grant>, result: Option<Json>) -> Self {
+        let verdict = match proposal.stage {
+            Stage::Pending | Stage::Approved => Verdict::Pending,
+            Stage::Granted | Stage::Running | Stage::Succeeded | Stage::Failed | Stage::Unknown => {
+                Verdict::Granted
+            }
+            Stage::Denied | Stage::Expired | Stage::Cancelled | Stage::Superseded | Stage::Void => {
+                Verdict::Denied
+            }
+        };
+        let advice =
+            proposal.remedies.iter().filter(|_| verdict != Verdict::Granted).map(Remedy::advice);
+        Self {
+            verdict,
+            message: std::iter::once(headline(&proposal))
+                .chain(advice)
+                .collect::<Vec<_>>()
+                .join(" "),
+            grant: grant.map(|grant| grant.token),
+            status: proposal.outcome.as_ref().map(|outcome| outcome.status),
+            receipt: proposal.outcome.as_ref().map(|outcome| Receipt::new(&proposal, outcome)),
+            result,
+            id: proposal.id,
+            stage: proposal.stage,
+            class: proposal.class,
+            targets: proposal.targets,
+            reasons: proposal.reasons,
+            remedies: proposal.remedies,
+            expires: proposal.expires,
+        }
+    }
+}
+
+/// Where a proposal stands, in one or two sentences.
+pub(super) fn headline(proposal: &Proposal) -> String {
+    let id = proposal.id;
+    let (rule, cause) =
+        proposal.reasons.first().map_or(("", ""), |reason| (&reason.rule, &reason.message));
+    let error = proposal
+        .outcome
+        .as_ref()
+        .and_then(|outcome| outcome.error.as_ref())
+        .map_or("", |fault| &fault.message);
+    match (proposal.stage, proposal.class) {
+        (Stage::Pending, Some(Class::R3)) => format!(
+            "Nothing ran: {id} is in safe hold until a person reviews it (R3, rule {rule}). {cause}."
+        ),
+        (Stage::Pending, _) => {
+            format!("Nothing ran: {id} waits for a person's approval (R2, rule {rule}). {cause}.")
+        }
+        (Stage::Approved, _) => {
+            format!("Nothing ran yet: {id} is approved, and runs when the agent repeats the call.")
+        }
+        (Stage::Granted, _) => "Granted. It has not run yet.".into(),
+        (Stage::Running, _) => "It is running.".into(),
+        (Stage::Succeeded, _) => "Done.".into(),
+        (Stage::Failed, _) => format!("It failed: {error}."),
+        (Stage::Unknown, _) => {
+            format!("The outcome is unknown, so check before you try again: {error}.")
+        }
+        (Stage::Denied, Some(Class::R4)) => {
+            format!("Nothing ran: this is R4, which nobody can approve (rule {rule}). {cause}.")
+        }
+        (Stage::Denied, _) if proposal.why.as_deref() == Some(cause) => {
+            format!("Nothing ran: {cause} (rule {rule}).")
+        }
+        _ => format!("Nothing ran: {}.", proposal.why.as_deref().unwrap_or_default()),
+    }
+}

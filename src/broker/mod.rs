@@ -1,0 +1,141 @@
+//! The broker orders the six steps, and keeps what lasts between calls: sessions, open proposals
+//! and holds. `pipeline.rs` is the main path.
+//!
+//! Locks are taken in one order: a workspace's turn, the broker's state, the ledger's queue. Each
+//! change of state is queued for the ledger under the state's lock, and committed before anyone is
+//! told of it.
+
+mod answer;
+mod approvals;
+mod explain;
+mod hold;
+mod idempotency;
+mod payloads;
+mod pipeline;
+mod principal;
+mod proposals;
+mod sessions;
+mod startup;
+mod upkeep;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+
+use parking_lot::{Condvar, Mutex};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use answer::{Answer, Verdict};
+pub use approvals::{Approval, Denial, Review};
+pub use explain::{Explanation, StepText};
+pub use hold::Hold;
+use payloads::Payloads;
+pub use pipeline::{Execution, Request};
+use principal::Credentials;
+pub use principal::Principal;
+use proposals::Open;
+pub use sessions::{NewSession, Session, SessionKey};
+
+use crate::call::{Digest, ProposalId, Result, SessionId};
+use crate::executor::{Executor, ToolInfo};
+use crate::grant::Authority;
+use crate::home::Home;
+use crate::ledger::{Filter, Head, Ledger, Proposal, Stage};
+use crate::policy::Policy;
+
+pub struct Broker {
+    home: Home,
+    ledger: Ledger,
+    authority: Authority,
+    executor: Executor,
+    credentials: Credentials,
+    payloads: Payloads,
+    last_proposal: AtomicI64,
+    state: Mutex<State>,
+    /// Signalled when a proposal changes its stage.
+    changed: Condvar,
+    _claim: File,
+}
+
+struct State {
+    policy: Arc<Policy>,
+    /// The broker's home and the policy's folder.
+    own: Arc<[PathBuf]>,
+    /// Why the whole broker is on hold.
+    hold: Option<String>,
+    /// The sessions in use. The others are in the ledger.
+    sessions: HashMap<SessionId, Session>,
+    last_session: SessionId,
+    open: BTreeMap<ProposalId, Open>,
+    /// Idempotency keys whose first call has not been answered yet.
+    keys_in_use: HashSet<Digest>,
+    stopping: bool,
+}
+
+/// The public halves of the broker's Ed25519 keys, in hex.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Keys {
+    /// Verifies grants.
+    pub grant: String,
+    /// Verifies receipts and checkpoints.
+    pub audit: String,
+}
+
+/// How the broker is doing.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Overview {
+    pub version: String,
+    pub policy: Digest,
+    pub hold: Option<String>,
+    pub sessions: usize,
+    pub pending: usize,
+    /// The latest calls whose outcome is unknown.
+    pub unknown: Vec<ProposalId>,
+}
+
+impl Broker {
+    pub fn home(&self) -> &Home {
+        &self.home
+    }
+
+    fn policy(&self) -> Arc<Policy> {
+        self.state.lock().policy.clone()
+    }
+
+    pub fn keys(&self) -> Keys {
+        Keys { grant: self.authority.public_key(), audit: self.ledger.signer().public_key() }
+    }
+
+    pub fn tools(&self) -> Vec<ToolInfo> {
+        self.executor.tools(&self.policy())
+    }
+
+    pub fn overview(&self) -> Result<Overview> {
+        let unknown = self.log(&Filter { stage: Some(Stage::Unknown), ..Filter::default() })?;
+        let state = self.state.lock();
+        Ok(Overview {
+            version: env!("CARGO_PKG_VERSION").into(),
+            policy: state.policy.digest(),
+            hold: state.hold.clone(),
+            sessions: state.sessions.len(),
+            pending: state.pending().count(),
+            unknown: unknown.iter().map(|proposal| proposal.id).collect(),
+        })
+    }
+
+    pub fn log(&self, filter: &Filter) -> Result<Vec<Proposal>> {
+        self.ledger.read().list(filter)
+    }
+
+    pub fn checkpoint(&self) -> Result<Head> {
+        self.ledger.checkpoint().inspect_err(|fault| self.hold_for(fault))
+    }
+
+    /// Waits until all that was queued is on disk. A failed write puts the broker on hold.
+    fn commit(&self) -> Result<()> {
+        self.ledger.commit().inspect_err(|fault| self.hold_for(fault))
+    }
+}

@@ -1,0 +1,247 @@
+//! The main path: proposed, identified, classified, decided, granted, executed.
+
+use std::sync::atomic::Ordering;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::payloads::Waiting;
+use super::{Answer, Broker};
+use crate::call::{
+    Call, Cancel, Code, Digest, Fault, Json, ProposalId, Result, SessionId, Timestamp,
+};
+use crate::executor::{Done, Prepared, Setting, Undo};
+use crate::gate::{self, Decision};
+use crate::grant::{self, Presented};
+use crate::ledger::{Origin, Outcome, Proposal, Reach, Receipt, Stage, Step};
+
+const MAX_NAME_BYTES: usize = 256;
+const MAX_REASON_BYTES: usize = 8 << 10;
+
+/// A proposed call.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Request {
+    pub tool: String,
+    #[serde(default)]
+    pub args: Json,
+    /// Shown to the person who decides, as the agent's own words. The gate never sees it.
+    pub reason: Option<String>,
+    /// A repeat with the same key and the same call gets the first answer.
+    pub idempotency_key: Option<String>,
+}
+
+/// A grant, presented with the call that it was given for.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Execution {
+    pub grant: String,
+    pub tool: String,
+    #[serde(default)]
+    pub args: Json,
+}
+
+/// A request that is within the limits, and who made it.
+pub(super) struct Submission {
+    pub session: SessionId,
+    pub origin: Origin,
+    pub call: Call,
+    pub reason: Option<String>,
+    pub idempotency: Option<Digest>,
+}
+
+impl Broker {
+    /// Judges a call. If it is granted, the answer carries the grant.
+    pub fn propose(&self, session: SessionId, request: Request) -> Result<Answer> {
+        let submission = request.submit(session)?;
+        let _key = self.take_key(&submission)?;
+        let (id, _) = self.judge(&submission)?;
+        self.answer(id)
+    }
+
+    /// Judges a call and, if it is granted, executes it.
+    pub fn call(&self, session: SessionId, request: Request, cancel: &Cancel) -> Result<Answer> {
+        let submission = request.submit(session)?;
+        let _key = self.take_key(&submission)?;
+        self.judge_and_run(&submission, cancel)
+    }
+
+    /// Executes a call for which the agent holds a grant.
+    pub fn execute(
+        &self,
+        session: SessionId,
+        execution: Execution,
+        cancel: &Cancel,
+    ) -> Result<Answer> {
+        let call = Call { tool: execution.tool, args: execution.args };
+        let executed =
+            self.authority.read(&execution.grant, Timestamp::now()).and_then(|presented| {
+                if (presented.binding().session, presented.binding().call)
+                    != (session, call.digest())
+                {
+                    return Err(grant::mismatch());
+                }
+                let prepared = self.executor.prepare(&self.setting(session)?, &call, Origin::Agent);
+                self.run(presented, prepared, cancel)
+            });
+        if let Err(fault) = &executed
+            && !self.ledger.is_failing()
+        {
+            self.ledger.write().event(Some(session), "grant_refused", &fault.message);
+            self.commit()?;
+        }
+        executed
+    }
+
+    /// Takes back what a proposal changed. It works during a hold, which is when it is needed most.
+    pub fn undo(&self, id: ProposalId) -> Result<Answer> {
+        let done = self.proposal(id)?;
+        if done.outcome.is_none_or(|outcome| outcome.changes.is_empty()) {
+            return Err(Fault::new(
+                Code::NotUndoable,
+                format!("{id} cannot be undone: it changed no file"),
+            ));
+        }
+        let call = Call { tool: Undo::TOOL.into(), args: Json::of(&Undo { proposal: id }) };
+        let submission = Submission {
+            session: done.session,
+            origin: Origin::Operator,
+            call,
+            reason: None,
+            idempotency: None,
+        };
+        self.judge_and_run(&submission, &Cancel::default())
+    }
+
+    fn judge_and_run(&self, submission: &Submission, cancel: &Cancel) -> Result<Answer> {
+        let (id, prepared) = self.judge(submission)?;
+        match self.grant_of(id) {
+            Some(grant) => {
+                self.run(self.authority.read(&grant.token, Timestamp::now())?, prepared, cancel)
+            }
+            None => {
+                drop(prepared);
+                self.answer(id)
+            }
+        }
+    }
+
+    /// The first five steps.
+    fn judge(&self, submission: &Submission) -> Result<(ProposalId, Prepared)> {
+        if self.ledger.is_failing() {
+            self.commit()?;
+        }
+        let mut setting = self.setting(submission.session)?;
+        setting.standing.by_operator = submission.origin == Origin::Operator;
+        let prepared = self.executor.prepare(&setting, &submission.call, submission.origin);
+        if let Some(id) = self.repeated(submission, &prepared)? {
+            self.collect(id, &prepared)?;
+            return Ok((id, prepared));
+        }
+
+        let verdict = gate::decide(&setting.policy, &setting.standing, &prepared.facts);
+        let id = ProposalId(self.last_proposal.fetch_add(1, Ordering::Relaxed) + 1);
+        let Setting { policy, workspace, standing, .. } = setting;
+        let steps = [
+            Step::Proposed {
+                tool: submission.call.tool.clone(),
+                origin: submission.origin,
+                idempotency: submission.idempotency,
+            },
+            Step::Identified { workspace: workspace.display().to_string(), standing },
+            Step::Classified {
+                class: verdict.class,
+                reasons: verdict.reasons,
+                policy: policy.digest(),
+                facts: Box::new(prepared.facts.clone()),
+            },
+        ];
+        let (decision, grant) = match verdict.decision {
+            Decision::Grant(permit) => (Stage::Granted, Some(self.mint(permit, id, &policy)?)),
+            Decision::Ask => {
+                self.payloads.keep_waiting(id, &Waiting::new(submission, &prepared))?;
+                (Stage::Pending, None)
+            }
+            Decision::Deny => (Stage::Denied, None),
+        };
+        self.enter(
+            Proposal::new(id, submission.session),
+            steps,
+            decision,
+            verdict.remedies,
+            grant,
+        )?;
+        Ok((id, prepared))
+    }
+
+    /// The sixth step: verify the grant, ask the gate again, spend, perform, record.
+    fn run(&self, presented: Presented, prepared: Prepared, cancel: &Cancel) -> Result<Answer> {
+        let id = presented.proposal();
+        let spent = presented.verify(prepared).and_then(|verified| {
+            let mut state = self.state.lock();
+            let permit =
+                self.judge_again(&mut state, id, Stage::Granted, &verified.prepared().facts)?;
+            let open = state.open_mut(id)?;
+            open.start(cancel);
+            Ok((self.ledger.spend(verified, permit, &mut open.proposal)?, open.proposal.clone()))
+        });
+        let (spent, proposal) = spent.map_err(|fault| self.refuse_grant(id, fault))?;
+        self.executor.perform(spent, id, cancel, |done| self.finish(proposal, done))
+    }
+
+    /// Signs the receipt and commits the outcome. Only then does the result leave.
+    pub(super) fn finish(&self, mut proposal: Proposal, done: Done) -> Result<Answer> {
+        let Done { status, result, error, changes } = done;
+        let mut outcome = Outcome {
+            status,
+            finished: Timestamp::now(),
+            result: Digest::of(result.text()),
+            error,
+            changes,
+            signature: String::new(),
+        };
+        outcome.signature = self.ledger.signer().sign(&Receipt::new(&proposal, &outcome));
+        let kept = proposal
+            .idempotency
+            .map_or(Ok(()), |_| self.payloads.keep_result(proposal.id, &result));
+        {
+            let mut state = self.state.lock();
+            self.ledger.write().step(&mut proposal, Step::Executed(Reach::Reached(outcome)));
+            self.forget(&mut state, &proposal);
+        }
+        let unrecorded = |fault| {
+            Fault::new(
+                Code::OutcomeUnknown,
+                format!("the call may have run, but its outcome could not be recorded: {fault}"),
+            )
+        };
+        self.commit().and(kept).map_err(unrecorded)?;
+        Ok(Answer::new(proposal, None, Some(result)))
+    }
+}
+
+impl Request {
+    fn submit(self, session: SessionId) -> Result<Submission> {
+        let fields = [
+            ("tool", Some(&self.tool), MAX_NAME_BYTES),
+            ("idempotency_key", self.idempotency_key.as_ref(), MAX_NAME_BYTES),
+            ("reason", self.reason.as_ref(), MAX_REASON_BYTES),
+        ];
+        if let Some((name, _, limit)) =
+            fields.iter().find(|(_, text, limit)| text.is_some_and(|text| text.len() > *limit))
+        {
+            return Err(Fault::new(
+                Code::InvalidRequest,
+                format!("`{name}` is longer than {limit} bytes"),
+            ));
+        }
+        let idempotency = self.idempotency_key.map(|key| Digest::of_value(&(session, key)));
+        Ok(Submission {
+            session,
+            origin: Origin::Agent,
+            call: Call { tool: self.tool, args: self.args },
+            reason: self.reason,
+            idempotency,
+        })
+    }
+}

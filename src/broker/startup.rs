@@ -1,0 +1,133 @@
+//! Starting: load the policy, check the audit, and settle whatever the last run left open.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex};
+use serde::{Deserialize, Serialize};
+
+use super::{Broker, Credentials, Open, Payloads, State};
+use crate::call::{Cancel, Code, Context, Deadline, Fault, Result};
+use crate::executor::Executor;
+use crate::grant::Authority;
+use crate::home::{Home, Key};
+use crate::ledger::{Ledger, Proposal, Shelf, Stage};
+use crate::policy::{Limit, Policy, Source};
+
+/// The operator's part of a policy, as it was when it was activated.
+#[derive(Default, Serialize, Deserialize)]
+struct Activated {
+    folder: Option<PathBuf>,
+    sources: Vec<Source>,
+}
+
+impl Broker {
+    /// Activates the policy in a folder, or else goes on with the one that was activated last.
+    pub fn start(home: &Home, policy_folder: Option<&Path>) -> Result<Self> {
+        let given = policy_folder.map(Activated::read).transpose()?;
+        let (home, claim) = home.claim()?;
+        let ledger = Ledger::open(&home)?;
+        let audit = ledger.check_last_checkpoint();
+        let (activated, policy) = match given {
+            Some(given) => given,
+            None => {
+                let last: Activated =
+                    ledger.read().get(Shelf::Setting, "policy")?.unwrap_or_default();
+                let policy = Policy::compile(&last.sources)?;
+                (last, policy)
+            }
+        };
+        let reader = ledger.read();
+        let (last_proposal, left_open) = (reader.last_id()?, reader.open_proposals()?);
+        let state = State {
+            own: std::iter::once(home.path().into()).chain(activated.folder.clone()).collect(),
+            hold: reader.get(Shelf::Setting, "hold")?.flatten(),
+            last_session: reader.get(Shelf::Setting, "last_session")?.unwrap_or_default(),
+            policy: Arc::new(policy),
+            sessions: Default::default(),
+            open: Default::default(),
+            keys_in_use: Default::default(),
+            stopping: false,
+        };
+        drop(reader);
+
+        let mut queue = ledger.write();
+        queue.event(
+            None,
+            "start",
+            format!("grantgate {}, policy {}", env!("CARGO_PKG_VERSION"), state.policy.digest()),
+        );
+        queue.put(Shelf::Policy, state.policy.digest(), &activated);
+        queue.put(Shelf::Setting, "policy", &activated);
+        drop(queue);
+
+        let broker = Self {
+            authority: Authority::new(&home.seed(Key::Grant)?)?,
+            executor: Executor::new(&home)?,
+            credentials: Credentials::load(&home)?,
+            payloads: Payloads::new(&home)?,
+            last_proposal: last_proposal.0.into(),
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+            ledger,
+            home,
+            _claim: claim,
+        };
+        left_open.into_iter().try_for_each(|proposal| broker.settle(proposal))?;
+        if let Err(fault) = audit {
+            broker.hold_for(&fault);
+        }
+        broker.checkpoint().map(|_| broker)
+    }
+
+    /// A wait for a person goes on. A grant is void, and an interrupted call is never run again.
+    fn settle(&self, proposal: Proposal) -> Result<()> {
+        let (id, stage) = (proposal.id, proposal.stage);
+        let mut state = self.state.lock();
+        let longest = state.policy.seconds(if stage == Stage::Pending {
+            Limit::PendingSeconds
+        } else {
+            Limit::ApprovalSeconds
+        });
+        let session = self.session_mut(&mut state, proposal.session)?;
+        if stage == Stage::Running {
+            let workspace = session.workspace.clone();
+            drop(state);
+            let cause = match self.executor.recover(&workspace, id) {
+                Ok(false) => "the broker stopped while it ran".into(),
+                Ok(true) => {
+                    "the broker stopped while it ran, and its changes to files were rolled back"
+                        .into()
+                }
+                Err(fault) => format!(
+                    "the broker stopped while it ran, and its changes could not be rolled back ({fault})"
+                ),
+            };
+            tracing::warn!(proposal = %id, "outcome unknown: {cause}");
+            return self.finish(proposal, Fault::new(Code::OutcomeUnknown, cause).into()).map(drop);
+        }
+        session.open.insert(id);
+        let deadline = Some(Deadline::resume(proposal.expires.unwrap_or_default(), longest));
+        state.open.insert(id, Open { proposal, deadline, grant: None, cancel: Cancel::default() });
+        if stage == Stage::Granted || self.payloads.waiting(id).is_err() {
+            self.end(&mut state, id, Stage::Void, "a restart of the broker voided it");
+        }
+        Ok(())
+    }
+}
+
+impl Activated {
+    fn read(folder: &Path) -> Result<(Self, Policy)> {
+        let sources = Source::read_folder(folder)?;
+        let policy = Policy::compile(&sources)?;
+        Ok((
+            Self {
+                folder: Some(
+                    folder.canonicalize().or_fault(Code::InvalidPolicy, folder.display())?,
+                ),
+                sources,
+            },
+            policy,
+        ))
+    }
+}

@@ -1,0 +1,79 @@
+//! What the broker does by itself over time, and when it stops.
+
+use std::time::Duration;
+
+use super::Broker;
+use crate::call::{Result, Timestamp};
+use crate::ledger::{Stage, verify_home};
+
+const TICK: Duration = Duration::from_millis(250);
+const CHECKPOINT_TICKS: u64 = 8;
+const PRUNE_TICKS: u64 = 240;
+const IDLE: Duration = Duration::from_secs(3600);
+
+impl Broker {
+    /// Expires, signs and prunes, until the broker stops.
+    pub fn keep_up(&self) {
+        for tick in 0.. {
+            let mut state = self.state.lock();
+            if state.stopping {
+                return;
+            }
+            let is_due = |deadline: crate::call::Deadline| deadline.has_passed();
+            let due: Vec<_> = state
+                .open
+                .iter()
+                .filter(|(_, open)| open.deadline.is_some_and(is_due))
+                .map(|(id, _)| *id)
+                .collect();
+            due.into_iter().for_each(|id| self.expire(&mut state, id));
+            drop(state);
+            // A failure has set a hold, and the next tick tries again.
+            let is_saved = if tick % CHECKPOINT_TICKS == 0 {
+                self.checkpoint().is_ok()
+            } else {
+                self.commit().is_ok()
+            };
+            if is_saved && tick % PRUNE_TICKS == 0 {
+                self.prune();
+            }
+            std::thread::sleep(TICK);
+        }
+    }
+
+    fn prune(&self) {
+        let is_open = |id| self.state.lock().open.contains_key(&id);
+        self.executor.prune(&self.policy(), is_open);
+        self.payloads.prune(is_open);
+        let now = Timestamp::now();
+        self.state
+            .lock()
+            .sessions
+            .retain(|_, session| !session.open.is_empty() || now.since(session.last_used) < IDLE);
+    }
+
+    /// Checks the whole audit, and holds the broker if it does not verify.
+    pub fn watch_audit(&self) {
+        if let Err(fault) = verify_home(&self.home, None) {
+            self.hold_for(&fault);
+        }
+    }
+
+    /// Wakes those who wait, and asks running calls to stop.
+    pub fn begin_stop(&self) {
+        let mut state = self.state.lock();
+        state.stopping = true;
+        state
+            .open
+            .values()
+            .filter(|open| open.proposal.stage == Stage::Running)
+            .for_each(|open| open.cancel.set());
+        self.changed.notify_all();
+    }
+
+    /// Leaves the whole log signed.
+    pub fn finish_stop(&self) -> Result<()> {
+        self.ledger.write().event(None, "stop", "");
+        self.checkpoint().map(drop)
+    }
+}

@@ -1,0 +1,210 @@
+//! Canonical JSON: keys sorted, no duplicate key, no white space, and every number as written.
+//!
+//! Values are taken apart as raw text, because `serde_json::Value` rounds large numbers, keeps the
+//! last of two equal keys, and gives some keys a meaning of its own.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::de::{self, DeserializeOwned, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Code, Fault, Result};
+
+/// How deep arrays and objects may nest.
+pub const MAX_DEPTH: usize = 64;
+
+/// JSON text. Deserializing one makes it canonical.
+#[derive(Clone, Debug, Serialize)]
+#[serde(transparent)]
+pub struct Json(Box<RawValue>);
+
+impl Json {
+    /// The JSON of one of our own values. Their keys are all strings, so this cannot fail.
+    pub fn of(value: &(impl Serialize + ?Sized)) -> Self {
+        Self(serde_json::value::to_raw_value(value).unwrap_or_default())
+    }
+
+    pub fn text(&self) -> &str {
+        self.0.get()
+    }
+
+    /// Reads a tool's arguments.
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
+        parse(self.text().as_bytes(), Code::InvalidArguments)
+    }
+}
+
+impl Default for Json {
+    fn default() -> Self {
+        Self::of(&serde_json::Map::new())
+    }
+}
+
+/// Parses one JSON object. An error names the field at fault.
+pub fn parse<T: DeserializeOwned>(bytes: &[u8], code: Code) -> Result<T> {
+    let bytes = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes);
+    // serde would fill a struct from an array, by position.
+    if !bytes.trim_ascii_start().starts_with(b"{") {
+        return Err(Fault::new(code, "expected a JSON object"));
+    }
+    serde_json::from_slice(bytes).map_err(|error| {
+        let again = serde_path_to_error::deserialize::<_, T>(
+            &mut serde_json::Deserializer::from_slice(bytes),
+        );
+        let text = again.err().map_or_else(|| error.to_string(), |located| located.to_string());
+        // A misplaced string is quoted whole, and may be a payload.
+        let text = match (text.split_once("string \""), text.rsplit_once("\", expected")) {
+            (Some((head, _)), Some((_, tail))) => format!("{head}string, expected{tail}"),
+            _ => text,
+        };
+        Fault::new(code, text.chars().take(400).collect::<String>())
+    })
+}
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let raw = Box::<RawValue>::deserialize(deserializer)?;
+        let mut text = Vec::with_capacity(raw.get().len());
+        write_canonical(&raw, MAX_DEPTH, &mut text)
+            .and_then(|()| serde_json::from_slice(&text))
+            .map(Self)
+            .map_err(de::Error::custom)
+    }
+}
+
+fn write_canonical(raw: &RawValue, depth: usize, out: &mut Vec<u8>) -> serde_json::Result<()> {
+    let text = raw.get();
+    let deeper = || {
+        let too_deep = || de::Error::custom(format_args!("nested more than {MAX_DEPTH} deep"));
+        depth.checked_sub(1).ok_or_else(too_deep)
+    };
+    match text.bytes().next() {
+        Some(b'{') => {
+            let depth = deeper()?;
+            let Members(members) = serde_json::from_str(text)?;
+            out.push(b'{');
+            for (index, (key, value)) in members.iter().enumerate() {
+                out.extend((index > 0).then_some(b','));
+                serde_json::to_writer(&mut *out, key)?;
+                out.push(b':');
+                write_canonical(value, depth, out)?;
+            }
+            out.push(b'}');
+        }
+        Some(b'[') => {
+            let depth = deeper()?;
+            out.push(b'[');
+            for (index, item) in serde_json::from_str::<Vec<&RawValue>>(text)?.iter().enumerate() {
+                out.extend((index > 0).then_some(b','));
+                write_canonical(item, depth, out)?;
+            }
+            out.push(b']');
+        }
+        Some(b'"') => serde_json::to_writer(out, &serde_json::from_str::<String>(text)?)?,
+        _ => out.extend_from_slice(text.as_bytes()),
+    }
+    Ok(())
+}
+
+/// An object's members, sorted by key.
+struct Members<'a>(Vec<(String, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Members<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Members(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Members<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        self.0.sort_by(|a, b| a.0.cmp(&b.0));
+        match self.0.array_windows().find(|[a, b]| a.0 == b.0) {
+            Some([(key, _), _]) => Err(de::Error::custom(format_args!("duplicate key `{key}`"))),
+            None => Ok(self),
+        }
+    }
+}
+
+impl JsonSchema for Json {
+    fn schema_name() -> Cow<'static, str> {
+        "Json".into()
+    }
+
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        schemars::json_schema!({})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn canonical(text: &str) -> Result<String, String> {
+        serde_json::from_str::<Json>(text)
+            .map(|json| json.text().to_owned())
+            .map_err(|e| e.to_string())
+    }
+
+    #[test]
+    fn keys_are_sorted_and_escapes_are_normalised() {
+        assert_eq!(
+            canonical(r#"{ "b": [1, "\u0041\/"], "a": null }"#).unwrap(),
+            r#"{"a":null,"b":[1,"A/"]}"#
+        );
+    }
+
+    #[test]
+    fn numbers_are_kept_as_written() {
+        let text = "[18446744073709551617,9007199254740993,0.10,-0,1e400]";
+        assert_eq!(canonical(text).unwrap(), text);
+    }
+
+    #[test]
+    fn a_duplicate_key_is_refused_however_it_is_spelt() {
+        assert!(
+            canonical(r#"{"x":{"a":1,"\u0061":2}}"#).unwrap_err().contains("duplicate key `a`")
+        );
+    }
+
+    #[test]
+    fn the_private_keys_of_serde_json_are_never_read_as_another_value() {
+        let text = r#"{"$serde_json::private::Number":"1"}"#;
+        assert_eq!(canonical(text).unwrap(), text);
+        assert!(canonical(r#"{"$serde_json::private::RawValue":"1"}"#).is_err());
+    }
+
+    #[test]
+    fn nesting_is_limited() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert!(canonical(&nested(MAX_DEPTH)).is_ok());
+        assert!(canonical(&nested(MAX_DEPTH + 1)).unwrap_err().contains("nested"));
+        assert!(canonical(&nested(100_000)).is_err());
+    }
+
+    #[test]
+    fn an_error_does_not_quote_a_misplaced_string() {
+        let fault =
+            parse::<std::collections::BTreeMap<String, u8>>(br#"{"n":"hunter2"}"#, Code::Io)
+                .unwrap_err();
+        assert!(
+            fault.message.starts_with("n: invalid type") && !fault.message.contains("hunter2"),
+            "{fault}"
+        );
+    }
+}

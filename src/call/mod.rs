@@ -1,0 +1,41 @@
+//! The vocabulary that every layer shares: the canonical call, its facts, its class and its faults.
+
+mod cancel;
+mod class;
+mod digest;
+mod facts;
+mod fault;
+mod id;
+mod json;
+mod report;
+pub mod secret;
+mod text;
+mod time;
+
+pub use cancel::Cancel;
+pub use class::{Class, Grantable};
+pub use digest::{Digest, Hasher, random};
+pub use facts::{Access, Binding, Effect, Facts, Place, Touch};
+pub use fault::{Code, Context, Fault, Result};
+pub use id::{ProposalId, SessionId};
+pub use json::{Json, MAX_DEPTH, parse};
+pub use report::{Change, ChangeKind, Format, Preview, Section, Status};
+pub use text::{Piece, count, name_of, pieces, visible};
+pub use time::{Deadline, Timestamp};
+
+use serde::{Deserialize, Serialize};
+
+/// A tool and its canonical arguments. Two calls that mean the same have the same digest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub tool: String,
+    pub args: Json,
+}
+
+impl Call {
+    /// The SHA-256 of `{"args":ARGS,"tool":TOOL}` in canonical form.
+    pub fn digest(&self) -> Digest {
+        let tool = Json::of(&self.tool);
+        Digest::of_parts(["{\"args\":", self.args.text(), ",\"tool\":", tool.text(), "}"])
+    }
+}

@@ -1,0 +1,119 @@
+//! `doctor`: what works on this machine, and what to do about what does not.
+
+use std::os::unix::fs::PermissionsExt;
+
+use serde::Serialize;
+
+use super::output::table;
+use super::{Context, Exit};
+use crate::broker::Overview;
+use crate::call::{count, name_of};
+use crate::executor::Executor;
+use crate::home::Key;
+use crate::ledger;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Health {
+    Ok,
+    Warn,
+    Fail,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    status: Health,
+    detail: String,
+}
+
+type Finding = (Health, String);
+
+pub(super) fn run(context: &Context) -> Exit {
+    let findings = [
+        ("kernel", kernel()),
+        ("home", home(context)),
+        ("audit", audit(context)),
+        ("broker", broker(context)),
+    ];
+    let checks: Vec<_> = findings
+        .into_iter()
+        .map(|(name, (status, detail))| Check { name, status, detail })
+        .collect();
+    context.out.show(&checks, |checks| {
+        table(
+            checks
+                .iter()
+                .map(|check| [name_of(&check.status), check.name.into(), check.detail.clone()]),
+        )
+    });
+    Exit::from_success(checks.iter().all(|check| check.status != Health::Fail))
+}
+
+fn kernel() -> Finding {
+    match Executor::check_kernel() {
+        Ok(()) => (Health::Ok, "paths can be resolved safely (openat2)".into()),
+        Err(fault) => (Health::Fail, format!("{fault}. grantgate needs Linux 5.6 or later.")),
+    }
+}
+
+fn home(context: &Context) -> Finding {
+    let path = context.home.path();
+    let place = path.display();
+    match path.metadata() {
+        Ok(_) if !context.home.ledger().exists() => {
+            (Health::Ok, format!("{place} is filled on the first start"))
+        }
+        Ok(metadata) if metadata.permissions().mode() & 0o077 != 0 => {
+            (Health::Fail, format!("others can enter {place}: run `chmod 700` on it"))
+        }
+        Ok(_) => match Key::ALL.into_iter().try_for_each(|key| context.home.seed(key).map(drop)) {
+            Ok(()) => (Health::Ok, format!("{place} is private and has its keys")),
+            Err(fault) => (Health::Fail, fault.message),
+        },
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+            (Health::Ok, format!("{place} is made on the first start"))
+        }
+        Err(error) => (Health::Fail, format!("{place}: {error}")),
+    }
+}
+
+fn audit(context: &Context) -> Finding {
+    if !context.home.ledger().exists() {
+        return (Health::Ok, "there is no log yet".into());
+    }
+    match ledger::verify_home(&context.home, None) {
+        Ok(report) => {
+            (Health::Ok, format!("{} verified", count(report.head.seq as usize, "record")))
+        }
+        Err(fault) => (Health::Fail, fault.message),
+    }
+}
+
+fn broker(context: &Context) -> Finding {
+    let Ok(operator) = context.operator() else {
+        return (Health::Warn, "not running: start it with `grantgate serve`".into());
+    };
+    match operator.get::<Overview>("/v1/overview") {
+        Err(fault) => (Health::Fail, fault.message),
+        Ok(Overview { hold: Some(why), .. }) => {
+            (Health::Warn, format!("on hold ({why}): lift it with `grantgate resume`"))
+        }
+        Ok(Overview { unknown, .. }) if !unknown.is_empty() => (
+            Health::Warn,
+            format!(
+                "{} with an unknown outcome: see `grantgate log --stage unknown`",
+                count(unknown.len(), "call")
+            ),
+        ),
+        Ok(overview) => (
+            Health::Ok,
+            format!(
+                "{} at {}, {} waiting",
+                overview.version,
+                operator.url(),
+                count(overview.pending, "proposal")
+            ),
+        ),
+    }
+}

@@ -1,0 +1,98 @@
+//! What happened: `log`, `explain` and `session`.
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::output::table;
+use super::{Context, Exit};
+use crate::broker::{Explanation, Session};
+use crate::call::{ProposalId, Result, SessionId, name_of};
+use crate::ledger::Proposal;
+
+#[derive(clap::Args)]
+pub struct Log {
+    #[arg(long)]
+    session: Option<SessionId>,
+    #[arg(long)]
+    tool: Option<String>,
+    /// R0 to R4.
+    #[arg(long)]
+    class: Option<String>,
+    /// Such as pending, succeeded, denied or unknown.
+    #[arg(long)]
+    stage: Option<String>,
+    /// Only proposals older than this one.
+    #[arg(long, value_name = "ID")]
+    before: Option<ProposalId>,
+    #[arg(long, short = 'n', default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    limit: u32,
+}
+
+#[derive(clap::Subcommand)]
+pub enum SessionCommand {
+    /// Every session, with its workspace and its hold.
+    List,
+}
+
+impl Log {
+    pub(super) fn run(self, context: &Context) -> Result<Exit> {
+        let filters = [
+            ("session", self.session.map(String::from)),
+            ("tool", self.tool),
+            ("class", self.class.map(|class| class.to_uppercase())),
+            ("stage", self.stage),
+            ("before", self.before.map(String::from)),
+        ];
+        let pair = |(name, value): (&str, Option<String>)| {
+            Some(format!("&{name}={}", utf8_percent_encode(&value?, NON_ALPHANUMERIC)))
+        };
+        let query: String = filters.into_iter().filter_map(pair).collect();
+        let mut proposals: Vec<Proposal> =
+            context.operator()?.get(&format!("/v1/log?limit={}{query}", self.limit))?;
+        proposals.reverse();
+        let row = |proposal: &Proposal| {
+            let class = proposal.class.map_or_else(|| "-".into(), |class| class.to_string());
+            let (id, time, session) =
+                (proposal.id.into(), proposal.time.into(), proposal.session.into());
+            [
+                id,
+                time,
+                session,
+                class,
+                name_of(&proposal.stage),
+                proposal.tool.clone(),
+                proposal.targets.join(", "),
+            ]
+        };
+        Ok(context.out.show(&proposals, |proposals| table(proposals.iter().map(row))))
+    }
+}
+
+pub(super) fn explain(context: &Context, id: ProposalId) -> Result<Exit> {
+    let explanation: Explanation = context.operator()?.get(&format!("/v1/log/{id}"))?;
+    Ok(context.out.show(&explanation, |explanation| {
+        let mut lines = vec![format!("{id}: {}", explanation.summary), String::new()];
+        for step in &explanation.steps {
+            let names = std::iter::once(step.step.as_str()).chain(std::iter::repeat(""));
+            lines.extend(names.zip(&step.lines).map(|(name, line)| format!("  {name:12}{line}")));
+        }
+        lines
+    }))
+}
+
+impl SessionCommand {
+    pub(super) fn run(self, context: &Context) -> Result<Exit> {
+        let sessions: Vec<Session> = context.operator()?.get("/v1/sessions")?;
+        let row = |session: &Session| {
+            let hold =
+                session.hold.as_ref().map(|why| format!("ON HOLD ({why})")).unwrap_or_default();
+            [
+                session.id.into(),
+                session.opened.into(),
+                session.name.clone().unwrap_or_default(),
+                session.workspace.display().to_string(),
+                hold,
+            ]
+        };
+        Ok(context.out.show(&sessions, |sessions| table(sessions.iter().map(row))))
+    }
+}

@@ -1,0 +1,109 @@
+//! The command line. It asks the broker and prints the answer; no rule lives here.
+
+mod audit;
+mod calls;
+mod decide;
+mod doctor;
+mod history;
+mod output;
+mod plan;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use output::{Exit, Output};
+
+use crate::call::{ProposalId, Result, SessionId};
+use crate::client::Client;
+use crate::home::{Home, Key};
+
+/// A capability-token broker: an AI agent proposes calls, and only granted ones run.
+///
+/// State lives in $GRANTGATE_HOME (default: ~/.local/state/grantgate).
+#[derive(Parser)]
+#[command(name = "grantgate", version)]
+struct Arguments {
+    /// Print JSON instead of text.
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the broker.
+    Serve(serve::Serve),
+    /// Check this machine and the broker.
+    Doctor,
+    /// Propose one call as an agent would, and run it if it is granted.
+    Call(calls::Call),
+    /// Run a file of steps.
+    Run(plan::Run),
+    /// Show the proposals that wait for you.
+    Pending,
+    /// Approve a pending proposal.
+    Approve(decide::Approve),
+    /// Deny a pending proposal.
+    Deny(decide::Deny),
+    /// Take back what a call changed.
+    Undo { id: ProposalId },
+    /// List proposals, newest last.
+    Log(history::Log),
+    /// Say why a proposal was granted, held or denied.
+    Explain { id: ProposalId },
+    /// List the sessions.
+    #[command(subcommand)]
+    Session(history::SessionCommand),
+    /// Verify or export the audit log.
+    #[command(subcommand)]
+    Audit(audit::Audit),
+    /// Make a session, or the whole broker, read-only.
+    Hold {
+        session: Option<SessionId>,
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Lift a hold.
+    Resume { session: Option<SessionId> },
+}
+
+/// What every command works with.
+struct Context {
+    home: Home,
+    out: Output,
+}
+
+impl Context {
+    fn operator(&self) -> Result<Client> {
+        Client::connect(&self.home, Key::Operator)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let out = Output { json: arguments.json };
+    let exit = Home::locate().and_then(|home| run(arguments.command, &Context { home, out }));
+    ExitCode::from(exit.unwrap_or_else(|fault| out.fault(&fault)) as u8)
+}
+
+fn run(command: Command, context: &Context) -> Result<Exit> {
+    match command {
+        Command::Serve(serve) => serve.run(context),
+        Command::Doctor => Ok(doctor::run(context)),
+        Command::Call(call) => call.run(context),
+        Command::Run(plan) => plan.run(context),
+        Command::Pending => decide::pending(context),
+        Command::Approve(approve) => approve.run(context),
+        Command::Deny(deny) => deny.run(context),
+        Command::Undo { id } => calls::undo(context, id),
+        Command::Log(log) => log.run(context),
+        Command::Explain { id } => history::explain(context, id),
+        Command::Session(command) => command.run(context),
+        Command::Audit(audit) => audit.run(context),
+        Command::Hold { session, reason } => decide::hold(context, session, reason),
+        Command::Resume { session } => decide::resume(context, session),
+    }
+}

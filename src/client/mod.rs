@@ -1,0 +1,123 @@
+//! A blocking client of the API, through which every way in reaches the broker.
+
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use ureq::http::{self, Method};
+
+use crate::api::Problem;
+use crate::broker::{Answer, Execution, NewSession, Request, SessionKey};
+use crate::call::{Code, Context, Fault, Json, ProposalId, Result};
+use crate::home::{Home, Key};
+use crate::ledger::Stage;
+
+/// One principal's connection to the broker.
+#[derive(Clone)]
+pub struct Client {
+    agent: ureq::Agent,
+    url: String,
+    key: String,
+}
+
+impl Client {
+    /// Connects as the host or the operator.
+    pub fn connect(home: &Home, key: Key) -> Result<Self> {
+        let message = || {
+            format!(
+                "Nothing ran: no broker is running on {}. Start one with `grantgate serve`.",
+                home.path().display()
+            )
+        };
+        let url = home.running_at().ok_or_else(|| Fault::new(Code::Unreachable, message()))?;
+        // A proxy from the environment would be sent our keys.
+        let config = ureq::Agent::config_builder()
+            .proxy(None)
+            .max_redirects(0)
+            .http_status_as_error(false)
+            .build();
+        Ok(Self { agent: config.into(), url, key: home.key(key)? })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The same broker, with another key.
+    pub fn with_key(&self, key: impl Into<String>) -> Self {
+        Self { key: key.into(), ..self.clone() }
+    }
+
+    /// Opens a session as the host, and connects as its agent.
+    pub fn open_session(&self, request: &NewSession) -> Result<(SessionKey, Self)> {
+        let session: SessionKey = self.post("/v1/sessions", request)?;
+        let agent = self.with_key(&session.key);
+        Ok((session, agent))
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.send(Method::GET, path, "")
+    }
+
+    pub fn delete<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.send(Method::DELETE, path, "")
+    }
+
+    pub fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        self.send(Method::POST, path, Json::of(body).text())
+    }
+
+    fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: &str) -> Result<T> {
+        let request = http::Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.url))
+            .header(http::header::AUTHORIZATION, format!("Bearer {}", self.key))
+            .header(http::header::CONTENT_TYPE, "application/json")
+            .body(body)
+            .or_fault(Code::InvalidRequest, "cannot make the request")?;
+        let lost = "the broker did not answer, so check `grantgate log` before you try again";
+        let mut response = self.agent.run(request).or_fault(Code::Unreachable, lost)?;
+        let bytes = response
+            .body_mut()
+            .with_config()
+            .limit(u64::MAX)
+            .read_to_vec()
+            .or_fault(Code::Unreachable, lost)?;
+        let strange = "the broker's answer cannot be read";
+        if response.status().is_success() {
+            return serde_json::from_slice(&bytes).or_fault(Code::Unreachable, strange);
+        }
+        let problem: Problem =
+            serde_json::from_slice(&bytes).or_fault(Code::Unreachable, strange)?;
+        Err(Fault::new(problem.code, problem.detail))
+    }
+
+    pub fn call(&self, request: &Request) -> Result<Answer> {
+        self.post("/v1/calls", request)
+    }
+
+    /// Waits up to `patience` for a person to decide on a call, and executes it if they approve.
+    pub fn await_decision(
+        &self,
+        id: ProposalId,
+        request: &Request,
+        patience: Duration,
+    ) -> Result<Answer> {
+        let started = Instant::now();
+        loop {
+            let left = patience.saturating_sub(started.elapsed()).as_secs_f64().ceil().min(60.0);
+            let answer: Answer = self.get(&format!("/v1/proposals/{id}?wait={left}"))?;
+            if let Some(grant) = answer.grant {
+                return self.post(
+                    "/v1/executions",
+                    &Execution { grant, tool: request.tool.clone(), args: request.args.clone() },
+                );
+            }
+            if !matches!(answer.stage, Stage::Pending | Stage::Running)
+                || started.elapsed() >= patience
+            {
+                return Ok(answer);
+            }
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! The executor alone touches the world. It first *prepares* a call, which changes nothing and
+//! yields the facts for the gate. Its one entrance for effects, [`Executor::perform`], takes a
+//! [`Spent`] grant.
+
+mod tools;
+mod workspace;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use tools::{Action, Tool};
+pub use tools::{ToolInfo, Undo};
+use workspace::{Journal, Turn, View, Workspace};
+
+use crate::call::{
+    Access, Binding, Call, Cancel, Change, Class, Code, Context, Effect, Facts, Fault, Json,
+    Preview, ProposalId, Result, Status,
+};
+use crate::gate::{self, Standing};
+use crate::home::Home;
+use crate::ledger::{Origin, Spent};
+use crate::policy::Policy;
+
+/// Workspaces that are kept open and watched while no call uses them.
+const MAX_IDLE_WORKSPACES: usize = 32;
+
+pub struct Executor {
+    journal: Journal,
+    workspaces: Mutex<HashMap<PathBuf, Arc<Workspace>>>,
+    /// The permission bits that the user's new files do not get.
+    umask: u32,
+}
+
+/// On whose behalf, and under which rules, a call is prepared.
+pub struct Setting {
+    pub policy: Arc<Policy>,
+    /// The broker's home and the policy's folder.
+    pub own: Arc<[PathBuf]>,
+    pub workspace: PathBuf,
+    pub standing: Standing,
+}
+
+/// A call with its real targets resolved, ready to be judged and then performed.
+pub struct Prepared {
+    pub facts: Facts,
+    binding: Binding,
+    action: Result<Box<dyn Action>>,
+    _turn: Option<Turn>,
+}
+
+/// What a performed call gave.
+pub struct Done {
+    pub status: Status,
+    pub result: Json,
+    pub error: Option<Fault>,
+    pub changes: Vec<Change>,
+}
+
+/// What a tool works with while it prepares.
+struct Scope<'a> {
+    executor: &'a Executor,
+    view: View,
+}
+
+/// What a tool works with while it performs.
+struct Run<'a> {
+    executor: &'a Executor,
+    id: ProposalId,
+    cancel: &'a Cancel,
+}
+
+impl Executor {
+    pub fn new(home: &Home) -> Result<Self> {
+        // The mask can only be read by setting it.
+        let umask = nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o077));
+        nix::sys::stat::umask(umask);
+        Ok(Self {
+            journal: Journal::new(home.folder("journal")?),
+            workspaces: Mutex::default(),
+            umask: umask.bits(),
+        })
+    }
+
+    /// Fails on a kernel that cannot confine a path to a folder.
+    pub fn check_kernel() -> Result<()> {
+        Workspace::open(Path::new("/")).map(drop)
+    }
+
+    /// The tools that an agent may propose.
+    pub fn tools(&self, policy: &Policy) -> Vec<ToolInfo> {
+        let offered = |tool: &&Tool| !policy.tool(tool.name).is_some_and(|rule| rule.deny);
+        tools::FOR_AGENTS.iter().filter(offered).map(Tool::info).collect()
+    }
+
+    /// The real path of a folder, if it is fit to be a workspace.
+    pub fn check_workspace(
+        &self,
+        path: &Path,
+        policy: &Policy,
+        own: &[PathBuf],
+    ) -> Result<PathBuf> {
+        let unfit = |why| {
+            Err(Fault::new(
+                Code::InvalidWorkspace,
+                format!("{} cannot be a workspace: {why}", path.display()),
+            ))
+        };
+        if path.is_relative() {
+            return unfit("the path must be absolute");
+        }
+        let real = path.canonicalize().or_fault(Code::InvalidWorkspace, path.display())?;
+        let touch = crate::call::Touch {
+            path: workspace::shown(&real),
+            access: Access::Read,
+            ..Default::default()
+        };
+        if real.to_str().is_none() || !real.is_dir() {
+            unfit("it is not a folder with a UTF-8 name")
+        } else if real.parent().is_none()
+            || ["/proc", "/sys"].iter().any(|system| real.starts_with(system))
+        {
+            unfit("it is a part of the system")
+        } else if own.iter().any(|own| real.starts_with(own)) {
+            unfit("it belongs to the broker or its policy")
+        } else if gate::class_of(policy, &touch) == Some(Class::R4) {
+            unfit("it holds credentials or git's metadata")
+        } else {
+            Ok(real)
+        }
+    }
+
+    pub fn prepare(&self, setting: &Setting, call: &Call, origin: Origin) -> Prepared {
+        let tools = if origin == Origin::Agent { tools::FOR_AGENTS } else { tools::INTERNAL };
+        let tool = tools.iter().find(|tool| tool.name == call.tool);
+        let mut facts = Facts {
+            tool: call.tool.clone(),
+            call: call.digest(),
+            effect: tool.map(|tool| tool.effect),
+            ..Facts::default()
+        };
+        let mut turn = None;
+        let action =
+            tool.ok_or_else(|| Fault::new(Code::NotFound, "no such tool")).and_then(|tool| {
+                let workspace = self.workspace(&setting.workspace)?;
+                turn = (tool.effect == Effect::Change).then(|| workspace.take_turn());
+                let scope =
+                    Scope { executor: self, view: workspace.view(&setting.policy, &setting.own) };
+                (tool.prepare)(&call.args, &scope, &mut facts)
+            });
+        facts.fault = action.as_ref().err().cloned();
+        Prepared {
+            binding: Binding::new(setting.standing.session, &facts),
+            facts,
+            action,
+            _turn: turn,
+        }
+    }
+
+    /// Performs a call. `record` gets the outcome while the call still has its turn, so that after a
+    /// crash only the last change to a workspace can lack one.
+    pub fn perform<T>(
+        &self,
+        spent: Spent<Prepared>,
+        id: ProposalId,
+        cancel: &Cancel,
+        record: impl FnOnce(Done) -> T,
+    ) -> T {
+        match spent.release() {
+            Ok(Prepared { action, _turn, .. }) => {
+                let done =
+                    action.and_then(|action| action.perform(&Run { executor: self, id, cancel }));
+                record(done.unwrap_or_else(Done::from))
+            }
+            Err(fault) => record(fault.into()),
+        }
+    }
+
+    /// Rolls back a change that a crash interrupted. Says whether there was one.
+    pub fn recover(&self, workspace: &Path, id: ProposalId) -> Result<bool> {
+        self.journal.recover(&Workspace::open(workspace)?, id)
+    }
+
+    pub fn prune(&self, policy: &Policy, is_open: impl Fn(ProposalId) -> bool) {
+        self.journal.prune(policy, is_open);
+    }
+
+    fn workspace(&self, path: &Path) -> Result<Arc<Workspace>> {
+        let mut open = self.workspaces.lock();
+        if let Some(workspace) = open.get(path).filter(|workspace| workspace.is_current()) {
+            return Ok(workspace.clone());
+        }
+        if open.len() >= MAX_IDLE_WORKSPACES {
+            open.retain(|_, workspace| Arc::strong_count(workspace) > 1);
+        }
+        let workspace = Arc::new(Workspace::open(path)?);
+        open.insert(path.into(), workspace.clone());
+        Ok(workspace)
+    }
+}
+
+impl Prepared {
+    /// Exactly what performing the call would do.
+    pub fn preview(&self) -> Preview {
+        self.action
+            .as_ref()
+            .map_or_else(|fault| Preview::new(&fault.message), |action| action.preview())
+    }
+}
+
+impl AsRef<Binding> for Prepared {
+    fn as_ref(&self) -> &Binding {
+        &self.binding
+    }
+}
+
+impl Done {
+    fn succeeded(result: &impl serde::Serialize) -> Self {
+        Self {
+            status: Status::Succeeded,
+            result: Json::of(result),
+            error: None,
+            changes: Vec::new(),
+        }
+    }
+}
+
+impl From<Fault> for Done {
+    fn from(fault: Fault) -> Self {
+        let status =
+            if fault.code == Code::OutcomeUnknown { Status::Unknown } else { Status::Failed };
+        Self {
+            status,
+            result: Json::of(&serde_json::json!({ "error": fault })),
+            error: Some(fault),
+            changes: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The action of every tool that changes files: apply a change set through the journal.
+
+use super::Action;
+use crate::call::{Facts, Format, Preview, Result};
+use crate::executor::workspace::{ChangeSet, View};
+use crate::executor::{Done, Run};
+
+/// A result lists this many changes. The receipt lists them all.
+const MAX_LISTED: usize = 200;
+
+struct Changing {
+    headline: String,
+    view: View,
+    set: ChangeSet,
+}
+
+pub(super) fn changing(
+    headline: String,
+    view: &View,
+    set: ChangeSet,
+    facts: &mut Facts,
+) -> Result<Box<dyn Action>> {
+    // A write that changes nothing is still judged by the path that it named.
+    if !set.steps.is_empty() {
+        set.add_facts(view, facts)?;
+    }
+    Ok(Box::new(Changing { headline, view: view.clone(), set }))
+}
+
+impl Action for Changing {
+    fn preview(&self) -> Preview {
+        Preview::new(&self.headline).with("Changes", Format::Diff, self.set.diff(&self.view))
+    }
+
+    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
+        let changes = run.executor.journal.apply(&self.view, run.id, &self.set)?;
+        let listed: Vec<_> = changes.iter().take(MAX_LISTED).collect();
+        let done =
+            Done::succeeded(&serde_json::json!({ "changes": listed, "changed": changes.len() }));
+        Ok(Done { changes, ..done })
+    }
+}

@@ -1,0 +1,86 @@
+//! `fs_list`.
+
+use std::collections::BTreeSet;
+
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::walk::Walk;
+use crate::call::{Facts, Preview, Result};
+use crate::executor::tools::{Action, Arguments};
+use crate::executor::workspace::shown;
+use crate::executor::{Done, Run, Scope};
+
+const MAX_ENTRIES: usize = 2000;
+
+/// List a folder. With `glob`, find matching files at any depth below it instead. Ignored files
+/// (.gitignore) are left out, unless `path` is itself an ignored folder. At most 2,000 entries, in
+/// order; `truncated` says if there were more.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct List {
+    /// The folder. The whole workspace by default.
+    path: Option<String>,
+    /// Such as `*.rs` (a name at any depth) or `src/**/*.{ts,tsx}`.
+    glob: Option<String>,
+}
+
+struct Listing(Walk);
+
+impl Arguments for List {
+    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        Ok(Box::new(Listing(Walk::new(scope, self.path.as_deref(), self.glob.as_deref(), facts)?)))
+    }
+}
+
+impl Action for Listing {
+    fn preview(&self) -> Preview {
+        Preview::new(format!("List {}", shown(&self.0.top)))
+    }
+
+    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
+        let walk = &self.0;
+        // The first paths in order, and one more to tell whether that is all.
+        let first = Mutex::new(BTreeSet::new());
+        walk.visit((!walk.has_glob()).then_some(1), run.cancel, || {
+            |real: &std::path::Path, entry: &ignore::DirEntry| {
+                let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
+                let is_late = || {
+                    let first = first.lock();
+                    first.len() > MAX_ENTRIES
+                        && first.last().is_some_and(|last: &std::path::PathBuf| real > last)
+                };
+                // A protected file's name is shown; what is in a protected folder is not.
+                let folder_is_open = || {
+                    real.parent().is_none_or(|folder| {
+                        folder == walk.top || real == walk.top || walk.may_read(folder)
+                    })
+                };
+                if (entry.depth() > 0 || !is_folder) && !is_late() && folder_is_open() {
+                    let mut first = first.lock();
+                    first.insert(real.to_owned());
+                    if first.len() > MAX_ENTRIES + 1 {
+                        first.pop_last();
+                    }
+                }
+            }
+        })?;
+        let first = first.into_inner();
+        let describe = |real: &std::path::PathBuf| {
+            let entry = walk.view.metadata(real).ok()??;
+            let path = shown(real);
+            Some(match entry.file_type() {
+                kind if kind.is_dir() => json!({ "path": path, "kind": "folder" }),
+                kind if kind.is_symlink() => json!({ "path": path, "kind": "link" }),
+                kind if kind.is_file() => {
+                    json!({ "path": path, "kind": "file", "size": entry.len() })
+                }
+                _ => json!({ "path": path, "kind": "special" }),
+            })
+        };
+        let entries: Vec<Value> = first.iter().take(MAX_ENTRIES).filter_map(describe).collect();
+        Ok(Done::succeeded(&json!({ "entries": entries, "truncated": first.len() > MAX_ENTRIES })))
+    }
+}

@@ -1,0 +1,76 @@
+//! The file tools.
+
+mod edit;
+mod list;
+mod read;
+mod search;
+mod walk;
+mod write;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+pub(super) use edit::Edit;
+pub(super) use list::List;
+pub(super) use read::Read;
+pub(super) use search::Search;
+pub(super) use write::{Delete, Move, Write};
+
+use crate::call::{Access, Code, Facts, Fault, Place, Result};
+use crate::executor::workspace::{View, io_fault, shown};
+
+/// Resolves a path that the agent wrote, and makes it one of the call's targets.
+pub(super) fn target(
+    view: &View,
+    written: &str,
+    follow: bool,
+    access: Access,
+    facts: &mut Facts,
+) -> Result<PathBuf> {
+    let resolved = view.locate(written, follow)?;
+    let touch = view.touch(&resolved.real, access);
+    let is_ours = touch.place == Place::Workspace;
+    facts.targets.push(touch.path.clone());
+    facts.touches.push(touch);
+    // A protected name that leads out of the workspace has no alias there, so it is judged itself.
+    if !resolved.is_inside() {
+        facts.touches.extend(
+            resolved
+                .via
+                .iter()
+                .filter(|link| link.is_relative())
+                .map(|link| view.name(link, access)),
+        );
+    }
+    if is_ours {
+        Ok(resolved.real)
+    } else {
+        Err(Fault::new(Code::Forbidden, "the path is not in the workspace"))
+    }
+}
+
+/// Opens a regular file.
+pub(super) fn open(view: &View, real: &Path) -> Result<(File, std::fs::Metadata)> {
+    let file = view.open_file(real).map_err(io_fault(real))?;
+    let metadata = file.metadata().map_err(io_fault(real))?;
+    if metadata.is_file() { Ok((file, metadata)) } else { Err(not_a_file(real, metadata.is_dir())) }
+}
+
+fn not_a_file(real: &Path, is_folder: bool) -> Fault {
+    let what =
+        if is_folder { "a folder: fs_list shows what is in it" } else { "not a regular file" };
+    Fault::new(Code::NotAFile, format!("{} is {what}", shown(real)))
+}
+
+/// As git does, takes a NUL near the start as the mark of a binary file.
+fn require_text(real: &Path, start: &[u8], size: u64) -> Result<()> {
+    if memchr::memchr(0, start.get(..8000).unwrap_or(start)).is_none() {
+        return Ok(());
+    }
+    let what = if matches!(start, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
+        "UTF-16 text: convert it to UTF-8 first"
+    } else {
+        "a binary file"
+    };
+    Err(Fault::new(Code::BinaryFile, format!("{} ({size} bytes) is {what}", shown(real))))
+}

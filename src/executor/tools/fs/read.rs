@@ -1,0 +1,119 @@
+//! `fs_read`.
+
+use std::io::{self, BufRead, BufReader, Read as _};
+use std::ops::Not;
+use std::os::unix::fs::MetadataExt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{open, require_text, target};
+use crate::call::{Access, Digest, Facts, Preview, Result};
+use crate::executor::tools::{Action, Arguments};
+use crate::executor::workspace::{io_fault, shown};
+use crate::executor::{Done, Run, Scope};
+
+const MAX_BYTES: usize = 256 << 10;
+
+/// Read a text file in the workspace. One call returns at most 256 KiB. If more remains, the result
+/// has `next_offset` (and `next_column`, inside a very long line): pass them to read on.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Read {
+    /// Relative to the workspace, or absolute inside it.
+    path: String,
+    /// The first line to return. Lines count from 1.
+    offset: Option<u64>,
+    /// How many lines to return.
+    limit: Option<u64>,
+    /// How many bytes of the first line to skip.
+    column: Option<u64>,
+}
+
+/// A snapshot of the lines that were asked for.
+#[derive(Default, Serialize)]
+struct Excerpt {
+    content: String,
+    /// Some bytes were not UTF-8, and are shown as U+FFFD.
+    #[serde(skip_serializing_if = "Not::not")]
+    lossy: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_column: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_offset: Option<u64>,
+    path: String,
+    size: u64,
+}
+
+impl Arguments for Read {
+    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let real = target(&scope.view, &self.path, true, Access::Read, facts)?;
+        let (file, metadata) = open(&scope.view, &real)?;
+        facts.state = Digest::of_value(&(
+            metadata.ino(),
+            metadata.size(),
+            metadata.mtime(),
+            metadata.mtime_nsec(),
+        ));
+        let mut file = BufReader::with_capacity(16 << 10, file);
+        require_text(&real, file.fill_buf().map_err(io_fault(&real))?, metadata.len())?;
+        let excerpt = self.excerpt(file).map_err(io_fault(&real))?;
+        Ok(Box::new(Excerpt { path: shown(&real), size: metadata.len(), ..excerpt }))
+    }
+}
+
+impl Read {
+    fn excerpt(&self, mut file: impl BufRead) -> io::Result<Excerpt> {
+        let (first, column) = (self.offset.unwrap_or(1).max(1), self.column.unwrap_or(0));
+        for _ in 1..first {
+            if file.skip_until(b'\n')? == 0 {
+                break;
+            }
+        }
+        io::copy(&mut file.by_ref().take(column), &mut io::sink())?;
+
+        let (mut bytes, mut lines, mut excerpt) = (Vec::new(), 0, Excerpt::default());
+        while lines < self.limit.unwrap_or(u64::MAX) {
+            let start = bytes.len();
+            if file.by_ref().take((MAX_BYTES + 1 - start) as u64).read_until(b'\n', &mut bytes)?
+                == 0
+            {
+                break;
+            }
+            if bytes.len() > MAX_BYTES {
+                // End before the line that does not fit, or inside it if it is the only one.
+                let is_boundary =
+                    |end: &usize| bytes.get(*end).is_some_and(|byte| byte & 0xC0 != 0x80);
+                let end = if lines > 0 {
+                    start
+                } else {
+                    (MAX_BYTES - 3..=MAX_BYTES).rev().find(is_boundary).unwrap_or(MAX_BYTES)
+                };
+                bytes.truncate(end);
+                excerpt.next_column = (lines == 0).then(|| column.saturating_add(end as u64));
+                excerpt.next_offset = Some(first.saturating_add(lines));
+                break;
+            }
+            lines += 1;
+        }
+        if excerpt.next_offset.is_none() && !file.fill_buf()?.is_empty() {
+            excerpt.next_offset = Some(first.saturating_add(lines));
+        }
+        let content = String::from_utf8_lossy(&bytes);
+        Ok(Excerpt {
+            lossy: matches!(content, std::borrow::Cow::Owned(_)),
+            content: content.into_owned(),
+            ..excerpt
+        })
+    }
+}
+
+impl Action for Excerpt {
+    fn preview(&self) -> Preview {
+        Preview::new(format!("Read {} ({} bytes)", self.path, self.size))
+    }
+
+    fn perform(self: Box<Self>, _: &Run) -> Result<Done> {
+        Ok(Done::succeeded(&self))
+    }
+}

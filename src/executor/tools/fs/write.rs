@@ -1,0 +1,122 @@
+//! `fs_write`, `fs_move` and `fs_delete`.
+
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{not_a_file, target};
+use crate::call::{Access, Code, Facts, Fault, Result, count};
+use crate::executor::Scope;
+use crate::executor::tools::changing::changing;
+use crate::executor::tools::{Action, Arguments};
+use crate::executor::workspace::{ChangeSet, Node, View, io_fault, joined, shown};
+
+/// Create a file, or replace all of one. Missing folders are made. To change a part, use fs_edit.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Write {
+    path: String,
+    content: String,
+}
+
+/// Move or rename a file or a folder. The destination is the full new path, and must not exist.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Move {
+    from: String,
+    to: String,
+}
+
+/// Delete a file, a link or a folder.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Delete {
+    path: String,
+    /// Needed for a folder that is not empty.
+    recursive: Option<bool>,
+}
+
+impl Arguments for Write {
+    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let (view, umask) = (&scope.view, scope.executor.umask);
+        let real = target(view, &self.path, true, Access::Write, facts)?;
+        let before = view.node(&real)?;
+        let (verb, mode) = match before {
+            _ if self.path.ends_with('/') => return Err(not_a_file(&real, true)),
+            Node::Absent => ("Create", 0o666 & !umask),
+            Node::File { mode, .. } => ("Replace", mode & 0o777),
+            _ => return Err(not_a_file(&real, before.is_folder())),
+        };
+        let mut set = ChangeSet::default();
+        set.make_parents(view, &real, 0o777 & !umask)?;
+        let after = set.file(self.content.into_bytes(), mode);
+        set.replace(&real, before, after);
+        changing(format!("{verb} {}", shown(&real)), view, set, facts)
+    }
+}
+
+impl Arguments for Move {
+    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let view = &scope.view;
+        let (from, to) = (
+            target(view, &self.from, false, Access::Write, facts),
+            target(view, &self.to, false, Access::Write, facts),
+        );
+        let (from, to) = (from?, to?);
+        require_entry(view, &from)?;
+        if view.metadata(&to).map_err(io_fault(&to))?.is_some() {
+            return Err(Fault::new(
+                Code::AlreadyExists,
+                format!("{} exists: give the full new path, or delete it first", shown(&to)),
+            ));
+        }
+        if to.starts_with(&from) {
+            return Err(Fault::new(
+                Code::InvalidArguments,
+                format!("{} cannot be moved into itself", shown(&from)),
+            ));
+        }
+        let mut set = ChangeSet::default();
+        set.make_parents(view, &to, 0o777 & !scope.executor.umask)?;
+        set.rename(view, &from, &to)?;
+        changing(format!("Move {} to {}", shown(&from), shown(&to)), view, set, facts)
+    }
+}
+
+impl Arguments for Delete {
+    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let view = &scope.view;
+        let real = target(view, &self.path, false, Access::Delete, facts)?;
+        require_entry(view, &real)?;
+        if self.recursive != Some(true)
+            && view.children(&real).is_ok_and(|children| !children.is_empty())
+        {
+            return Err(Fault::new(
+                Code::FolderNotEmpty,
+                format!("{} is not empty: pass `recursive: true`", shown(&real)),
+            ));
+        }
+        let (tree, mut set) = (view.tree(&real)?, ChangeSet::default());
+        let inside = match tree.iter().skip(1).filter(|(_, node)| !node.is_folder()).count() {
+            0 => String::new(),
+            files => format!(" and the {} in it", count(files, "file")),
+        };
+        for (rest, node) in tree.into_iter().rev() {
+            set.replace(&joined(&real, &rest), node, Node::Absent);
+        }
+        changing(format!("Delete {}{inside}", shown(&real)), view, set, facts)
+    }
+}
+
+fn require_entry(view: &View, real: &Path) -> Result<()> {
+    if real.as_os_str().is_empty() {
+        return Err(Fault::new(
+            Code::InvalidArguments,
+            "the workspace itself cannot be moved or deleted",
+        ));
+    }
+    let entry =
+        view.metadata(real).and_then(|entry| entry.ok_or(std::io::ErrorKind::NotFound.into()));
+    entry.map(drop).map_err(io_fault(real))
+}

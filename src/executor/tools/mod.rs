@@ -1,0 +1,94 @@
+//! The tools. Each is a type for its arguments, whose doc comments are what a model reads.
+
+mod changing;
+mod fs;
+mod undo;
+
+use schemars::{JsonSchema, Schema};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use undo::Undo;
+
+use super::{Done, Run, Scope};
+use crate::call::{Effect, Facts, Json, Preview, Result};
+
+pub(super) const FOR_AGENTS: &[Tool] = &[
+    Tool::of::<fs::Read>("fs_read", Effect::Read),
+    Tool::of::<fs::List>("fs_list", Effect::Read),
+    Tool::of::<fs::Search>("fs_search", Effect::Read),
+    Tool::of::<fs::Write>("fs_write", Effect::Change),
+    Tool::of::<fs::Edit>("fs_edit", Effect::Change),
+    Tool::of::<fs::Move>("fs_move", Effect::Change),
+    Tool::of::<fs::Delete>("fs_delete", Effect::Change),
+];
+
+/// Tools that only the operator or the broker itself proposes.
+pub(super) const INTERNAL: &[Tool] = &[Tool::of::<Undo>(Undo::TOOL, Effect::Change)];
+
+trait Arguments: DeserializeOwned + JsonSchema {
+    /// Resolves the real targets into `facts`, and changes nothing. Facts are added before anything
+    /// that can fail, so that a forbidden path is refused as forbidden, not as missing.
+    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>>;
+}
+
+/// A prepared call. It holds the handles and the bytes that it will use.
+pub(super) trait Action {
+    fn preview(&self) -> Preview;
+    fn perform(self: Box<Self>, run: &Run) -> Result<Done>;
+}
+
+type Prepare = fn(&Json, &Scope, &mut Facts) -> Result<Box<dyn Action>>;
+
+pub(super) struct Tool {
+    pub name: &'static str,
+    pub effect: Effect,
+    pub prepare: Prepare,
+    schema: fn() -> Schema,
+}
+
+/// A tool as an agent sees it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ToolInfo {
+    pub name: String,
+    pub description: String,
+    pub effect: Effect,
+    /// The JSON Schema of its arguments.
+    pub input_schema: Json,
+}
+
+impl Tool {
+    const fn of<A: Arguments>(name: &'static str, effect: Effect) -> Self {
+        Self {
+            name,
+            effect,
+            prepare: |args, scope, facts| args.read::<A>()?.prepare(scope, facts),
+            schema: || schemars::schema_for!(A),
+        }
+    }
+
+    pub fn info(&self) -> ToolInfo {
+        let mut schema = (self.schema)();
+        schema.remove("title");
+        schema.remove("$schema");
+        let description = schema
+            .remove("description")
+            .and_then(|text| Some(text.as_str()?.replace('\n', " ")))
+            .unwrap_or_default();
+        ToolInfo {
+            name: self.name.into(),
+            description,
+            effect: self.effect,
+            input_schema: Json::of(&schema),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_policy_knows_every_tool() {
+        let names: Vec<_> = super::FOR_AGENTS.iter().map(|tool| tool.name).collect();
+        assert_eq!(names, crate::policy::BUILT_IN_TOOLS);
+    }
+}

@@ -1,0 +1,190 @@
+//! The only code that changes a workspace's files. A set is applied whole or rolled back, and a
+//! file that is not as a step expects is left alone.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, openat, renameat};
+use nix::sys::stat::{Mode, mkdirat};
+use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
+
+use super::pack::copy_and_digest;
+use super::{ChangeSet, Node, Step, Workspace, io_fault, shown};
+use crate::call::{Code, Fault, Result};
+
+/// New contents wait under this name, beside the file that they replace. One change runs at a time.
+const STAGING: &str = ".grantgate-staging";
+
+pub fn clash(path: &Path) -> Fault {
+    Fault::new(
+        Code::Clash,
+        format!("{} was changed by someone else meanwhile, and is kept as it is", shown(path)),
+    )
+}
+
+impl Workspace {
+    /// Applies a set that the journal already holds.
+    pub(super) fn apply(&self, set: &ChangeSet) -> Result<()> {
+        for (done, step) in set.steps.iter().enumerate() {
+            if let Err(fault) = self.run(set, step) {
+                let started = done + usize::from(fault.code != Code::Clash);
+                return Err(self.abandon(set, started, fault));
+            }
+        }
+        self.sync(set).map_err(|fault| self.abandon(set, set.steps.len(), fault))
+    }
+
+    fn abandon(&self, set: &ChangeSet, started: usize, fault: Fault) -> Fault {
+        match self.roll_back(set, started) {
+            Ok(()) => fault,
+            Err(second) => Fault::new(
+                Code::OutcomeUnknown,
+                format!("{fault}, and the change could not be rolled back: {second}"),
+            ),
+        }
+    }
+
+    /// Takes back those of the first `started` steps that took place and still stand.
+    pub(super) fn roll_back(&self, set: &ChangeSet, started: usize) -> Result<()> {
+        let mut first_fault = Ok(());
+        for step in set.steps.iter().take(started).rev() {
+            let mut inverse = step.inverse();
+            if let Ok((folder, _)) = self.parent(step.path()) {
+                let _ = unlinkat(&folder, STAGING, UnlinkatFlags::NoRemoveDir);
+            }
+            // Between a file and a folder there is a moment with neither.
+            if let Step::Replace { path, before, after } = &mut inverse
+                && before.is_folder() != after.is_folder()
+                && self.node(path) == Ok(Node::Absent)
+            {
+                *before = Node::Absent;
+            }
+            first_fault = first_fault.and(
+                inverse
+                    .can_run(self)
+                    .and_then(|stands| if stands { self.run(set, &inverse) } else { Ok(()) }),
+            );
+        }
+        first_fault.and(self.sync(set))
+    }
+
+    fn run(&self, set: &ChangeSet, step: &Step) -> Result<()> {
+        let path = step.path();
+        if matches!(step, Step::Replace { before, after, .. } if before == after) {
+            return Ok(());
+        }
+        let (folder, name) = self.parent(path).map_err(io_fault(path))?;
+        // Staging takes time, so the check comes after it, just before the switch.
+        let outcome = self.stage(set, step, &folder).map_err(io_fault(path)).and_then(|()| {
+            match step.can_run(self)? {
+                true => self.switch(step, &folder, name).map_err(io_fault(path)),
+                false => Err(clash(path)),
+            }
+        });
+        if outcome.is_err() {
+            let _ = unlinkat(&folder, STAGING, UnlinkatFlags::NoRemoveDir);
+        }
+        outcome
+    }
+
+    fn stage(&self, set: &ChangeSet, step: &Step, folder: &File) -> io::Result<()> {
+        let Step::Replace { path, after, .. } = step else { return Ok(()) };
+        if matches!(after, Node::File { .. } | Node::Link { .. }) {
+            let _ = unlinkat(folder, STAGING, UnlinkatFlags::NoRemoveDir);
+        }
+        match after {
+            &Node::File { digest, size, mode } => {
+                let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+                let mut file =
+                    File::from(openat(folder, STAGING, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
+                if copy_and_digest(set.open(self, digest, size)?, &mut file)? != digest {
+                    return Err(io::Error::other("the journal's copy is damaged"));
+                }
+                self.keep_owner(&file, path, folder)?;
+                file.set_permissions(Permissions::from_mode(mode))?;
+                if let Some(time) = set.times.get(path) {
+                    file.set_modified(*time)?;
+                }
+                file.sync_all()
+            }
+            Node::Link { target } => Ok(symlinkat(target, folder, STAGING)?),
+            Node::Special => Err(io::Error::other("a special file cannot be made")),
+            Node::Absent | Node::Folder { .. } => Ok(()),
+        }
+    }
+
+    fn switch(&self, step: &Step, folder: &File, name: &OsStr) -> io::Result<()> {
+        let (path, before, after) = match step {
+            Step::Replace { path, before, after } => (path, before, after),
+            Step::Rename { from, .. } => {
+                let (source, old_name) = self.parent(from)?;
+                return Ok(renameat(&source, old_name, folder, name)?);
+            }
+        };
+        match (before, after) {
+            (Node::Absent, _) | (Node::Folder { .. }, Node::Folder { .. }) => {}
+            (Node::Folder { .. }, _) => match unlinkat(folder, name, UnlinkatFlags::RemoveDir) {
+                // Someone has put a file in it since. The file and its folder stay.
+                Err(Errno::ENOTEMPTY) if *after == Node::Absent => {}
+                removed => removed?,
+            },
+            (_, Node::Absent | Node::Folder { .. }) => {
+                unlinkat(folder, name, UnlinkatFlags::NoRemoveDir)?
+            }
+            _ => {}
+        }
+        match after {
+            Node::File { .. } | Node::Link { .. } => Ok(renameat(folder, STAGING, folder, name)?),
+            &Node::Folder { mode } => {
+                if !before.is_folder() {
+                    mkdirat(folder, name, Mode::from_bits_truncate(mode))?;
+                }
+                let made = self.open_with(path, OFlag::O_DIRECTORY)?;
+                if !before.is_folder() {
+                    self.keep_owner(&made, path.parent().unwrap_or(path), folder)?;
+                }
+                made.set_permissions(Permissions::from_mode(mode))
+            }
+            Node::Absent | Node::Special => Ok(()),
+        }
+    }
+
+    /// A new file takes the owner of the one that it replaces. Root's takes its folder's.
+    fn keep_owner(&self, new: &File, like: &Path, folder: &File) -> io::Result<()> {
+        let owner = match self.metadata(like)? {
+            Some(old) if !old.is_dir() => old,
+            _ if nix::unistd::geteuid().is_root() => folder.metadata()?,
+            _ => return Ok(()),
+        };
+        // Only root may give a file away. Anyone else keeps it, as an editor would.
+        let _ = fchown(new, Some(owner.uid()), Some(owner.gid()));
+        Ok(())
+    }
+
+    fn parent<'a>(&self, path: &'a Path) -> io::Result<(File, &'a OsStr)> {
+        let (folder, name) =
+            path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+        Ok((self.open_with(folder, OFlag::O_DIRECTORY)?, name))
+    }
+
+    /// Makes the new names durable.
+    fn sync(&self, set: &ChangeSet) -> Result<()> {
+        let sources = set.steps.iter().filter_map(|step| {
+            if let Step::Rename { from, .. } = step { Some(from.as_path()) } else { None }
+        });
+        let folders: BTreeSet<_> =
+            set.steps.iter().map(Step::path).chain(sources).filter_map(Path::parent).collect();
+        for path in folders {
+            // A folder that cannot be opened is one that the set removed.
+            if let Ok(folder) = self.open_with(path, OFlag::O_DIRECTORY) {
+                folder.sync_all().map_err(io_fault(path))?;
+            }
+        }
+        Ok(())
+    }
+}

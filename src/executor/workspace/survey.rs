@@ -1,0 +1,153 @@
+//! Keeps track of a workspace's links and guarded files, so that no call has to walk it.
+//!
+//! The kernel queues an inotify event before the change's system call returns, so draining the queue
+//! gives the present state. Whenever watching fails, the survey walks everything again instead.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, FileType};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::sys::inotify::{AddWatchFlags as Watch, InitFlags, Inotify, WatchDescriptor};
+
+use super::Workspace;
+use super::aliases::Aliases;
+use crate::call::Digest;
+use crate::policy::Policy;
+
+/// What a view needs to know beyond the path in hand.
+#[derive(Default)]
+pub struct Landmarks {
+    pub aliases: Aliases,
+    /// Entries whose name, or whose folder's name, falls under a rule about reading.
+    pub guarded: BTreeSet<PathBuf>,
+}
+
+#[derive(Default)]
+pub(super) struct Survey {
+    policy: Digest,
+    /// Absent if some folder could not be watched.
+    inotify: Option<Inotify>,
+    folders: HashMap<WatchDescriptor, PathBuf>,
+    links: BTreeSet<PathBuf>,
+    guarded: BTreeSet<PathBuf>,
+    /// Absent when the sets above have changed.
+    landmarks: Option<Arc<Landmarks>>,
+}
+
+impl Survey {
+    pub fn refresh(&mut self, workspace: &Workspace, policy: &Policy) -> Arc<Landmarks> {
+        match self.changed_paths().filter(|_| self.policy == policy.digest()) {
+            Some(paths) => paths.iter().for_each(|path| self.revisit(workspace, policy, path)),
+            None => {
+                let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok();
+                *self = Self { policy: policy.digest(), inotify, ..Self::default() };
+                self.walk(workspace, policy, PathBuf::new());
+            }
+        }
+        let survey = || Landmarks {
+            aliases: Aliases::find(workspace, policy, &self.links, &self.guarded),
+            guarded: self.guarded.clone(),
+        };
+        self.landmarks.get_or_insert_with(|| Arc::new(survey())).clone()
+    }
+
+    /// Absent if events were lost.
+    fn changed_paths(&mut self) -> Option<BTreeSet<PathBuf>> {
+        let mut paths = BTreeSet::new();
+        loop {
+            let events = match self.inotify.as_ref()?.read_events() {
+                Ok(events) => events,
+                Err(Errno::EAGAIN) => return Some(paths),
+                Err(_) => return None,
+            };
+            for event in events {
+                if event.mask.intersects(Watch::IN_Q_OVERFLOW | Watch::IN_UNMOUNT) {
+                    return None;
+                } else if event.mask.contains(Watch::IN_IGNORED) {
+                    self.folders.remove(&event.wd);
+                } else if let (Some(folder), Some(name)) = (self.folders.get(&event.wd), event.name)
+                {
+                    paths.insert(folder.join(name));
+                }
+            }
+        }
+    }
+
+    /// Forgets all at and below a path, and looks again.
+    fn revisit(&mut self, workspace: &Workspace, policy: &Policy, path: &Path) {
+        for set in [&mut self.links, &mut self.guarded] {
+            for gone in below(set, path).cloned().collect::<Vec<_>>() {
+                set.remove(&gone);
+                self.landmarks = None;
+            }
+        }
+        if let Ok(Some(metadata)) = workspace.metadata(path)
+            && self.note(policy, path, metadata.file_type())
+        {
+            self.walk(workspace, policy, path.into());
+        }
+    }
+
+    fn walk(&mut self, workspace: &Workspace, policy: &Policy, top: PathBuf) {
+        let mut folders = vec![top];
+        while let Some(folder) = folders.pop() {
+            let absolute = workspace.path.join(&folder);
+            // Watch first: an entry made during the listing is then seen one way or the other.
+            self.watch(&absolute, &folder);
+            for entry in fs::read_dir(&absolute).into_iter().flatten().flatten() {
+                let path = folder.join(entry.file_name());
+                if entry.file_type().is_ok_and(|kind| self.note(policy, &path, kind)) {
+                    folders.push(path);
+                }
+            }
+        }
+    }
+
+    fn watch(&mut self, absolute: &Path, folder: &Path) {
+        let events = Watch::IN_CREATE
+            | Watch::IN_DELETE
+            | Watch::IN_MOVE
+            | Watch::IN_ATTRIB
+            | Watch::IN_DONT_FOLLOW
+            | Watch::IN_ONLYDIR;
+        match self.inotify.as_ref().map(|inotify| inotify.add_watch(absolute, events)) {
+            Some(Ok(watch)) => drop(self.folders.insert(watch, folder.into())),
+            // The folder is gone or closed to us. Its parent reports when that changes.
+            None | Some(Err(Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES)) => {}
+            Some(Err(error)) => {
+                tracing::warn!(%error, "cannot watch the workspace, so each call will walk it; raise fs.inotify.max_user_watches");
+                self.inotify = None;
+            }
+        }
+    }
+
+    /// Records an entry, and says whether to look inside it.
+    fn note(&mut self, policy: &Policy, path: &Path, kind: FileType) -> bool {
+        let parent = path.parent().unwrap_or(path);
+        let in_guarded = self.guarded.contains(parent);
+        // Of git's own folder, only the configuration and the hooks can name a workspace file.
+        if in_guarded
+            && parent.ends_with(".git")
+            && !path.ends_with("config")
+            && !path.ends_with("hooks")
+        {
+            return false;
+        }
+        if in_guarded || policy.paths().may_restrict_reading(&path.to_string_lossy()) {
+            self.guarded.insert(path.into());
+            self.landmarks = None;
+        }
+        if kind.is_symlink() {
+            self.links.insert(path.into());
+            self.landmarks = None;
+        }
+        kind.is_dir()
+    }
+}
+
+/// The members at and below a path. Paths sort by component, so they stand together.
+pub fn below<'a>(set: &'a BTreeSet<PathBuf>, path: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
+    set.range(path.to_owned()..).take_while(move |member| member.starts_with(path))
+}

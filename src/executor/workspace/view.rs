@@ -1,0 +1,172 @@
+//! Turns real paths into the facts that the gate judges.
+
+use std::collections::HashMap;
+use std::fs::Metadata;
+use std::io::{self, Read};
+use std::ops::Deref;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use super::survey::Landmarks;
+use super::{Resolved, Workspace, identity, joined, shown};
+use crate::call::{Access, Place, Result, Touch, secret};
+use crate::policy::Policy;
+
+/// A key file or settings file larger than this counts as holding a secret.
+const MAX_SNIFFED_BYTES: u64 = 16 << 20;
+
+/// A workspace at one moment, seen through one policy.
+#[derive(Clone)]
+pub struct View {
+    workspace: Arc<Workspace>,
+    pub policy: Arc<Policy>,
+    own: Arc<[PathBuf]>,
+    landmarks: Arc<Landmarks>,
+    /// The protected files that have more than one name, found when a call meets such a file.
+    hard_links: OnceLock<HashMap<(u64, u64), PathBuf>>,
+}
+
+impl Deref for View {
+    type Target = Workspace;
+
+    fn deref(&self) -> &Workspace {
+        &self.workspace
+    }
+}
+
+impl View {
+    pub(super) fn new(
+        workspace: Arc<Workspace>,
+        policy: Arc<Policy>,
+        own: Arc<[PathBuf]>,
+        landmarks: Arc<Landmarks>,
+    ) -> Self {
+        Self { workspace, policy, own, landmarks, hard_links: OnceLock::new() }
+    }
+
+    /// Resolves a path as an agent wrote it. `~` is the user's home, as the agent would expect.
+    pub fn locate(&self, written: &str, follow: bool) -> Result<Resolved> {
+        match (Path::new(written).strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => self.resolve(&home.join(rest), follow),
+            _ => self.resolve(Path::new(written), follow),
+        }
+    }
+
+    /// The facts about a path as it stands in the workspace.
+    pub fn touch(&self, real: &Path, access: Access) -> Touch {
+        let mut touch = self.name(real, access);
+        if touch.place == Place::Outside {
+            touch.holds_secret =
+                real.is_file() && self.finds_secret(&touch, || std::fs::File::open(real));
+            return touch;
+        }
+        let Ok(Some(metadata)) = self.metadata(real) else { return touch };
+        if let Some(other) = self.hard_link(&metadata).filter(|other| *other != real) {
+            let other = self.name(other, access);
+            touch.aliases.extend(other.names().map(String::from));
+            if other.place == Place::Broker {
+                touch.place = Place::Broker;
+            }
+        }
+        touch.holds_secret =
+            metadata.is_file() && self.finds_secret(&touch, || self.open_file(real));
+        touch
+    }
+
+    /// The facts that follow from a path's name alone.
+    pub fn name(&self, real: &Path, access: Access) -> Touch {
+        let absolute = self.path().join(real);
+        let place = if self
+            .own
+            .iter()
+            .any(|own| absolute.starts_with(own) && !self.path().starts_with(own))
+        {
+            Place::Broker
+        } else if real.is_absolute() {
+            Place::Outside
+        } else {
+            Place::Workspace
+        };
+        let aliases = self.landmarks.aliases.of(real).iter().map(|name| shown(name)).collect();
+        Touch { path: shown(real), access, place, aliases, ..Touch::default() }
+    }
+
+    /// Whether a rule asks about these contents, and they hold a secret or cannot be read.
+    pub fn finds_secret<R: Read>(
+        &self,
+        touch: &Touch,
+        open: impl FnOnce() -> io::Result<R>,
+    ) -> bool {
+        if !touch.names().any(|name| self.policy.paths().asks_contents(name)) {
+            return false;
+        }
+        let mut bytes = Vec::new();
+        let length =
+            open().and_then(|contents| contents.take(MAX_SNIFFED_BYTES).read_to_end(&mut bytes));
+        !length.is_ok_and(|length| (length as u64) < MAX_SNIFFED_BYTES)
+            || secret::in_settings(&bytes)
+    }
+
+    /// Adds what a link at `real` would lead to, and the protected names that it would redirect.
+    /// `planned` holds the links that the same change makes.
+    pub fn add_link(&self, touch: &mut Touch, real: &Path, planned: &HashMap<PathBuf, PathBuf>) {
+        let read_link = |absolute: &Path| match absolute
+            .strip_prefix(self.path())
+            .ok()
+            .and_then(|inside| planned.get(inside))
+        {
+            Some(target) => Some(target.clone()),
+            None => absolute.read_link().ok(),
+        };
+        // A loop leads nowhere, so the link is judged as itself.
+        let end =
+            self.resolve_with(real, true, read_link).map_or_else(|_| real.into(), |end| end.real);
+        touch.link = Some(Box::new(self.touch(&end, Access::Write)));
+        touch.aliases.extend(self.landmarks.aliases.through(real).map(|name| shown(name)));
+    }
+
+    /// The paths that a rule about reading may cover, under their own name or another.
+    pub fn guarded(&self) -> Vec<PathBuf> {
+        let mut paths: Vec<_> = self.landmarks.guarded.iter().cloned().collect();
+        let is_guarded = |real: &&PathBuf| {
+            let touch = self.name(real, Access::Read);
+            touch.names().any(|name| {
+                self.policy
+                    .paths()
+                    .matching(name)
+                    .iter()
+                    .any(|rule| rule.on == crate::policy::On::Any)
+            })
+        };
+        let mut reached: Vec<_> =
+            self.landmarks.aliases.targets().filter(is_guarded).cloned().collect();
+        while let Some(real) = reached.pop() {
+            reached.extend(self.children(&real).unwrap_or_default());
+            paths.push(real);
+        }
+        paths
+    }
+
+    fn hard_link(&self, metadata: &Metadata) -> Option<&PathBuf> {
+        if !metadata.is_file() || metadata.nlink() == 1 {
+            return None;
+        }
+        let find = || {
+            let ssh = std::env::home_dir().map(|home| home.join(".ssh"));
+            let outside = self
+                .own
+                .iter()
+                .chain(&ssh)
+                .flat_map(std::fs::read_dir)
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path());
+            let with_identity = |real: PathBuf| {
+                Some((identity(&joined(self.path(), &real).symlink_metadata().ok()?), real))
+            };
+            self.guarded().into_iter().chain(outside).filter_map(with_identity).collect()
+        };
+        self.hard_links.get_or_init(find).get(&identity(metadata))
+    }
+}

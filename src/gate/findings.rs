@@ -1,0 +1,82 @@
+//! Gathers what each of the gate's questions finds. Findings only accumulate: none lowers a class
+//! or lifts a refusal.
+
+use super::{Decision, Reason, Remedy, Standing, Verdict};
+use crate::call::Class;
+
+/// A rule that fires on thousands of paths is told for this many. The facts list them all.
+const REASONS_PER_RULE: usize = 8;
+
+#[derive(Default)]
+pub(super) struct Findings {
+    class: Option<Class>,
+    reasons: Vec<Reason>,
+    remedies: Vec<Remedy>,
+    refused: bool,
+    /// The call makes no sense to the gate, so no class below R4 describes it.
+    rejected: bool,
+}
+
+impl Findings {
+    pub fn raise(&mut self, class: Class, rule: &str, message: impl Into<String>) {
+        self.class = self.class.max(Some(class));
+        self.note(rule, Some(class), message.into());
+    }
+
+    /// Denies a call whose class still stands.
+    pub fn refuse(&mut self, rule: &str, message: impl Into<String>, remedy: Remedy) {
+        self.refused = true;
+        self.note(rule, None, message.into());
+        self.suggest(remedy);
+    }
+
+    /// Denies a call and leaves it without a class, unless R4 applies.
+    pub fn reject(&mut self, rule: &str, message: impl Into<String>, remedy: Remedy) {
+        self.rejected = true;
+        self.refuse(rule, message, remedy);
+    }
+
+    pub fn suggest(&mut self, remedy: Remedy) {
+        if !self.remedies.contains(&remedy) {
+            self.remedies.push(remedy);
+        }
+    }
+
+    fn note(&mut self, rule: &str, class: Option<Class>, message: String) {
+        let told = || self.reasons.iter().filter(|reason| reason.rule == rule);
+        if told().count() < REASONS_PER_RULE && told().all(|reason| reason.message != message) {
+            self.reasons.push(Reason { rule: rule.into(), class, message });
+        }
+    }
+
+    pub fn class(&self) -> Option<Class> {
+        self.class.filter(|class| !self.rejected || *class == Class::R4)
+    }
+
+    pub fn is_refused(&self) -> bool {
+        self.refused
+    }
+
+    /// Whether the class needs nobody, or has the person's word that it needs.
+    pub fn is_settled_by(&self, standing: &Standing) -> bool {
+        self.class <= Some(Class::R1) || self.class <= standing.approved || standing.by_operator
+    }
+
+    pub fn conclude(mut self, decision: Decision) -> Verdict {
+        let class = self.class();
+        match decision {
+            Decision::Grant(_) => self.remedies.clear(),
+            Decision::Ask => self.remedies.insert(0, Remedy::AwaitApproval),
+            Decision::Deny if class == Some(Class::R4) => self.remedies = vec![Remedy::AskPerson],
+            Decision::Deny => {}
+        }
+        // R4 first, then refusals, then by class. The tool's own low class explains only a grant.
+        self.reasons.sort_by_key(|reason| {
+            (reason.class != Some(Class::R4), reason.class.map(std::cmp::Reverse))
+        });
+        if !matches!(decision, Decision::Grant(_)) {
+            self.reasons.retain(|reason| reason.class.is_none_or(|class| class > Class::R1));
+        }
+        Verdict { class, reasons: self.reasons, remedies: self.remedies, decision }
+    }
+}

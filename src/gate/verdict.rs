@@ -1,0 +1,93 @@
+//! What the gate answers.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::call::{Binding, Class, Digest, Grantable};
+
+#[derive(Debug)]
+pub struct Verdict {
+    /// Absent if the call could not be classed, which denies it.
+    pub class: Option<Class>,
+    /// Every rule that fired, the gravest first.
+    pub reasons: Vec<Reason>,
+    pub remedies: Vec<Remedy>,
+    pub decision: Decision,
+}
+
+#[derive(Debug)]
+pub enum Decision {
+    Grant(Permit),
+    /// A person must decide.
+    Ask,
+    Deny,
+}
+
+/// Proof that the gate allowed one call. It cannot be copied, and it has no room for R4.
+#[derive(Debug)]
+pub struct Permit {
+    class: Grantable,
+    binding: Binding,
+    policy: Digest,
+}
+
+impl Permit {
+    pub(super) fn new(class: Grantable, binding: Binding, policy: Digest) -> Self {
+        Self { class, binding, policy }
+    }
+
+    pub fn class(&self) -> Grantable {
+        self.class
+    }
+
+    pub fn binding(&self) -> &Binding {
+        &self.binding
+    }
+
+    pub fn policy(&self) -> Digest {
+        self.policy
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Reason {
+    pub rule: String,
+    /// The class that the rule gives. Absent if it refuses the call outright.
+    pub class: Option<Class>,
+    pub message: String,
+}
+
+/// What would let the work go on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub enum Remedy {
+    /// Wait on `GET /v1/proposals/{id}?wait=S`, or repeat the same call later.
+    AwaitApproval,
+    /// Wait until the operator lifts the hold.
+    AwaitResume,
+    /// Correct the arguments and propose again.
+    FixCall,
+    /// Choose a tool from `GET /v1/tools`.
+    ListTools,
+    /// Use a path inside the workspace.
+    StayInWorkspace,
+    /// Propose the same call again, to be judged against the present state.
+    ProposeAgain,
+    /// Leave it, and tell the person what you needed.
+    AskPerson,
+}
+
+impl Remedy {
+    pub fn advice(&self) -> String {
+        match self {
+            Self::AwaitApproval => "Wait for a person to decide, then repeat the same call.",
+            Self::AwaitResume => "Wait until the operator lifts the hold.",
+            Self::FixCall => "Correct the arguments and try again.",
+            Self::ListTools => "Use one of the listed tools.",
+            Self::StayInWorkspace => "Use a path inside the workspace.",
+            Self::ProposeAgain => "If it is still needed, propose it again.",
+            Self::AskPerson => "Do not try another way: tell the person what you needed.",
+        }
+        .into()
+    }
+}

@@ -1,0 +1,162 @@
+//! Queries on what has been committed. A reader cannot write, and needs no running broker.
+
+use rusqlite::types::Value;
+use rusqlite::{Connection, Params, Row, params, params_from_iter};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Head, Proposal, Record, Shelf, Stage, store};
+use crate::call::{Class, Code, Context, Digest, Fault, ProposalId, Result, SessionId, name_of};
+use crate::home::Home;
+
+const MAX_PAGE: u32 = 1000;
+
+pub struct Reader(Connection);
+
+/// Which proposals to list, newest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Filter {
+    pub session: Option<SessionId>,
+    pub tool: Option<String>,
+    pub class: Option<Class>,
+    pub stage: Option<Stage>,
+    /// Only proposals older than this one.
+    pub before: Option<ProposalId>,
+    /// 50 by default, and at most 1,000.
+    pub limit: Option<u32>,
+}
+
+impl Reader {
+    pub fn open(home: &Home) -> Result<Self> {
+        store::open_read_only(&home.ledger()).map(Self)
+    }
+
+    fn rows<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        let rows = self
+            .0
+            .prepare_cached(sql)
+            .and_then(|mut query| query.query_map(params, read)?.collect());
+        rows.or_fault(Code::StoreFailed, "cannot read the ledger")
+    }
+
+    fn values<T: DeserializeOwned>(&self, sql: &str, params: impl Params) -> Result<Vec<T>> {
+        let texts = self.rows(sql, params, |row| row.get::<_, String>(0))?;
+        texts
+            .iter()
+            .map(|text| {
+                serde_json::from_str(text).or_fault(Code::StoreFailed, "the ledger is damaged")
+            })
+            .collect()
+    }
+
+    fn ids(&self, sql: &str, params: impl Params) -> Result<Vec<ProposalId>> {
+        self.rows(sql, params, |row| row.get(0).map(ProposalId))
+    }
+
+    pub fn head(&self) -> Result<Head> {
+        let heads =
+            self.rows("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1", [], head_of)?;
+        Ok(heads.first().copied().unwrap_or_default())
+    }
+
+    pub(super) fn hash_at(&self, seq: i64) -> Result<Option<Digest>> {
+        Ok(self
+            .rows("SELECT seq, hash FROM audit WHERE seq = ?", [seq], head_of)?
+            .pop()
+            .map(|head| head.hash))
+    }
+
+    /// The next page of the chain, each record with the head that was stored for it.
+    pub(super) fn records_after(&self, seq: i64) -> Result<Vec<(Head, String)>> {
+        let sql = "SELECT seq, hash, record FROM audit WHERE seq > ? ORDER BY seq LIMIT 512";
+        self.rows(sql, [seq], |row| Ok((head_of(row)?, row.get(2)?)))
+    }
+
+    pub fn last_id(&self) -> Result<ProposalId> {
+        Ok(self
+            .ids("SELECT id FROM proposals ORDER BY id DESC LIMIT 1", [])?
+            .pop()
+            .unwrap_or_default())
+    }
+
+    pub fn trail(&self, id: ProposalId) -> Result<Vec<Record>> {
+        self.values("SELECT record FROM audit WHERE proposal = ? ORDER BY seq", [id.0])
+    }
+
+    pub fn proposal(&self, id: ProposalId) -> Result<Proposal> {
+        let missing = || Fault::new(Code::NotFound, format!("there is no proposal {id}"));
+        let mut proposal = Proposal::from_trail(self.trail(id)?).ok_or_else(missing)?;
+        // A spend is not one of the six steps, so the row alone knows of it until the outcome.
+        if proposal.stage == Stage::Granted
+            && !self
+                .ids("SELECT id FROM proposals WHERE id = ? AND stage = 'running'", [id.0])?
+                .is_empty()
+        {
+            proposal.stage = Stage::Running;
+        }
+        Ok(proposal)
+    }
+
+    pub fn with_idempotency(&self, key: Digest) -> Result<Option<ProposalId>> {
+        Ok(self.ids("SELECT id FROM proposals WHERE idempotency = ?", [key.0])?.pop())
+    }
+
+    pub fn open_proposals(&self) -> Result<Vec<Proposal>> {
+        let mut open = Vec::new();
+        for stage in Stage::OPEN {
+            for id in self.ids(
+                "SELECT id FROM proposals WHERE stage <> 'succeeded' AND stage = ?",
+                [name_of(&stage)],
+            )? {
+                open.push(self.proposal(id)?);
+            }
+        }
+        Ok(open)
+    }
+
+    pub fn list(&self, filter: &Filter) -> Result<Vec<Proposal>> {
+        let mut sql = String::from("SELECT id FROM proposals WHERE id < ?");
+        let mut values = vec![Value::Integer(filter.before.map_or(i64::MAX, |id| id.0))];
+        if let Some(session) = filter.session {
+            sql += " AND session = ?";
+            values.push(session.0.into());
+        }
+        let columns = [
+            ("tool", filter.tool.clone(), "fs_read"),
+            ("class", filter.class.as_ref().map(name_of), "R0"),
+            ("stage", filter.stage.as_ref().map(name_of), "succeeded"),
+        ];
+        for (column, value, unindexed) in columns {
+            let Some(value) = value else { continue };
+            // SQLite uses a partial index only if the query repeats its condition.
+            if value != unindexed {
+                sql += &format!(" AND {column} <> '{unindexed}'");
+            }
+            sql += &format!(" AND {column} = ?");
+            values.push(value.into());
+        }
+        values.push(filter.limit.unwrap_or(50).min(MAX_PAGE).into());
+        let ids = self.ids(&(sql + " ORDER BY id DESC LIMIT ?"), params_from_iter(values))?;
+        ids.into_iter().map(|id| self.proposal(id)).collect()
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, shelf: Shelf, key: impl ToString) -> Result<Option<T>> {
+        let sql = "SELECT value FROM documents WHERE shelf = ? AND key = ?";
+        Ok(self.values(sql, params![name_of(&shelf), key.to_string()])?.pop())
+    }
+
+    pub fn all<T: DeserializeOwned>(&self, shelf: Shelf) -> Result<Vec<T>> {
+        self.values("SELECT value FROM documents WHERE shelf = ?", [name_of(&shelf)])
+    }
+}
+
+fn head_of(row: &Row) -> rusqlite::Result<Head> {
+    Ok(Head { seq: row.get(0)?, hash: Digest(row.get(1)?) })
+}

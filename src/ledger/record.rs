@@ -1,0 +1,135 @@
+//! Audit records. They hold digests and facts, never payloads.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Stage;
+use crate::call::{Change, Class, Digest, Facts, Fault, ProposalId, SessionId, Status, Timestamp};
+use crate::gate::{Reason, Remedy, Standing};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Record {
+    pub time: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proposal: Option<ProposalId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<SessionId>,
+    #[serde(flatten)]
+    pub step: Step,
+}
+
+/// The six steps of every proposal, and events that belong to none.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "step", rename_all = "snake_case")]
+pub enum Step {
+    Proposed {
+        tool: String,
+        origin: Origin,
+        /// The digest of the idempotency key.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        idempotency: Option<Digest>,
+    },
+    Identified {
+        workspace: String,
+        standing: Standing,
+    },
+    Classified {
+        class: Option<Class>,
+        reasons: Vec<Reason>,
+        policy: Digest,
+        facts: Box<Facts>,
+    },
+    /// Once by the gate, and again by each person who answers.
+    Decided {
+        decision: Stage,
+        by: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        note: Option<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        remedies: Vec<Remedy>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        expires: Option<Timestamp>,
+    },
+    Granted(Reach<Signed>),
+    Executed(Reach<Outcome>),
+    Event {
+        event: String,
+        detail: String,
+    },
+}
+
+/// Who made a proposal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    #[default]
+    Agent,
+    Operator,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Reach<T> {
+    NotReached { not_reached: Stage, why: String },
+    Reached(T),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Signed {
+    pub nonce: Digest,
+    pub expires: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Outcome {
+    pub status: Status,
+    pub finished: Timestamp,
+    /// The digest of the result's JSON.
+    pub result: Digest,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Fault>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
+    /// The receipt's signature.
+    pub signature: String,
+}
+
+/// The end of the chain: a record's number, and the SHA-256 of its exported line.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Head {
+    pub seq: i64,
+    pub hash: Digest,
+}
+
+impl Head {
+    /// How the line of the record after this one begins.
+    pub(super) fn opening(self) -> String {
+        format!(r#"{{"seq":{},"prev":"{}","#, self.seq.saturating_add(1), self.hash)
+    }
+
+    /// The exported line of the record after this one.
+    pub(super) fn line(self, body: &str) -> String {
+        self.opening() + body.strip_prefix('{').unwrap_or(body)
+    }
+
+    pub(super) fn next(self, body: &str) -> Self {
+        Self { seq: self.seq.saturating_add(1), hash: Digest::of(self.line(body)) }
+    }
+}
+
+impl std::fmt::Display for Head {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}", self.seq, self.hash)
+    }
+}
+
+impl std::str::FromStr for Head {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let read = |(seq, hash): (&str, &str)| {
+            Some(Self { seq: seq.parse().ok()?, hash: hash.parse().ok()? })
+        };
+        text.split_once(':').and_then(read).ok_or("expected SEQ:HASH, as `audit verify` prints it")
+    }
+}

@@ -1,0 +1,87 @@
+//! Finds the path rules that apply to a name.
+
+use super::pattern::{self, Patterns, fold, prefixes};
+use super::{On, PathRule, When};
+
+#[derive(Debug, Default)]
+pub struct PathRules {
+    rules: Vec<PathRule>,
+    matches: Patterns,
+    exceptions: Patterns,
+    /// The folders that patterns pass through, such as `.github`. A link there redirects the rule.
+    passages: Patterns,
+    fixtures: Patterns,
+}
+
+impl PathRules {
+    pub(super) fn new(rules: Vec<PathRule>, fixtures: &[String]) -> Result<Self, globset::Error> {
+        let numbered = || rules.iter().enumerate();
+        let patterns = || {
+            numbered().flat_map(|(n, rule)| {
+                rule.patterns.get_ref().iter().map(move |p| (n, p.get_ref().as_str()))
+            })
+        };
+        let passages = patterns().flat_map(|(n, text)| {
+            let text = pattern::trim(text);
+            let literal = move |folder: &&str| {
+                folder.len() < text.len() && !folder.is_empty() && !folder.ends_with('*')
+            };
+            prefixes(text)
+                .filter(literal)
+                .filter(|folder| pattern::check(folder).is_ok())
+                .map(move |folder| (n, folder))
+        });
+        Ok(Self {
+            matches: Patterns::new(patterns())?,
+            exceptions: Patterns::new(
+                numbered().flat_map(|(n, rule)| {
+                    rule.except.iter().map(move |p| (n, p.get_ref().as_str()))
+                }),
+            )?,
+            passages: Patterns::new(passages)?,
+            fixtures: Patterns::new(fixtures.iter().map(|text| (0, text.as_str())))?,
+            rules,
+        })
+    }
+
+    pub fn all(&self) -> &[PathRule] {
+        &self.rules
+    }
+
+    /// The rules that match a path or a folder above it. An exception undoes matches at its own
+    /// depth and above, so `.env.example/.env` is still matched.
+    pub fn matching(&self, path: &str) -> Vec<&PathRule> {
+        let mut numbers = Vec::new();
+        for prefix in prefixes(&fold(path)) {
+            numbers.extend(self.matches.naming(prefix));
+            if !numbers.is_empty() {
+                self.exceptions
+                    .naming(prefix)
+                    .for_each(|excepted| numbers.retain(|number| *number != excepted));
+            }
+        }
+        numbers.sort_unstable();
+        numbers.dedup();
+        let is_fixture = || !path.starts_with('/') && self.fixtures.covers(path);
+        let rules = numbers.into_iter().filter_map(|number| self.rules.get(number));
+        rules.filter(|rule| !(rule.credential && is_fixture())).collect()
+    }
+
+    /// The rules that a link at this path would redirect.
+    pub fn passing_through(&self, path: &str) -> Vec<&PathRule> {
+        self.passages.naming(&fold(path)).filter_map(|number| self.rules.get(number)).collect()
+    }
+
+    /// Whether a rule depends on what the file holds.
+    pub fn asks_contents(&self, path: &str) -> bool {
+        self.matching(path).iter().any(|rule| rule.when == When::HoldsSecret)
+    }
+
+    /// Whether the last part of the path brings it under a rule about reading. For walks, which
+    /// have asked about the folders above already.
+    pub fn may_restrict_reading(&self, path: &str) -> bool {
+        self.matches
+            .naming(&fold(path))
+            .any(|number| self.rules.get(number).is_some_and(|rule| rule.on == On::Any))
+    }
+}

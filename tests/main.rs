@@ -1,0 +1,23 @@
+//! Black-box tests of the real binary, in one test program because linking is slow.
+
+#![allow(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::string_slice,
+    clippy::unwrap_used,
+    reason = "a test fails by panicking"
+)]
+
+mod support;
+
+mod api;
+mod approvals;
+mod audit;
+mod cli;
+mod files;
+mod grants;
+mod layers;
+mod policy;
+mod protected;
+mod undo;

@@ -1,0 +1,206 @@
+//! What the file tools may not reach, by any name.
+
+use crate::support::*;
+
+const SECRET: &str = "TOKEN=swordfish-0123456789\n";
+
+fn write_to(path: &str) -> Value {
+    json!({ "path": path, "content": "changed\n" })
+}
+
+#[test]
+fn no_tool_leaves_the_workspace() {
+    let world = World::new();
+    write(&world.at("ws-other/x"), "outside\n");
+    world.sh("ln -s ../ws-other out; ln -s ../ws-other/absent dangling");
+    let agent = world.agent();
+    for path in [
+        "../ws-other/x",
+        "out/x",
+        "dangling/x",
+        "absent/../../ws-other/x",
+        world.at("ws-other/x").to_str().unwrap(),
+    ] {
+        for (tool, args) in [
+            ("fs_read", json!({ "path": path })),
+            ("fs_list", json!({ "path": path })),
+            ("fs_search", json!({ "pattern": ".", "path": path })),
+            ("fs_write", write_to(path)),
+            ("fs_edit", json!({ "path": path, "old": "o", "new": "x" })),
+            ("fs_move", json!({ "from": path, "to": "here" })),
+            ("fs_move", json!({ "from": "README.md", "to": path })),
+            ("fs_delete", json!({ "path": path })),
+        ] {
+            expect(&agent.call(tool, args), "denied");
+        }
+    }
+    expect(&agent.call("fs_write", write_to("dangling")), "denied");
+    assert_eq!(agent.result("fs_search", json!({ "pattern": "outside" }))["matches"], json!([]));
+    assert_eq!(world.sh("ls ../ws-other; cat ../ws-other/x"), "x\noutside\n");
+}
+
+#[test]
+fn links_that_stay_inside_work() {
+    let world = World::new();
+    world.sh("mkdir d; ln -s ../README.md d/relative; ln -s \"$PWD/d\" absolute");
+    let agent = world.agent();
+    assert_eq!(
+        agent.done("fs_write", write_to("absolute/relative"))["targets"],
+        json!(["README.md"])
+    );
+    assert_eq!(world.read("README.md"), "changed\n");
+    agent.done("fs_delete", json!({ "path": "d/relative" }));
+    assert!(world.exists("README.md") && !world.exists("d/relative"));
+}
+
+#[test]
+fn a_credential_is_r4_by_every_name_and_cannot_be_approved() {
+    let world = World::new();
+    let agent = world.agent();
+    // The workspace is surveyed first, so what follows has to be noticed as it happens.
+    agent.done("fs_list", json!({}));
+    for path in [".env", "deep/er/.ENV.local", "real.txt", "vault/a.txt"] {
+        world.write(path, SECRET);
+    }
+    world.write("tls.pem", private_key());
+    world.write(".npmrc", "//registry.example/:_authToken=swordfish\n");
+    write(&world.at("user/.ssh/id_ed25519"), SECRET);
+    world.sh("ln -s .env soft; ln .env hard; ln tls.pem hard2; mkdir app; ln -s ../real.txt app/.env; ln -s vault .aws; ln ../home/host.key key.txt");
+    let broker_key = world.home("operator.key");
+    let names = [
+        ".env",
+        "deep/er/.ENV.local",
+        "soft",
+        "hard",
+        "hard2",
+        "real.txt",
+        "vault/a.txt",
+        "tls.pem",
+        ".npmrc",
+        ".git/config",
+        "key.txt",
+    ];
+    for path in names.into_iter().chain([
+        "~/.ssh/id_ed25519",
+        broker_key.to_str().unwrap(),
+        "../policy/policy.toml",
+    ]) {
+        let answer = agent.call("fs_read", json!({ "path": path }));
+        expect(&answer, "denied R4");
+        world
+            .cli(&["approve", text(&answer["id"]), "--confirm", text(&answer["targets"][0])])
+            .fails_with("nobody can approve");
+        expect(&agent.poll(&answer, 0), "denied R4");
+    }
+    assert_eq!(
+        agent.result("fs_search", json!({ "pattern": "swordfish|PRIVATE|ggh_|repositoryformat" }))
+            ["matches"],
+        json!([])
+    );
+}
+
+#[test]
+fn look_alikes_of_credentials_are_readable() {
+    let world = World::with_policy("fixtures = ['tests/keys/*.pem']");
+    world.write("tests/keys/test.pem", private_key());
+    world.write("ca.pem", "-----BEGIN CERTIFICATE-----\n");
+    world.write(".npmrc", "//registry.example/:_authToken=${NPM_TOKEN}\n");
+    world.write(".env.example", SECRET);
+    world.write("src/environment.rs", SECRET);
+    let agent = world.agent();
+    for path in ["tests/keys/test.pem", "ca.pem", ".npmrc", ".env.example", "src/environment.rs"] {
+        agent.done("fs_read", json!({ "path": path }));
+    }
+}
+
+#[test]
+fn settings_and_workflows_are_protected_before_they_exist() {
+    let world = World::new();
+    for (path, verdict) in [
+        (".claude/settings.json", "denied R4"),
+        ("a/b/.KILO/plugin/x.js", "denied R4"),
+        (".\u{212A}ilo/kilo.json5", "denied R4"),
+        (".mcp.json", "denied R4"),
+        (".git/hooks/pre-commit", "denied R4"),
+        ("sub/.git", "denied R4"),
+        ("pkg/.GitHub/Workflows/ci.yml", "pending R3"),
+        (".husky/pre-push", "pending R3"),
+        (".vscode/tasks.json", "pending R3"),
+        (".envrc", "pending R3"),
+        ("docs/agents.md", "pending R3"),
+    ] {
+        expect(&world.agent().call("fs_write", write_to(path)), verdict);
+    }
+    assert_eq!(world.sh("ls -A"), ".git\nREADME.md\n");
+}
+
+#[test]
+fn whatever_a_protected_name_links_to_is_protected() {
+    let world = World::new();
+    world.sh("mkdir -p meta conf scripts; ln -s meta .github; ln -s ../ci meta/workflows; ln -s notes.md CLAUDE.md
+              ln -s conf/claude .claude; ln -s ../../scripts/hook .git/hooks/pre-commit; git config core.hooksPath tools/hooks");
+    let agent = world.agent();
+    expect(&agent.call("fs_write", write_to("ci/build.yml")), "pending R3");
+    expect(&agent.call("fs_write", write_to("notes.md")), "pending R3");
+    expect(&agent.call("fs_write", write_to("tools/hooks/pre-push")), "pending R3");
+    expect(&agent.call("fs_write", write_to("conf/claude/settings.json")), "denied R4");
+    expect(&agent.call("fs_write", write_to("scripts/hook")), "denied R4");
+    agent.done("fs_write", write_to("meta/ISSUE_TEMPLATE.md"));
+}
+
+#[test]
+fn a_move_is_judged_for_every_descendant_at_both_ends() {
+    let world = World::new();
+    world.write("app/.env", SECRET);
+    world.write("staging/workflows/ci.yml", "x");
+    world.sh("ln -s staging link; mkdir -p a/b; ln -s ../../README.md a/b/up");
+    let (agent, before) = (world.agent(), world.snapshot());
+    expect(&agent.call("fs_move", json!({ "from": "app", "to": "plain" })), "denied R4");
+    expect(&agent.call("fs_delete", json!({ "path": "app", "recursive": true })), "denied R4");
+    expect(&agent.call("fs_move", json!({ "from": "staging", "to": ".github" })), "pending R3");
+    expect(&agent.call("fs_move", json!({ "from": "link", "to": ".github" })), "pending R3");
+    // One level higher, the link would lead out.
+    expect(&agent.call("fs_move", json!({ "from": "a/b", "to": "b" })), "pending R3");
+    assert_eq!(world.snapshot(), before);
+}
+
+#[test]
+fn a_home_inside_the_workspace_is_out_of_reach() {
+    let mut world = World::stopped();
+    world.env.push(("GRANTGATE_HOME".into(), world.ws("state/gg").display().to_string()));
+    world.start();
+    let agent = world.agent();
+    expect(&agent.call("fs_read", json!({ "path": "state/gg/host.key" })), "denied R4");
+    expect(&agent.call("fs_write", write_to("state/gg/new")), "denied R4");
+    expect(&agent.call("fs_move", json!({ "from": "state", "to": "open" })), "denied R4");
+    assert_eq!(agent.result("fs_search", json!({ "pattern": "gg[hox]_" }))["matches"], json!([]));
+    assert_eq!(agent.result("fs_list", json!({ "glob": "*.key" }))["entries"], json!([]));
+}
+
+#[test]
+fn a_wide_or_irreversible_change_is_held() {
+    let world = World::with_policy("[limits]\ndeleted_files = 3\nchange_mib = 1");
+    (0..4).for_each(|n| world.write(&format!("d/{n}"), "x"));
+    world.write("big", vec![b'x'; 2 << 20]);
+    let agent = world.agent();
+    expect(&agent.call("fs_delete", json!({ "path": "d", "recursive": true })), "pending R3");
+    expect(&agent.call("fs_write", write_to("big")), "pending R3");
+    agent.done("fs_move", json!({ "from": "d", "to": "e" }));
+    agent.done("fs_move", json!({ "from": "big", "to": "large" }));
+}
+
+#[test]
+fn many_r4_attempts_hold_the_session_and_a_few_do_not() {
+    let world = World::new();
+    let (agent, other) = (world.agent(), world.agent());
+    let attempt = |times| {
+        (0..times)
+            .for_each(|_| expect(&agent.call("fs_read", json!({ "path": ".env" })), "denied R4"))
+    };
+    attempt(4);
+    agent.done("fs_write", write_to("a"));
+    attempt(6);
+    expect(&agent.call("fs_write", write_to("b")), "denied R1");
+    other.done("fs_write", write_to("c"));
+    assert!(!world.exists("b"));
+}
