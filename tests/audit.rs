@@ -106,6 +106,8 @@ fn an_edited_or_cut_log_fails_and_holds_the_broker() {
     for (damage, finding) in [
         ("UPDATE audit SET record = replace(record, '.env', 'notes')", "chain breaks"),
         ("DELETE FROM audit WHERE seq = 9", "chain breaks"),
+        ("UPDATE audit SET proposal = NULL WHERE proposal = 5", "hidden from the log"),
+        ("DELETE FROM proposals WHERE id = 5", "hidden from the log"),
         ("DELETE FROM audit WHERE seq > 20", "was cut"),
         (
             "UPDATE audit SET record = replace(record, 'stop', 'halt')",

@@ -178,3 +178,26 @@ fn a_workspace_that_was_cloned_again_is_used_as_it_is_now() {
     world.sh("cd .. && mv ws old && mkdir ws && echo new > ws/README.md");
     assert_eq!(agent.result("fs_read", json!({ "path": "README.md" }))["content"], "new\n");
 }
+
+#[test]
+fn sessions_in_nested_workspaces_do_not_mix_their_writes() {
+    let world = World::new();
+    world.sh("mkdir sub");
+    let writers = [
+        (world.agent(), "sub/a", "sub/a"),
+        (world.session(json!({ "workspace": world.ws("sub") })), "b", "sub/b"),
+    ];
+    std::thread::scope(|scope| {
+        for (agent, path, real) in &writers {
+            scope.spawn(|| {
+                for n in 0..40 {
+                    agent.done(
+                        "fs_write",
+                        json!({ "path": *path, "content": format!("{}{n}", *path) }),
+                    );
+                    assert_eq!(world.read(real), format!("{}{n}", *path));
+                }
+            });
+        }
+    });
+}

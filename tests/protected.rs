@@ -63,6 +63,10 @@ fn a_credential_is_r4_by_every_name_and_cannot_be_approved() {
         world.write(path, SECRET);
     }
     world.write("tls.pem", private_key());
+    world.write(
+        "secrets.json",
+        "\u{feff}password: swordfish".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+    );
     world.write(".npmrc", "//registry.example/:_authToken=swordfish\n");
     write(&world.at("user/.ssh/id_ed25519"), SECRET);
     world.sh("ln -s .env soft; ln .env hard; ln tls.pem hard2; mkdir app; ln -s ../real.txt app/.env; ln -s vault .aws; ln ../home/host.key key.txt");
@@ -106,9 +110,11 @@ fn look_alikes_of_credentials_are_readable() {
     world.write("ca.pem", "-----BEGIN CERTIFICATE-----\n");
     world.write(".npmrc", "//registry.example/:_authToken=${NPM_TOKEN}\n");
     world.write(".env.example", SECRET);
-    world.write("src/environment.rs", SECRET);
+    world.write("src/credentials/login.py", "password = getpass.getpass()\n");
     let agent = world.agent();
-    for path in ["tests/keys/test.pem", "ca.pem", ".npmrc", ".env.example", "src/environment.rs"] {
+    for path in
+        ["tests/keys/test.pem", "ca.pem", ".npmrc", ".env.example", "src/credentials/login.py"]
+    {
         agent.done("fs_read", json!({ "path": path }));
     }
 }
@@ -203,4 +209,15 @@ fn many_r4_attempts_hold_the_session_and_a_few_do_not() {
     expect(&agent.call("fs_write", write_to("b")), "denied R1");
     other.done("fs_write", write_to("c"));
     assert!(!world.exists("b"));
+}
+
+#[test]
+fn a_workspace_on_a_protected_path_is_still_protected() {
+    let world = World::new();
+    world.sh("mkdir -p .github .kube .claude/worktrees/x; echo token > .kube/config");
+    let within = |folder| world.session(json!({ "workspace": world.ws(folder) }));
+    expect(&within(".github").call("fs_write", write_to("workflows/ci.yml")), "pending R3");
+    expect(&within(".kube").call("fs_read", json!({ "path": "config" })), "denied R4");
+    expect(&within(".claude").call("fs_write", write_to("settings.json")), "denied R4");
+    within(".claude/worktrees/x").done("fs_write", write_to("main.rs"));
 }

@@ -57,6 +57,13 @@ impl Broker {
             "start",
             format!("grantgate {}, policy {}", env!("CARGO_PKG_VERSION"), state.policy.digest()),
         );
+        if let Ok(records @ 1..) = audit {
+            queue.event(
+                None,
+                "unsigned_tail",
+                format!("the {records} records before this start were found unsigned"),
+            );
+        }
         queue.put(Shelf::Policy, state.policy.digest(), &activated);
         queue.put(Shelf::Setting, "policy", &activated);
         drop(queue);

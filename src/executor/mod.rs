@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use tools::{Action, Tool};
 pub use tools::{ToolInfo, Undo};
-use workspace::{Journal, Turn, View, Workspace};
+use workspace::{Journal, Turn, Turns, View, Workspace};
 
 use crate::call::{
     Access, Binding, Call, Cancel, Change, Class, Code, Context, Effect, Facts, Fault, Json,
@@ -29,6 +29,7 @@ const MAX_IDLE_WORKSPACES: usize = 32;
 
 pub struct Executor {
     journal: Journal,
+    turns: Arc<Turns>,
     workspaces: Mutex<HashMap<PathBuf, Arc<Workspace>>>,
     /// The permission bits that the user's new files do not get.
     umask: u32,
@@ -79,6 +80,7 @@ impl Executor {
         nix::sys::stat::umask(umask);
         Ok(Self {
             journal: Journal::new(home.folder("journal")?),
+            turns: Arc::default(),
             workspaces: Mutex::default(),
             umask: umask.bits(),
         })
@@ -145,7 +147,7 @@ impl Executor {
         let action =
             tool.ok_or_else(|| Fault::new(Code::NotFound, "no such tool")).and_then(|tool| {
                 let workspace = self.workspace(&setting.workspace)?;
-                turn = (tool.effect == Effect::Change).then(|| workspace.take_turn());
+                turn = (tool.effect == Effect::Change).then(|| self.turns.take(workspace.path()));
                 let scope =
                     Scope { executor: self, view: workspace.view(&setting.policy, &setting.own) };
                 (tool.prepare)(&call.args, &scope, &mut facts)

@@ -133,12 +133,15 @@ impl Ledger {
         Ok(head)
     }
 
-    /// The quick part of `audit verify`: the database still holds what was last signed.
-    pub fn check_last_checkpoint(&self) -> Result<()> {
+    /// The quick part of `audit verify`: the database still holds what was last signed. Gives the
+    /// number of records after that.
+    pub fn check_last_checkpoint(&self) -> Result<i64> {
         let (signed, reader) = (self.checkpoints.lock().last(), self.read());
-        match signed {
-            None if reader.head()?.seq == 0 => Ok(()),
-            Some(head) if reader.hash_at(head.seq)? == Some(head.hash) => Ok(()),
+        match (signed, reader.head()?.seq) {
+            (None, ..=1) => Ok(0),
+            (Some(head), last) if reader.hash_at(head.seq)? == Some(head.hash) => {
+                Ok(last - head.seq)
+            }
             _ => Err(Fault::new(
                 Code::AuditMismatch,
                 "the audit log does not match its last checkpoint",

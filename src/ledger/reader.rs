@@ -79,6 +79,13 @@ impl Reader {
         self.rows(sql, [seq], |row| Ok((head_of(row)?, row.get(2)?)))
     }
 
+    /// A record that `log` and `explain` would miss or misplace, because an index was edited.
+    pub(super) fn misfiled_record(&self) -> Result<Option<i64>> {
+        let sql = "SELECT seq FROM audit WHERE 'p' || proposal IS NOT record ->> 'proposal'
+                   OR (proposal IS NOT NULL AND proposal NOT IN (SELECT id FROM proposals)) LIMIT 1";
+        Ok(self.rows(sql, [], |row| row.get(0))?.pop())
+    }
+
     pub fn last_id(&self) -> Result<ProposalId> {
         Ok(self
             .ids("SELECT id FROM proposals ORDER BY id DESC LIMIT 1", [])?

@@ -66,7 +66,12 @@ pub fn verify_home(home: &Home, kept: Option<Head>) -> Result<AuditReport> {
     if stored != verifier.report.head {
         return Err(mismatch(format!("record {} was edited", stored.seq)));
     }
-    verifier.finish()
+    match Reader::open(home)?.misfiled_record()? {
+        Some(seq) => Err(mismatch(format!(
+            "record {seq} is hidden from the log, or filed under another proposal"
+        ))),
+        None => verifier.finish(),
+    }
 }
 
 pub fn verify_export(

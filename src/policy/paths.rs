@@ -51,9 +51,13 @@ impl PathRules {
     /// The rules that match a path or a folder above it. An exception undoes matches at its own
     /// depth and above, so `.env.example/.env` is still matched.
     pub fn matching(&self, path: &str) -> Vec<&PathRule> {
-        let mut numbers = Vec::new();
-        for prefix in prefixes(&fold(path)) {
-            numbers.extend(self.matches.naming(prefix));
+        let (mut numbers, folded) = (Vec::new(), fold(path));
+        for prefix in prefixes(&folded) {
+            numbers.extend(
+                self.matches
+                    .naming(prefix)
+                    .filter(|number| self.fits(*number, prefix.len() < folded.len())),
+            );
             if !numbers.is_empty() {
                 self.exceptions
                     .naming(prefix)
@@ -77,11 +81,17 @@ impl PathRules {
         self.matching(path).iter().any(|rule| rule.when == When::HoldsSecret)
     }
 
+    /// A rule about contents is about files: `credentials/login.py` is not named `credentials`.
+    fn fits(&self, number: usize, is_folder: bool) -> bool {
+        !is_folder || self.rules.get(number).is_some_and(|rule| rule.when == When::Always)
+    }
+
     /// Whether the last part of the path brings it under a rule about reading. For walks, which
     /// have asked about the folders above already.
-    pub fn may_restrict_reading(&self, path: &str) -> bool {
-        self.matches
-            .naming(&fold(path))
-            .any(|number| self.rules.get(number).is_some_and(|rule| rule.on == On::Any))
+    pub fn may_restrict_reading(&self, path: &str, is_folder: bool) -> bool {
+        self.matches.naming(&fold(path)).any(|number| {
+            self.fits(number, is_folder)
+                && self.rules.get(number).is_some_and(|rule| rule.on == On::Any)
+        })
     }
 }

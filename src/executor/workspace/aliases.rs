@@ -26,6 +26,11 @@ impl Aliases {
         let mut queue: Vec<(PathBuf, PathBuf)> =
             links.iter().map(|link| (link.clone(), link.clone())).collect();
         queue.extend(guarded.iter().flat_map(|path| named_by_git(workspace, path)));
+        // A workspace can itself lie on a protected path, as `.github` or `~/.kube` does. Agents keep
+        // whole checkouts in a `worktrees` folder among their settings, and those are not settings.
+        if !workspace.path.iter().any(|part| part == "worktrees") {
+            queue.push((workspace.path.clone(), PathBuf::new()));
+        }
         let mut followed = HashSet::new();
         while let Some((name, path)) = queue.pop() {
             let text = name.to_string_lossy();

@@ -13,12 +13,21 @@ use nix::fcntl::{OFlag, openat, renameat};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 
+use xattr::FileExt;
+
 use super::pack::copy_and_digest;
 use super::{ChangeSet, Node, Step, Workspace, io_fault, shown};
-use crate::call::{Code, Fault, Result};
+use crate::call::{Code, Digest, Fault, Result};
 
-/// New contents wait under this name, beside the file that they replace. One change runs at a time.
-const STAGING: &str = ".grantgate-staging";
+/// A step's new contents wait under this name, beside the file that they replace. Recovery derives
+/// the same name, and removes what a crash left there.
+fn staging(step: &Step) -> String {
+    format!(".grantgate-{:.24}", Digest::of(step.path().as_os_str().as_encoded_bytes()))
+}
+
+fn unstage(step: &Step, folder: &File) {
+    let _ = unlinkat(folder, staging(step).as_str(), UnlinkatFlags::NoRemoveDir);
+}
 
 pub fn clash(path: &Path) -> Fault {
     Fault::new(
@@ -55,7 +64,7 @@ impl Workspace {
         for step in set.steps.iter().take(started).rev() {
             let mut inverse = step.inverse();
             if let Ok((folder, _)) = self.parent(step.path()) {
-                let _ = unlinkat(&folder, STAGING, UnlinkatFlags::NoRemoveDir);
+                unstage(step, &folder);
             }
             // Between a file and a folder there is a moment with neither.
             if let Step::Replace { path, before, after } = &mut inverse
@@ -87,32 +96,35 @@ impl Workspace {
             }
         });
         if outcome.is_err() {
-            let _ = unlinkat(&folder, STAGING, UnlinkatFlags::NoRemoveDir);
+            unstage(step, &folder);
         }
         outcome
     }
 
     fn stage(&self, set: &ChangeSet, step: &Step, folder: &File) -> io::Result<()> {
         let Step::Replace { path, after, .. } = step else { return Ok(()) };
-        if matches!(after, Node::File { .. } | Node::Link { .. }) {
-            let _ = unlinkat(folder, STAGING, UnlinkatFlags::NoRemoveDir);
-        }
+
         match after {
             &Node::File { digest, size, mode } => {
                 let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-                let mut file =
-                    File::from(openat(folder, STAGING, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
+                let mut file = File::from(openat(
+                    folder,
+                    staging(step).as_str(),
+                    flags,
+                    Mode::S_IRUSR | Mode::S_IWUSR,
+                )?);
                 if copy_and_digest(set.open(self, digest, size)?, &mut file)? != digest {
                     return Err(io::Error::other("the journal's copy is damaged"));
                 }
                 self.keep_owner(&file, path, folder)?;
+                self.keep_attributes(&file, path);
                 file.set_permissions(Permissions::from_mode(mode))?;
                 if let Some(time) = set.times.get(path) {
                     file.set_modified(*time)?;
                 }
                 file.sync_all()
             }
-            Node::Link { target } => Ok(symlinkat(target, folder, STAGING)?),
+            Node::Link { target } => Ok(symlinkat(target, folder, staging(step).as_str())?),
             Node::Special => Err(io::Error::other("a special file cannot be made")),
             Node::Absent | Node::Folder { .. } => Ok(()),
         }
@@ -139,7 +151,9 @@ impl Workspace {
             _ => {}
         }
         match after {
-            Node::File { .. } | Node::Link { .. } => Ok(renameat(folder, STAGING, folder, name)?),
+            Node::File { .. } | Node::Link { .. } => {
+                Ok(renameat(folder, staging(step).as_str(), folder, name)?)
+            }
             &Node::Folder { mode } => {
                 if !before.is_folder() {
                     mkdirat(folder, name, Mode::from_bits_truncate(mode))?;
@@ -148,7 +162,10 @@ impl Workspace {
                 if !before.is_folder() {
                     self.keep_owner(&made, path.parent().unwrap_or(path), folder)?;
                 }
-                made.set_permissions(Permissions::from_mode(mode))
+                // A folder that a group shares passes its setgid bit down.
+                let inherited =
+                    if before.is_folder() { 0 } else { made.metadata()?.mode() & 0o2000 };
+                made.set_permissions(Permissions::from_mode(mode | inherited))
             }
             Node::Absent | Node::Special => Ok(()),
         }
@@ -164,6 +181,19 @@ impl Workspace {
         // Only root may give a file away. Anyone else keeps it, as an editor would.
         let _ = fchown(new, Some(owner.uid()), Some(owner.gid()));
         Ok(())
+    }
+
+    /// Carries over access control lists and users' attributes, where the file system has them.
+    fn keep_attributes(&self, new: &File, path: &Path) {
+        let Ok(old) = self.open_file(path) else { return };
+        let is_kept = |name: &std::ffi::OsString| {
+            name.as_encoded_bytes().starts_with(b"user.") || name == "system.posix_acl_access"
+        };
+        for name in old.list_xattr().into_iter().flatten().filter(is_kept) {
+            if let Ok(Some(value)) = old.get_xattr(&name) {
+                let _ = new.set_xattr(&name, &value);
+            }
+        }
     }
 
     fn parent<'a>(&self, path: &'a Path) -> io::Result<(File, &'a OsStr)> {

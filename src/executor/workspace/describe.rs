@@ -25,6 +25,10 @@ impl ChangeSet {
         let mut bytes = Vec::new();
         (size <= MAX_TEXT_BYTES).then_some(())?;
         self.open(workspace, digest, size).ok()?.take(size).read_to_end(&mut bytes).ok()?;
+        let bytes = match String::from_utf8(bytes) {
+            Ok(text) => return Some(text),
+            Err(error) => error.into_bytes(),
+        };
         // Text with one NUL in it still runs as a script, so only what is not text counts as binary.
         let stray = bytes.utf8_chunks().map(|chunk| chunk.invalid().len()).sum::<usize>();
         if bytes.contains(&0) && stray * 10 > bytes.len() {
@@ -129,12 +133,24 @@ fn unified(old: &str, new: &str) -> String {
 }
 
 fn count_lines(old: &str, new: &str, change: &mut Change) {
+    // Most edits are small, so the lines that both sides start and end with are set aside first.
+    let same = |old: &mut dyn Iterator<Item = &str>, new: &mut dyn Iterator<Item = &str>| {
+        old.zip(new)
+            .take_while(|(old, new)| old == new)
+            .fold((0, 0), |(lines, bytes), (line, _)| (lines + 1, bytes + line.len()))
+    };
+    let (skipped, head) = same(&mut old.split_inclusive('\n'), &mut new.split_inclusive('\n'));
+    let [old, new] = [old, new].map(|text| text.get(head..).unwrap_or_default());
+    let (_, tail) =
+        same(&mut old.split_inclusive('\n').rev(), &mut new.split_inclusive('\n').rev());
+    let [old, new] = [old, new].map(|text| text.get(..text.len() - tail).unwrap_or_default());
     let operations = with_diff(old, new, |diff| diff.ops().to_vec());
     for (_, old, new) in operations
         .iter()
         .map(|operation| operation.as_tag_tuple())
         .filter(|(tag, ..)| *tag != DiffTag::Equal)
     {
+        let new = new.start + skipped..new.end + skipped;
         change.removed += old.len();
         change.added += new.len();
         let is_full = change.lines.len() == MAX_RUNS;

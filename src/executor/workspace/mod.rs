@@ -11,6 +11,7 @@ mod journal;
 mod pack;
 mod resolve;
 mod survey;
+mod turn;
 mod view;
 
 use std::fs::{File, Metadata};
@@ -20,12 +21,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::fcntl::{self, AT_FDCWD, OFlag, OpenHow, ResolveFlag};
-use parking_lot::{ArcMutexGuard, Mutex, RawMutex};
+use parking_lot::Mutex;
 
 pub use change::{Blob, ChangeSet, Node, Step};
 pub use journal::Journal;
 pub use resolve::Resolved;
 use survey::Survey;
+pub use turn::{Turn, Turns};
 pub use view::View;
 
 use crate::call::{Code, Fault, Result};
@@ -37,12 +39,7 @@ pub struct Workspace {
     root: File,
     identity: (u64, u64),
     survey: Mutex<Survey>,
-    turn: Arc<Mutex<()>>,
 }
-
-/// The right to change the workspace. It is held from judging a change until it is applied, so that
-/// no other call can move what was judged.
-pub type Turn = ArcMutexGuard<RawMutex, ()>;
 
 impl Workspace {
     pub fn open(path: &Path) -> Result<Self> {
@@ -52,13 +49,7 @@ impl Workspace {
                 .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
             let root = File::from(fcntl::openat2(AT_FDCWD, path, how)?);
             let identity = identity(&root.metadata()?);
-            io::Result::Ok(Self {
-                path: path.into(),
-                root,
-                identity,
-                survey: Mutex::default(),
-                turn: Arc::default(),
-            })
+            io::Result::Ok(Self { path: path.into(), root, identity, survey: Mutex::default() })
         };
         open().map_err(|error| {
             Fault::new(
@@ -75,10 +66,6 @@ impl Workspace {
     /// False once the folder has been removed or replaced, as by a new clone.
     pub fn is_current(&self) -> bool {
         self.path.symlink_metadata().is_ok_and(|now| identity(&now) == self.identity)
-    }
-
-    pub fn take_turn(&self) -> Turn {
-        self.turn.lock_arc()
     }
 
     /// The workspace as it is now, seen through a policy. `own` are the broker's folders.

@@ -112,6 +112,8 @@ impl Survey {
             | Watch::IN_ATTRIB
             | Watch::IN_DONT_FOLLOW
             | Watch::IN_ONLYDIR;
+        // An editor may save git's configuration in place.
+        let events = if folder.ends_with(".git") { events | Watch::IN_CLOSE_WRITE } else { events };
         match self.inotify.as_ref().map(|inotify| inotify.add_watch(absolute, events)) {
             Some(Ok(watch)) => drop(self.folders.insert(watch, folder.into())),
             // The folder is gone or closed to us. Its parent reports when that changes.
@@ -135,7 +137,8 @@ impl Survey {
         {
             return false;
         }
-        if in_guarded || policy.paths().may_restrict_reading(&path.to_string_lossy()) {
+        if in_guarded || policy.paths().may_restrict_reading(&path.to_string_lossy(), kind.is_dir())
+        {
             self.guarded.insert(path.into());
             self.landmarks = None;
         }

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use super::survey::Landmarks;
 use super::{Resolved, Workspace, identity, joined, shown};
 use crate::call::{Access, Place, Result, Touch, secret};
-use crate::policy::Policy;
+use crate::policy::{On, Policy};
 
 /// A key file or settings file larger than this counts as holding a secret.
 const MAX_SNIFFED_BYTES: u64 = 16 << 20;
@@ -104,6 +104,8 @@ impl View {
         let mut bytes = Vec::new();
         let length =
             open().and_then(|contents| contents.take(MAX_SNIFFED_BYTES).read_to_end(&mut bytes));
+        // Without its NULs, UTF-16 reads as ASCII.
+        bytes.retain(|byte| *byte != 0);
         !length.is_ok_and(|length| (length as u64) < MAX_SNIFFED_BYTES)
             || secret::in_settings(&bytes)
     }
@@ -129,21 +131,21 @@ impl View {
     /// The paths that a rule about reading may cover, under their own name or another.
     pub fn guarded(&self) -> Vec<PathBuf> {
         let mut paths: Vec<_> = self.landmarks.guarded.iter().cloned().collect();
-        let is_guarded = |real: &&PathBuf| {
+        let rules = self.policy.paths();
+        let leads_to_guarded = |real: &PathBuf| {
             let touch = self.name(real, Access::Read);
-            touch.names().any(|name| {
-                self.policy
-                    .paths()
-                    .matching(name)
-                    .iter()
-                    .any(|rule| rule.on == crate::policy::On::Any)
-            })
+            touch
+                .aliases
+                .iter()
+                .flat_map(|name| [rules.matching(name), rules.passing_through(name)].concat())
+                .any(|rule| rule.on == On::Any)
         };
-        let mut reached: Vec<_> =
-            self.landmarks.aliases.targets().filter(is_guarded).cloned().collect();
+        let mut reached: Vec<_> = self.landmarks.aliases.targets().cloned().collect();
         while let Some(real) = reached.pop() {
-            reached.extend(self.children(&real).unwrap_or_default());
-            paths.push(real);
+            if leads_to_guarded(&real) {
+                reached.extend(self.children(&real).unwrap_or_default());
+                paths.push(real);
+            }
         }
         paths
     }

@@ -1,12 +1,15 @@
 //! `fs_edit`. It works on bytes, so all that it does not replace stays as it was.
 
+use std::collections::HashMap;
 use std::io::Read;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 use memchr::{memchr_iter, memmem};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use similar::{DiffOp, DiffTag, TextDiff};
 
 use super::{open, require_text, target};
 use crate::call::{Access, Code, Digest, Facts, Fault, Result};
@@ -62,9 +65,12 @@ impl Edit {
         }
         let places = self.find(file)?;
         let plain = self.new.replace("\r\n", "\n");
-        let crlf = plain.replace('\n', "\r\n");
+        let old = self.old.replace("\r\n", "\n");
+        let lines = |text| str::split_inclusive(text, '\n').collect::<Vec<_>>();
+        let new_lines = lines(&plain);
+        let kept = kept_lines(&lines(&old), &new_lines);
         // Text that differs in nothing but its line endings is meant to change them.
-        let converts = self.old.replace("\r\n", "\n") == plain && self.old != self.new;
+        let converts = old == plain && self.old != self.new;
         let (mut edited, mut end, mut line_end) = (Vec::with_capacity(file.len()), 0, None);
         let last_line_end = memchr::memrchr(b'\n', file);
         for place in places {
@@ -76,14 +82,32 @@ impl Edit {
                 line_end =
                     memchr::memchr(b'\n', ahead).map(|at| place.start + at).or(last_line_end);
             }
-            let new =
-                match line_end.map(|at| file.get(..at).is_some_and(|line| line.ends_with(b"\r"))) {
-                    Some(true) if !converts => &crlf,
-                    Some(false) if !converts && !self.old.contains('\r') => &plain,
-                    _ => &self.new,
-                };
             edited.extend_from_slice(file.get(end..place.start).unwrap_or_default());
-            edited.extend_from_slice(new.as_bytes());
+            match line_end
+                .map(|at| file.get(..at).is_some_and(|line| line.ends_with(b"\r")))
+                .filter(|_| !converts)
+            {
+                None => edited.extend_from_slice(self.new.as_bytes()),
+                Some(is_crlf) => {
+                    let matched: Vec<_> = file
+                        .get(place.clone())
+                        .unwrap_or_default()
+                        .split_inclusive(|byte| *byte == b'\n')
+                        .collect();
+                    for (number, line) in new_lines.iter().enumerate() {
+                        match (
+                            kept.get(&number).and_then(|old| matched.get(*old)),
+                            line.strip_suffix('\n'),
+                        ) {
+                            (Some(original), _) => edited.extend_from_slice(original),
+                            (None, Some(text)) if is_crlf => {
+                                edited.extend(text.bytes().chain(*b"\r\n"))
+                            }
+                            (None, _) => edited.extend_from_slice(line.as_bytes()),
+                        }
+                    }
+                }
+            }
             end = place.end;
             if edited.len() > MAX_FILE_BYTES {
                 return too_large();
@@ -139,6 +163,15 @@ impl Edit {
     }
 }
 
+/// For each new line that only repeats an old one, as context does, that old line's number. Such a
+/// line keeps its own ending.
+fn kept_lines(old: &[&str], new: &[&str]) -> HashMap<usize, usize> {
+    let diff = TextDiff::configure().timeout(Duration::from_millis(200)).diff_slices(old, new);
+    let runs =
+        diff.ops().iter().map(DiffOp::as_tag_tuple).filter(|(tag, ..)| *tag == DiffTag::Equal);
+    runs.flat_map(|(_, old, new)| new.zip(old)).collect()
+}
+
 /// A file with each CRLF read as LF.
 struct Unified {
     bytes: Vec<u8>,
@@ -184,6 +217,14 @@ mod tests {
     fn a_line_break_matches_either_ending_whole() {
         assert_eq!(edit(b"a\r\nb\r\nc\r\n", "a\nb", "z", false).unwrap(), b"z\r\nc\r\n");
         assert_eq!(edit(b"a\r\nb\r\n", "\nb\n", "\n", false).unwrap(), b"a\r\n");
+    }
+
+    #[test]
+    fn lines_given_as_context_keep_their_endings() {
+        assert_eq!(
+            edit(b"a\r\nb\nc\r\nd\n", "a\nb\nc\nd", "a\nb\nC\nd", false).unwrap(),
+            b"a\r\nb\nC\r\nd\n"
+        );
     }
 
     #[test]

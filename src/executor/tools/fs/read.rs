@@ -25,7 +25,7 @@ pub struct Read {
     /// The first line to return. Lines count from 1.
     offset: Option<u64>,
     /// How many lines to return.
-    limit: Option<u64>,
+    limit: Option<std::num::NonZeroU64>,
     /// How many bytes of the first line to skip.
     column: Option<u64>,
 }
@@ -73,7 +73,7 @@ impl Read {
         io::copy(&mut file.by_ref().take(column), &mut io::sink())?;
 
         let (mut bytes, mut lines, mut excerpt) = (Vec::new(), 0, Excerpt::default());
-        while lines < self.limit.unwrap_or(u64::MAX) {
+        while lines < self.limit.map_or(u64::MAX, u64::from) {
             let start = bytes.len();
             if file.by_ref().take((MAX_BYTES + 1 - start) as u64).read_until(b'\n', &mut bytes)?
                 == 0

@@ -2,6 +2,7 @@
 //! it matched.
 
 use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use grep_matcher::Matcher;
@@ -13,9 +14,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::walk::Walk;
+use super::{open, require_text};
 use crate::call::{Code, Facts, Fault, Preview, Result};
 use crate::executor::tools::{Action, Arguments};
-use crate::executor::workspace::shown;
+use crate::executor::workspace::{io_fault, shown};
 use crate::executor::{Done, Run, Scope};
 
 const MAX_MATCHES: usize = 500;
@@ -42,6 +44,7 @@ pub struct Search {
 struct Searching {
     walk: Walk,
     matcher: RegexMatcher,
+    binary: BinaryDetection,
     /// The first matches in order of path and line, and one more to tell whether that is all.
     first: Mutex<BTreeMap<(PathBuf, u64), String>>,
 }
@@ -59,7 +62,17 @@ impl Arguments for Search {
         let matcher = builder
             .build(&self.pattern)
             .map_err(|error| invalid(error.to_string().lines().last().unwrap_or_default()))?;
-        Ok(Box::new(Searching { walk, matcher, first: Mutex::default() }))
+        // A file that was named is searched to its end, or refused as `fs_read` would refuse it.
+        let mut binary = BinaryDetection::quit(0);
+        if let Ok((file, metadata)) = open(&walk.view, &walk.top) {
+            require_text(
+                &walk.top,
+                BufReader::new(file).fill_buf().map_err(io_fault(&walk.top))?,
+                metadata.len(),
+            )?;
+            binary = BinaryDetection::none();
+        }
+        Ok(Box::new(Searching { walk, matcher, binary, first: Mutex::default() }))
     }
 }
 
@@ -119,7 +132,8 @@ impl Action for Searching {
         let this = &*self;
         self.walk.visit(None, run.cancel, || {
             let mut searcher = SearcherBuilder::new()
-                .binary_detection(BinaryDetection::quit(0))
+                .bom_sniffing(false)
+                .binary_detection(this.binary.clone())
                 .heap_limit(Some(MAX_LINE_BYTES))
                 .build();
             let matcher = this.matcher.clone();

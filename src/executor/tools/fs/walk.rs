@@ -39,8 +39,11 @@ impl Walk {
                 .or_fault(Code::InvalidArguments, "glob")?;
             Ok::<_, Fault>((built.compile_matcher(), glob.contains('/')))
         };
-        if glob.is_some_and(|glob| glob.len() > 1024) {
-            return Err(Fault::new(Code::InvalidArguments, "the glob is longer than 1,024 bytes"));
+        if glob.is_some_and(|glob| glob.len() > 1024 || glob.starts_with('!')) {
+            return Err(Fault::new(
+                Code::InvalidArguments,
+                "a glob is at most 1,024 bytes, and cannot be negated with `!`",
+            ));
         }
         let glob = glob.filter(|glob| !glob.is_empty()).map(compile).transpose()?;
         scope.view.open_file(&top).map_err(io_fault(&top))?;

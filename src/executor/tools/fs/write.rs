@@ -89,6 +89,9 @@ impl Arguments for Delete {
         let view = &scope.view;
         let real = target(view, &self.path, false, Access::Delete, facts)?;
         require_entry(view, &real)?;
+        if self.path.ends_with('/') && view.children(&real).is_err() {
+            return Err(Fault::new(Code::NotAFolder, format!("{} is not a folder", shown(&real))));
+        }
         if self.recursive != Some(true)
             && view.children(&real).is_ok_and(|children| !children.is_empty())
         {
