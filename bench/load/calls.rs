@@ -26,6 +26,11 @@ pub fn run() {
         "",
     );
     ratio("4 KiB fs_read against the floor", ours, trip + biscuit + commit, "at most 1.5x");
+    // Work that follows a wait for the disk or the network runs slower than in a loop of its own.
+    let (mut trip, mut biscuit, mut commit) = (floor::round_trip(), floor::mint_and_verify(), floor::commit());
+    let mut in_a_row = || [&mut trip as &mut dyn FnMut(), &mut biscuit, &mut commit].iter_mut().for_each(|part| part());
+    let [ours, floor] = race(3000, [&mut read, &mut in_a_row]);
+    ratio("the same, with the floor's parts run in a row", ours, floor, "");
 
     // Call 10 of many new sessions on a new broker, in turns with the session that is past 10,000.
     let fresh = Rig::start("");

@@ -1,5 +1,10 @@
 //! Listening, and stopping cleanly.
+//!
+//! Each connection has a thread of its own. The broker's work blocks on the disk, so handing it to
+//! a pool would only add two thread switches to every call. It also always runs to its end: a client
+//! that goes away cannot leave a call half recorded.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,17 +12,20 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::Request;
 use axum::middleware::map_request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 
 use super::{Problem, guard, routes};
 use crate::broker::Broker;
-use crate::call::{Code, Context, Fault, Result};
+use crate::call::{Code, Context, Fault, Probe, Result};
 use crate::home::write_durably;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7421";
@@ -37,15 +45,8 @@ pub fn serve(broker: Broker, address: SocketAddr) -> Result<()> {
         ));
     }
     let broker = Arc::new(broker);
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    let runtime = builder
-        .max_blocking_threads(MAX_CONNECTIONS)
-        .enable_all()
-        .build()
-        .or_fault(Code::Io, "cannot start")?;
-    let served = runtime.block_on(listen(&broker, address));
-    runtime.shutdown_timeout(STOP_TIME);
-    let _ = std::fs::remove_file(broker.home().endpoint());
+    let served = runtime().or_fault(Code::Io, "cannot start")?.block_on(listen(&broker, address));
+let _ = std::fs::remove_file(broker.home().endpoint());
     served.and(broker.finish_stop())
 }
 
@@ -86,24 +87,32 @@ async fn listen(broker: &Arc<Broker>, address: SocketAddr) -> Result<()> {
 async fn accept(listener: TcpListener, router: Router, connections: &GracefulShutdown) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = places.clone().acquire_owned().await {
-        match listener
-            .accept()
-            .await
-            .and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream))
-        {
-            Ok(stream) => {
-                let mut http = http1::Builder::new();
-                http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME);
-                let connection = connections.watch(http.serve_connection(
-                    TokioIo::new(stream),
-                    TowerToHyperService::new(router.clone()),
-                ));
-                tokio::spawn(async move { drop((connection.await, place)) });
-            }
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
+        let (router, watcher) = (router.clone(), connections.watcher());
+        let started = listener.accept().await.and_then(|(stream, _)| {
+            let (stream, runtime) = (stream.into_std()?, runtime()?);
+            std::thread::Builder::new().spawn(move || drop((runtime.block_on(converse(stream, router, watcher)), place)))
+        });
+        if let Err(error) = started {
+            tracing::warn!(%error, "cannot accept a connection");
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
     }
+}
+
+async fn converse(stream: std::net::TcpStream, router: Router, watcher: Watcher) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let twin = stream.try_clone()?;
+    let is_gone: Probe = Arc::new(move || twin.peek(&mut [0]).map_or_else(|error| error.kind() != io::ErrorKind::WouldBlock, |read| read == 0));
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|mut request: Request<Incoming>| {
+        request.extensions_mut().insert(is_gone.clone());
+        router.call(request)
+    });
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME);
+    watcher.watch(http.serve_connection(TokioIo::new(TcpStream::from_std(stream)?), service)).await.map_err(io::Error::other)
+}
+
+fn runtime() -> io::Result<Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
 }

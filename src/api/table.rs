@@ -17,7 +17,7 @@ use super::guard::Caller;
 use super::openapi::Document;
 use super::problem::Problem;
 use crate::broker::{Broker, Principal};
-use crate::call::{Cancel, Code, Context, Fault, Json, Result, SessionId, parse};
+use crate::call::{Cancel, Code, Context, Fault, Json, Probe, Result, SessionId, parse};
 
 const MAX_BODY_BYTES: usize = 32 << 20;
 const BODY_TIME: Duration = Duration::from_secs(30);
@@ -35,7 +35,7 @@ pub(super) struct Input<Body> {
     pub id: String,
     /// The JSON body of a POST, or else the query.
     pub body: Body,
-    /// Set if the client goes away.
+    /// Notices when the client goes away.
     pub cancel: Cancel,
 }
 
@@ -72,13 +72,11 @@ impl Table {
                             request: Request| async move {
             let principal = caller.admit(&broker, request.headers())?;
             let id = path.ok().and_then(|Path(mut parts)| parts.remove("id")).unwrap_or_default();
+            let cancel = request.extensions().get::<Probe>().cloned().map(Cancel::watching).unwrap_or_default();
             let body = read_body(request).await?;
-            let answer = blocking(move |cancel| {
-                handle(&broker, Input { principal, id, body, cancel })
-                    .map(|output| Json::of(&output))
-            })
-            .await?;
-            Ok::<_, Problem>(json_response(answer.text().into()))
+            // This blocks, which holds up its own connection alone.
+            let output = handle(&broker, Input { principal, id, body, cancel })?;
+            Ok::<_, Problem>(json_response(Json::of(&output).text().into()))
         };
         self.router = std::mem::take(&mut self.router).route(path, on(filter, handler));
     }
@@ -126,20 +124,3 @@ async fn read_body<Body: DeserializeOwned>(request: Request) -> Result<Body> {
     parse(if bytes.is_empty() { b"{}" } else { &bytes }, Code::InvalidRequest)
 }
 
-/// Runs the broker's blocking work off the server's threads. The work always runs to its end, so a
-/// client that goes away cannot leave a call half recorded; it is only asked to stop.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce(Cancel) -> Result<T> + Send + 'static,
-) -> Result<T> {
-    struct CancelOnDrop(Cancel);
-    impl Drop for CancelOnDrop {
-        fn drop(&mut self) {
-            self.0.set();
-        }
-    }
-    let cancel = Cancel::default();
-    let _guard = CancelOnDrop(cancel.clone());
-    tokio::task::spawn_blocking(move || work(cancel))
-        .await
-        .or_fault(Code::Internal, "the request was not finished")?
-}

@@ -12,7 +12,7 @@ pub mod secret;
 mod text;
 mod time;
 
-pub use cancel::Cancel;
+pub use cancel::{Cancel, Probe};
 pub use class::{Class, Grantable};
 pub use digest::{Digest, Hasher, random};
 pub use facts::{Access, Binding, Effect, Facts, Place, Touch};

@@ -6,7 +6,7 @@
 use std::time::{Duration, SystemTime};
 
 use biscuit_auth::builder::{self, Algorithm, Fact, Term};
-use biscuit_auth::macros::{block, policy, rule};
+use biscuit_auth::macros::{block, policy};
 use biscuit_auth::{AuthorizerBuilder, AuthorizerLimits, Biscuit, KeyPair, PublicKey};
 
 use crate::call::{
@@ -106,11 +106,7 @@ impl Authority {
             .map_err(|_| invalid("cannot be read"))?;
         // The expiry is the block's only check.
         authorizer.authorize().map_err(|_| expired())?;
-        let claims = rule!(
-            "claims($proposal, $nonce, $session, $tool, $target, $call, $state) <- proposal($proposal),
-             nonce($nonce), session($session), tool($tool), target($target), call($call), state($state)"
-        );
-        authorizer.query_exactly_one(claims).map_err(|_| invalid("lacks a claim"))
+        Presented::from_facts(authorizer.dump().0).ok_or_else(|| invalid("lacks a claim"))
     }
 }
 
@@ -118,33 +114,25 @@ pub fn expired() -> Fault {
     Fault::new(Code::GrantExpired, "Nothing ran: the grant has expired. Propose the call again.")
 }
 
-impl TryFrom<Fact> for Presented {
-    type Error = biscuit_auth::error::Token;
-
-    fn try_from(fact: Fact) -> Result<Self, Self::Error> {
-        let mut terms = fact.predicate.terms.into_iter();
-        let mut next = || match terms.next() {
-            Some(Term::Str(text)) => Some(text),
+impl Presented {
+    fn from_facts(facts: Vec<Fact>) -> Option<Self> {
+        let claim = |name| match facts.iter().find(|fact| fact.predicate.name == name)?.predicate.terms.as_slice() {
+            [Term::Str(text)] => Some(text),
             _ => None,
         };
-        let mut read = || {
-            Some(Self {
-                proposal: next()?.parse().ok()?,
-                nonce: next()?.parse().ok()?,
-                binding: Binding {
-                    session: next()?.parse().ok()?,
-                    tool: next()?,
-                    target: next()?,
-                    call: next()?.parse().ok()?,
-                    state: next()?.parse().ok()?,
-                },
-            })
-        };
-        read().ok_or(Self::Error::InternalError)
+        Some(Self {
+            proposal: claim("proposal")?.parse().ok()?,
+            nonce: claim("nonce")?.parse().ok()?,
+            binding: Binding {
+                session: claim("session")?.parse().ok()?,
+                tool: claim("tool")?.clone(),
+                target: claim("target")?.clone(),
+                call: claim("call")?.parse().ok()?,
+                state: claim("state")?.parse().ok()?,
+            },
+        })
     }
-}
 
-impl Presented {
     pub fn proposal(&self) -> ProposalId {
         self.proposal
     }
