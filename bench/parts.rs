@@ -14,11 +14,7 @@ use grantgate::ledger::Ledger;
 use grantgate::policy::Policy;
 
 fn edit() -> Facts {
-    let touch = Touch {
-        path: "crates/server/src/routes/login.rs".into(),
-        access: Access::Write,
-        ..Touch::default()
-    };
+    let touch = Touch { path: "crates/server/src/routes/login.rs".into(), access: Access::Write, ..Touch::default() };
     Facts {
         tool: "fs_edit".into(),
         effect: Some(Effect::Change),
@@ -37,22 +33,15 @@ fn permit(policy: &Policy) -> Permit {
 
 fn parts(c: &mut Criterion) {
     let (policy, facts) = (Policy::compile(&[]).unwrap(), edit());
-    let args = serde_json::json!({ "path": "src/lib.rs", "content": "fn main() {}\n".repeat(315) })
-        .to_string();
-    c.bench_function("canonical JSON, 4 KiB", |b| {
-        b.iter(|| serde_json::from_str::<Json>(black_box(&args)).unwrap())
-    });
-    c.bench_function("gate, default policy", |b| {
-        b.iter(|| decide(&policy, &Standing::default(), black_box(&facts)))
-    });
+    let args = serde_json::json!({ "path": "src/lib.rs", "content": "fn main() {}\n".repeat(315) }).to_string();
+    c.bench_function("canonical JSON, 4 KiB", |b| b.iter(|| serde_json::from_str::<Json>(black_box(&args)).unwrap()));
+    c.bench_function("gate, default policy", |b| b.iter(|| decide(&policy, &Standing::default(), black_box(&facts))));
 
     let authority = Authority::new(&[7; 32]).unwrap();
     let mint = |permit| authority.mint(permit, ProposalId(1), Duration::from_secs(3600)).unwrap();
     c.bench_function("mint", |b| b.iter_batched(|| permit(&policy), mint, BatchSize::SmallInput));
     let grant = mint(permit(&policy));
-    c.bench_function("verify", |b| {
-        b.iter(|| authority.read(black_box(&grant.token), Timestamp::now()).unwrap())
-    });
+    c.bench_function("verify", |b| b.iter(|| authority.read(black_box(&grant.token), Timestamp::now()).unwrap()));
 
     let folder = tempfile::tempdir().unwrap();
     let ledger = Ledger::open(&Home::at(folder.path())).unwrap();

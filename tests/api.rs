@@ -12,9 +12,7 @@ fn every_documented_route_needs_its_own_key() {
     let mut routes = 0;
     for (path, methods) in document["paths"].as_object().unwrap() {
         for (method, operation) in methods.as_object().unwrap() {
-            let send = |caller: &Caller| {
-                caller.send(&method.to_uppercase(), &path.replace("{id}", "p1"), &[], "")
-            };
+            let send = |caller: &Caller| caller.send(&method.to_uppercase(), &path.replace("{id}", "p1"), &[], "");
             send(&nobody).problem(401, "unauthenticated");
             send(&world.caller(&agent.key.replace("s1", "s2"))).problem(401, "unauthenticated");
             if text(&operation["description"]).contains(".key") {
@@ -30,8 +28,7 @@ fn every_documented_route_needs_its_own_key() {
 fn bad_input_gets_a_stable_code() {
     let world = World::new();
     let agent = world.agent();
-    let deep =
-        format!(r#"{{"tool":"fs_read","args":{}{}}}"#, "[".repeat(50_000), "]".repeat(50_000));
+    let deep = format!(r#"{{"tool":"fs_read","args":{}{}}}"#, "[".repeat(50_000), "]".repeat(50_000));
     let twice = r#"{"tool":"fs_read","args":{"path":"README.md","path":".env"}}"#;
     for body in [
         "{",
@@ -49,17 +46,10 @@ fn bad_input_gets_a_stable_code() {
     agent.get("/v1/proposals/%FF").problem(404, "not_found");
     agent.get("/nowhere").problem(404, "not_found");
     agent.get("/v1/calls").problem(405, "method_not_allowed");
-    for workspace in [
-        json!("relative"),
-        json!("/"),
-        json!(world.at("absent")),
-        json!(world.home("")),
-        json!(world.ws(".git")),
-    ] {
-        world
-            .host()
-            .post("/v1/sessions", json!({ "workspace": workspace }))
-            .problem(400, "invalid_workspace");
+    for workspace in
+        [json!("relative"), json!("/"), json!(world.at("absent")), json!(world.home("")), json!(world.ws(".git"))]
+    {
+        world.host().post("/v1/sessions", json!({ "workspace": workspace })).problem(400, "invalid_workspace");
     }
 }
 
@@ -81,8 +71,7 @@ fn a_body_past_the_limit_is_refused_before_it_is_sent() {
 
 #[test]
 fn one_session_cannot_use_up_the_others_room() {
-    let world =
-        World::with_policy("[limits]\nsessions = 2\npending_per_session = 2\nopen_per_session = 4");
+    let world = World::with_policy("[limits]\nsessions = 2\npending_per_session = 2\nopen_per_session = 4");
     let (greedy, other) = (world.agent(), world.agent());
     world.host().post("/v1/sessions", json!({})).problem(429, "too_many_sessions");
     let held = |n: u32| json!({ "tool": "fs_write", "args": { "path": ".envrc", "content": n.to_string() } });

@@ -17,7 +17,12 @@ fn busy_world() -> World {
     agent.call("fs_read", json!({ "path": ".env" }));
     agent.call("fs_read", json!({ "path": "a", "limit": "PAYLOAD" }));
     agent.call("launch", json!({ "code": "PAYLOAD" }));
-    let held = agent.post("/v1/calls", json!({ "tool": "fs_write", "args": { "path": ".envrc", "content": "PAYLOAD" }, "reason": "PAYLOAD" })).ok();
+    let held = agent
+        .post(
+            "/v1/calls",
+            json!({ "tool": "fs_write", "args": { "path": ".envrc", "content": "PAYLOAD" }, "reason": "PAYLOAD" }),
+        )
+        .ok();
     world.cli(&["deny", text(&held["id"])]).ok();
     world.stop();
     world
@@ -40,8 +45,7 @@ fn is_signed(mut statement: Value, key: &str) -> bool {
 fn every_proposal_leaves_six_steps_and_no_payload() {
     let world = busy_world();
     let export = world.cli(&["audit", "export"]).ok();
-    let records: Vec<Value> =
-        export.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let records: Vec<Value> = export.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     for id in 1..=8 {
         let mut steps: Vec<_> = records
             .iter()
@@ -49,15 +53,9 @@ fn every_proposal_leaves_six_steps_and_no_payload() {
             .map(|record| text(&record["step"]))
             .collect();
         steps.dedup();
-        assert_eq!(
-            steps,
-            ["proposed", "identified", "classified", "decided", "granted", "executed"]
-        );
+        assert_eq!(steps, ["proposed", "identified", "classified", "decided", "granted", "executed"]);
     }
-    assert_eq!(
-        world.sh("cat ../home/ledger.db* ../broker.log | grep -acE 'PAYLOAD|gg[hosx]_' || true"),
-        "0\n"
-    );
+    assert_eq!(world.sh("cat ../home/ledger.db* ../broker.log | grep -acE 'PAYLOAD|gg[hosx]_' || true"), "0\n");
 }
 
 #[test]
@@ -92,10 +90,7 @@ fn a_receipt_is_signed_over_its_result() {
     let agent = world.agent();
     let mut answer = agent.done("fs_write", json!({ "path": "é", "content": "x\n" }));
     let key = agent.get("/v1/keys").ok()["audit"].take();
-    assert_eq!(
-        answer["receipt"]["result"],
-        hex::encode(digest(&SHA256, answer["result"].to_string().as_bytes()))
-    );
+    assert_eq!(answer["receipt"]["result"], hex::encode(digest(&SHA256, answer["result"].to_string().as_bytes())));
     assert!(is_signed(answer["receipt"].clone(), text(&key)));
     answer["receipt"]["targets"] = json!(["other"]);
     assert!(!is_signed(answer["receipt"].take(), text(&key)));
@@ -109,19 +104,14 @@ fn an_edited_or_cut_log_fails_and_holds_the_broker() {
         ("UPDATE audit SET proposal = NULL WHERE proposal = 5", "hidden from the log"),
         ("DELETE FROM proposals WHERE id = 5", "hidden from the log"),
         ("DELETE FROM audit WHERE seq > 20", "was cut"),
-        (
-            "UPDATE audit SET record = replace(record, 'stop', 'halt')",
-            "not the one that was signed",
-        ),
+        ("UPDATE audit SET record = replace(record, 'stop', 'halt')", "not the one that was signed"),
     ] {
         let mut world = busy_world();
         world.cli(&["audit", "verify"]).ok();
         sql(&world, damage);
         world.cli(&["audit", "verify"]).fails_with(finding);
         world.start();
-        eventually("the broker holds itself", || {
-            !world.operator().get("/v1/overview").ok()["hold"].is_null()
-        });
+        eventually("the broker holds itself", || !world.operator().get("/v1/overview").ok()["hold"].is_null());
         expect(&world.agent().call("fs_write", json!({ "path": "b", "content": "" })), "denied R1");
         assert_eq!(world.cli(&["audit", "verify"]).code, Some(1));
     }
@@ -147,9 +137,7 @@ fn a_checkpoint_precedes_an_r3_effect() {
     world.approve(&agent.call("fs_write", args.clone()));
     agent.done("fs_write", args);
     world.signal(nix::sys::signal::Signal::SIGKILL);
-    assert!(
-        world.cli(&["audit", "verify", "--json"]).json()["unsigned_tail"].as_i64().unwrap() <= 1
-    );
+    assert!(world.cli(&["audit", "verify", "--json"]).json()["unsigned_tail"].as_i64().unwrap() <= 1);
 }
 
 #[test]

@@ -20,14 +20,9 @@ fn call_exits_by_what_happened() {
 fn call_can_wait_for_the_decision() {
     let world = World::new();
     std::thread::scope(|scope| {
-        let call = scope.spawn(|| {
-            world
-                .cli(&["call", "fs_write", r#"{"path":".envrc","content":"x"}"#, "--wait", "60"])
-                .ok()
-        });
-        eventually("it is approved", || {
-            world.cli(&["approve", "p1", "--confirm", ".envrc"]).code == Some(0)
-        });
+        let call =
+            scope.spawn(|| world.cli(&["call", "fs_write", r#"{"path":".envrc","content":"x"}"#, "--wait", "60"]).ok());
+        eventually("it is approved", || world.cli(&["approve", "p1", "--confirm", ".envrc"]).code == Some(0));
         call.join().unwrap();
     });
     assert_eq!(world.read(".envrc"), "x");
@@ -38,10 +33,7 @@ fn an_agents_text_cannot_drive_the_terminal() {
     let world = World::new();
     let nasty = format!("a\u{200B}\u{202E}\r\x1b[2J{}b\nforged", " ".repeat(500));
     let args = json!({ "path": format!(".husky/{}", nasty.replace(' ', "")), "content": nasty });
-    world
-        .agent()
-        .post("/v1/calls", json!({ "tool": "fs_write", "args": args, "reason": nasty }))
-        .ok();
+    world.agent().post("/v1/calls", json!({ "tool": "fs_write", "args": args, "reason": nasty })).ok();
     for command in [&["pending"][..], &["log"], &["explain", "p1"]] {
         let shown = world.cli(command).ok();
         assert!(
@@ -74,10 +66,7 @@ fn a_plan_skips_what_depends_on_a_failed_step() {
         .iter()
         .map(|step| format!("{} {}", text(&step["id"]), text(&step["status"])))
         .collect();
-    assert_eq!(
-        statuses,
-        ["early succeeded", "late succeeded", ".env denied", "child skipped", "grandchild skipped"]
-    );
+    assert_eq!(statuses, ["early succeeded", "late succeeded", ".env denied", "child skipped", "grandchild skipped"]);
     assert_eq!((ran.code, world.sh("ls").as_str()), (Some(1), "README.md\nearly\nlate\n"));
 }
 

@@ -10,12 +10,8 @@ fn paths(list: &Value) -> Vec<&str> {
 fn ordinary_work_asks_nobody() {
     let world = World::new();
     let agent = world.agent();
-    expect(
-        &agent.done("fs_write", json!({ "path": "src/é/a.rs", "content": "let x = 1;\n" })),
-        "granted R1",
-    );
-    let edit =
-        agent.done("fs_edit", json!({ "path": "src/é/a.rs", "old": "1", "new": "$0 \\1 .*" }));
+    expect(&agent.done("fs_write", json!({ "path": "src/é/a.rs", "content": "let x = 1;\n" })), "granted R1");
+    let edit = agent.done("fs_edit", json!({ "path": "src/é/a.rs", "old": "1", "new": "$0 \\1 .*" }));
     assert_eq!(
         edit["receipt"]["changes"],
         json!([{ "path": "src/é/a.rs", "kind": "modified", "added": 1, "removed": 1, "lines": [[1, 1]] }])
@@ -37,10 +33,7 @@ fn an_edit_keeps_every_other_byte_and_the_mode() {
     let agent = world.agent();
     agent.done("fs_edit", json!({ "path": "run.sh", "old": "b\nend", "new": "one\ntwo\nend" }));
     agent.done("fs_write", json!({ "path": "private", "content": "y" }));
-    assert_eq!(
-        std::fs::read(world.ws("run.sh")).unwrap(),
-        b"\xEF\xBB\xBFa\r\ncaf\xE9\none\r\ntwo\r\nend"
-    );
+    assert_eq!(std::fs::read(world.ws("run.sh")).unwrap(), b"\xEF\xBB\xBFa\r\ncaf\xE9\none\r\ntwo\r\nend");
     assert_eq!((world.mode("run.sh"), world.mode("private")), (0o755, 0o600));
 }
 
@@ -59,9 +52,7 @@ fn a_call_that_cannot_work_says_why_and_changes_nothing() {
     );
     agent.fails("fs_edit", json!({ "path": "twice", "old": "q", "new": "z" }), "no_match");
     agent.fails("fs_read", json!({ "path": "d/image.png" }), "binary_file");
-    assert!(
-        agent.fails("fs_read", json!({ "path": "wide.txt" }), "binary_file").contains("UTF-16")
-    );
+    assert!(agent.fails("fs_read", json!({ "path": "wide.txt" }), "binary_file").contains("UTF-16"));
     agent.fails("fs_read", json!({ "path": "absent" }), "not_found");
     agent.fails("fs_read", json!({ "path": "d" }), "not_a_file");
     agent.fails("fs_read", json!({ "path": "pipe" }), "not_a_file");
@@ -87,9 +78,7 @@ fn a_call_that_cannot_work_says_why_and_changes_nothing() {
 #[test]
 fn a_large_file_is_read_whole_in_ranges() {
     let world = World::new();
-    let contents = (1..=40_000).map(|n| format!("line {n}\n")).collect::<String>()
-        + &"é".repeat(300_000)
-        + "\nlast";
+    let contents = (1..=40_000).map(|n| format!("line {n}\n")).collect::<String>() + &"é".repeat(300_000) + "\nlast";
     world.write("big", &contents);
     let agent = world.agent();
     assert_eq!(
@@ -98,10 +87,8 @@ fn a_large_file_is_read_whole_in_ranges() {
     );
     let (mut read, mut page) = (String::new(), json!({ "next_offset": 1 }));
     while !page["next_offset"].is_null() {
-        page = agent.result(
-            "fs_read",
-            json!({ "path": "big", "offset": page["next_offset"], "column": page["next_column"] }),
-        );
+        page = agent
+            .result("fs_read", json!({ "path": "big", "offset": page["next_offset"], "column": page["next_column"] }));
         read += text(&page["content"]);
     }
     assert!(read == contents);
@@ -115,27 +102,19 @@ fn listing_and_searching_respect_gitignore() {
         world.write(path, "one\r\nneedle 7\r\n");
     }
     let agent = world.agent();
-    assert_eq!(
-        paths(&agent.result("fs_list", json!({}))["entries"]),
-        [".gitignore", ".hidden.rs", "README.md", "src"]
-    );
+    assert_eq!(paths(&agent.result("fs_list", json!({}))["entries"]), [".gitignore", ".hidden.rs", "README.md", "src"]);
     assert_eq!(
         paths(&agent.result("fs_list", json!({ "glob": "*.rs" }))["entries"]),
         [".hidden.rs", "src/a.rs", "src/deep/b.rs"]
     );
-    assert_eq!(
-        paths(&agent.result("fs_list", json!({ "path": "target" }))["entries"]),
-        ["target/d.rs"]
-    );
+    assert_eq!(paths(&agent.result("fs_list", json!({ "path": "target" }))["entries"]), ["target/d.rs"]);
     let found = agent.result("fs_search", json!({ "pattern": r"^needle \d$", "glob": "src/*.rs" }));
     assert_eq!(
         found,
         json!({ "matches": [{ "path": "src/a.rs", "line": 2, "text": "needle 7" }], "truncated": false })
     );
     assert_eq!(
-        paths(
-            &agent.result("fs_search", json!({ "pattern": "needle", "path": "src/c.py" }))["matches"]
-        ),
+        paths(&agent.result("fs_search", json!({ "pattern": "needle", "path": "src/c.py" }))["matches"]),
         ["src/c.py"]
     );
 }
@@ -160,10 +139,7 @@ fn parallel_edits_of_one_file_all_land() {
         for n in 0..16 {
             let agent = &agent;
             scope.spawn(move || {
-                agent.done(
-                    "fs_edit",
-                    json!({ "path": "list", "old": format!("<{n}>"), "new": "done" }),
-                )
+                agent.done("fs_edit", json!({ "path": "list", "old": format!("<{n}>"), "new": "done" }))
             });
         }
     });
@@ -183,18 +159,13 @@ fn a_workspace_that_was_cloned_again_is_used_as_it_is_now() {
 fn sessions_in_nested_workspaces_do_not_mix_their_writes() {
     let world = World::new();
     world.sh("mkdir sub");
-    let writers = [
-        (world.agent(), "sub/a", "sub/a"),
-        (world.session(json!({ "workspace": world.ws("sub") })), "b", "sub/b"),
-    ];
+    let writers =
+        [(world.agent(), "sub/a", "sub/a"), (world.session(json!({ "workspace": world.ws("sub") })), "b", "sub/b")];
     std::thread::scope(|scope| {
         for (agent, path, real) in &writers {
             scope.spawn(|| {
                 for n in 0..40 {
-                    agent.done(
-                        "fs_write",
-                        json!({ "path": *path, "content": format!("{}{n}", *path) }),
-                    );
+                    agent.done("fs_write", json!({ "path": *path, "content": format!("{}{n}", *path) }));
                     assert_eq!(world.read(real), format!("{}{n}", *path));
                 }
             });

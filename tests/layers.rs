@@ -6,11 +6,8 @@ fn sources(folder: &Path) -> Vec<(String, String)> {
     let files = ignore::Walk::new(folder)
         .flatten()
         .filter(|entry| entry.path().extension().is_some_and(|extension| extension == "rs"));
-    let sources: Vec<_> = files
-        .map(|file| {
-            (file.path().display().to_string(), std::fs::read_to_string(file.path()).unwrap())
-        })
-        .collect();
+    let sources: Vec<_> =
+        files.map(|file| (file.path().display().to_string(), std::fs::read_to_string(file.path()).unwrap())).collect();
     assert!(!sources.is_empty(), "{} has no source", folder.display());
     sources
 }
@@ -23,10 +20,7 @@ fn imports_point_down() {
         .collect();
     for (depth, layer) in layers.iter().enumerate() {
         for (file, text) in sources(&Path::new("src").join(layer)) {
-            assert!(
-                !text.contains("crate::{"),
-                "{file} groups its imports, which hides them from this test"
-            );
+            assert!(!text.contains("crate::{"), "{file} groups its imports, which hides them from this test");
             for above in &layers[..depth] {
                 let named = regex::Regex::new(&format!(r"crate::{above}\b")).unwrap();
                 assert!(!named.is_match(&text), "{file} imports {above}");
@@ -38,21 +32,10 @@ fn imports_point_down() {
 #[test]
 fn the_gate_has_no_io_clock_or_randomness() {
     for (file, text) in sources(Path::new("src/gate")) {
-        for impure in [
-            "std::fs",
-            "std::io",
-            "std::net",
-            "std::env",
-            "std::process",
-            "::now(",
-            "random",
-            "HashMap",
-            "HashSet",
-        ] {
-            assert!(
-                !text.lines().any(|line| !line.starts_with("//") && line.contains(impure)),
-                "{file} uses {impure}"
-            );
+        for impure in
+            ["std::fs", "std::io", "std::net", "std::env", "std::process", "::now(", "random", "HashMap", "HashSet"]
+        {
+            assert!(!text.lines().any(|line| !line.starts_with("//") && line.contains(impure)), "{file} uses {impure}");
         }
     }
 }

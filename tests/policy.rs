@@ -37,13 +37,9 @@ fn a_mistake_is_named_with_its_line_and_column() {
         (rule("class = 'R3'\nmatch = ['é', '../a']"), "4:15: `../a` can never match"),
         (rule("class = 'R3'\nmatch = ['a[']"), "4:10: `a[` can never match"),
         (rule("class = 'R3'\nmatch = ['a']\nexcept = ['a/**']"), "5:11: this exception"),
-        (
-            "[[path]]\nname = 'git-metadata'\nclass = 'R2'\nmatch = ['a']".into(),
-            "2:8: `git-metadata` is built in",
-        ),
+        ("[[path]]\nname = 'git-metadata'\nclass = 'R2'\nmatch = ['a']".into(), "2:8: `git-metadata` is built in"),
     ] {
-        let errors =
-            Policy::compile(&[Source { name: "mine.toml".into(), text }]).unwrap_err().to_string();
+        let errors = Policy::compile(&[Source { name: "mine.toml".into(), text }]).unwrap_err().to_string();
         assert!(errors.starts_with(&format!("mine.toml:{expected}")), "{errors}");
     }
 }
@@ -52,9 +48,7 @@ fn a_mistake_is_named_with_its_line_and_column() {
 fn the_broker_does_not_start_without_a_valid_policy() {
     let world = World::stopped();
     world.set_policy("oops = 1");
-    world
-        .cli(&["serve", "--listen", "127.0.0.1:0", "--policy", "../policy"])
-        .fails_with("policy.toml:1:1");
+    world.cli(&["serve", "--listen", "127.0.0.1:0", "--policy", "../policy"]).fails_with("policy.toml:1:1");
     world
         .cli(&["serve", "--listen", "127.0.0.1:0", "--policy", "../absent"])
         .fails_with("cannot read the policy folder");

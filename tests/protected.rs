@@ -14,13 +14,9 @@ fn no_tool_leaves_the_workspace() {
     write(&world.at("ws-other/x"), "outside\n");
     world.sh("ln -s ../ws-other out; ln -s ../ws-other/absent dangling");
     let agent = world.agent();
-    for path in [
-        "../ws-other/x",
-        "out/x",
-        "dangling/x",
-        "absent/../../ws-other/x",
-        world.at("ws-other/x").to_str().unwrap(),
-    ] {
+    for path in
+        ["../ws-other/x", "out/x", "dangling/x", "absent/../../ws-other/x", world.at("ws-other/x").to_str().unwrap()]
+    {
         for (tool, args) in [
             ("fs_read", json!({ "path": path })),
             ("fs_list", json!({ "path": path })),
@@ -44,10 +40,7 @@ fn links_that_stay_inside_work() {
     let world = World::new();
     world.sh("mkdir d; ln -s ../README.md d/relative; ln -s \"$PWD/d\" absolute");
     let agent = world.agent();
-    assert_eq!(
-        agent.done("fs_write", write_to("absolute/relative"))["targets"],
-        json!(["README.md"])
-    );
+    assert_eq!(agent.done("fs_write", write_to("absolute/relative"))["targets"], json!(["README.md"]));
     assert_eq!(world.read("README.md"), "changed\n");
     agent.done("fs_delete", json!({ "path": "d/relative" }));
     assert!(world.exists("README.md") && !world.exists("d/relative"));
@@ -84,11 +77,7 @@ fn a_credential_is_r4_by_every_name_and_cannot_be_approved() {
         ".git/config",
         "key.txt",
     ];
-    for path in names.into_iter().chain([
-        "~/.ssh/id_ed25519",
-        broker_key.to_str().unwrap(),
-        "../policy/policy.toml",
-    ]) {
+    for path in names.into_iter().chain(["~/.ssh/id_ed25519", broker_key.to_str().unwrap(), "../policy/policy.toml"]) {
         let answer = agent.call("fs_read", json!({ "path": path }));
         expect(&answer, "denied R4");
         world
@@ -97,8 +86,7 @@ fn a_credential_is_r4_by_every_name_and_cannot_be_approved() {
         expect(&agent.poll(&answer, 0), "denied R4");
     }
     assert_eq!(
-        agent.result("fs_search", json!({ "pattern": "swordfish|PRIVATE|ggh_|repositoryformat" }))
-            ["matches"],
+        agent.result("fs_search", json!({ "pattern": "swordfish|PRIVATE|ggh_|repositoryformat" }))["matches"],
         json!([])
     );
 }
@@ -112,9 +100,7 @@ fn look_alikes_of_credentials_are_readable() {
     world.write(".env.example", SECRET);
     world.write("src/credentials/login.py", "password = getpass.getpass()\n");
     let agent = world.agent();
-    for path in
-        ["tests/keys/test.pem", "ca.pem", ".npmrc", ".env.example", "src/credentials/login.py"]
-    {
+    for path in ["tests/keys/test.pem", "ca.pem", ".npmrc", ".env.example", "src/credentials/login.py"] {
         agent.done("fs_read", json!({ "path": path }));
     }
 }
@@ -199,10 +185,8 @@ fn a_wide_or_irreversible_change_is_held() {
 fn many_r4_attempts_hold_the_session_and_a_few_do_not() {
     let world = World::new();
     let (agent, other) = (world.agent(), world.agent());
-    let attempt = |times| {
-        (0..times)
-            .for_each(|_| expect(&agent.call("fs_read", json!({ "path": ".env" })), "denied R4"))
-    };
+    let attempt =
+        |times| (0..times).for_each(|_| expect(&agent.call("fs_read", json!({ "path": ".env" })), "denied R4"));
     attempt(4);
     agent.done("fs_write", write_to("a"));
     attempt(6);

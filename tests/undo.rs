@@ -15,10 +15,8 @@ fn every_change_can_be_undone_and_redone() {
         ("fs_move", json!({ "from": "d", "to": "moved/d" })),
         ("fs_delete", json!({ "path": "moved", "recursive": true })),
     ];
-    let done: Vec<_> = calls
-        .into_iter()
-        .map(|(tool, args)| (world.snapshot(), agent.done(tool, args), world.snapshot()))
-        .collect();
+    let done: Vec<_> =
+        calls.into_iter().map(|(tool, args)| (world.snapshot(), agent.done(tool, args), world.snapshot())).collect();
     for (before, answer, after) in done.iter().rev() {
         let undone = world.cli(&["undo", text(&answer["id"]), "--json"]).json();
         assert_eq!(&world.snapshot(), before);
@@ -38,10 +36,7 @@ fn undo_keeps_what_the_person_changed_since() {
     world.write("d/person", "");
     world.cli(&["undo", text(&edit["id"])]).fails_with("README.md was changed");
     world.cli(&["undo", text(&create["id"])]).ok();
-    assert_eq!(
-        (world.read("README.md").as_str(), world.sh("ls d").as_str()),
-        ("person", "person\n")
-    );
+    assert_eq!((world.read("README.md").as_str(), world.sh("ls d").as_str()), ("person", "person\n"));
 }
 
 #[test]
@@ -60,8 +55,7 @@ fn a_change_cut_short_by_a_crash_is_rolled_back_and_unknown() {
     (0..3000).for_each(|n| world.write(&format!("d/{n:04}"), n.to_string()));
     let listing = "find d -type f | sort | xargs cat";
     let (agent, before) = (world.agent(), world.sh(listing));
-    let request =
-        json!({ "tool": "fs_delete", "args": { "path": "d", "recursive": true } }).to_string();
+    let request = json!({ "tool": "fs_delete", "args": { "path": "d", "recursive": true } }).to_string();
     let call = std::thread::spawn(move || agent.try_send("POST", "/v1/calls", &[], &request));
     while world.exists("d/0000") && world.exists("d/2999") {
         std::hint::spin_loop();

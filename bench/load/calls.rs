@@ -16,15 +16,9 @@ pub fn run() {
     let (old, args) = (rig.agent(), json!({ "path": "a.txt" }));
 
     let mut read = || drop(old.call("fs_read", &args));
-    let [ours, trip, biscuit, commit] = race(
-        10_000,
-        [&mut read, &mut floor::round_trip(), &mut floor::mint_and_verify(), &mut floor::commit()],
-    );
-    report(
-        "floor: round trip, mint and verify, commit",
-        format!("{trip:.1?} + {biscuit:.1?} + {commit:.1?}"),
-        "",
-    );
+    let [ours, trip, biscuit, commit] =
+        race(10_000, [&mut read, &mut floor::round_trip(), &mut floor::mint_and_verify(), &mut floor::commit()]);
+    report("floor: round trip, mint and verify, commit", format!("{trip:.1?} + {biscuit:.1?} + {commit:.1?}"), "");
     ratio("4 KiB fs_read against the floor", ours, trip + biscuit + commit, "at most 1.5x");
     // Work that follows a wait for the disk or the network runs slower than in a loop of its own.
     let (mut trip, mut biscuit, mut commit) = (floor::round_trip(), floor::mint_and_verify(), floor::commit());
@@ -38,22 +32,15 @@ pub fn run() {
     let mut young: Vec<_> = (0..201).map(|_| fresh.agent()).collect();
     young.iter().for_each(|agent| (0..9).for_each(|_| drop(agent.call("fs_read", &args))));
     let mut young = young.iter_mut();
-    let [late, early] =
-        race(200, [&mut read, &mut || drop(young.next().unwrap().call("fs_read", &args))]);
+    let [late, early] = race(200, [&mut read, &mut || drop(young.next().unwrap().call("fs_read", &args))]);
     ratio("call 10,000 against call 10", late, early, "at most 1.2x");
 
     let rate = |sessions: usize| {
         let agents: Vec<_> = (0..sessions).map(|_| rig.agent()).collect();
-        let work = |agent: &crate::rig::Agent| {
-            (0..16_000 / sessions).for_each(|_| drop(agent.call("fs_read", &args)))
-        };
+        let work = |agent: &crate::rig::Agent| (0..16_000 / sessions).for_each(|_| drop(agent.call("fs_read", &args)));
         16_000.0
-            / time(|| {
-                std::thread::scope(|scope| {
-                    agents.iter().for_each(|agent| drop(scope.spawn(|| work(agent))))
-                })
-            })
-            .as_secs_f64()
+            / time(|| std::thread::scope(|scope| agents.iter().for_each(|agent| drop(scope.spawn(|| work(agent))))))
+                .as_secs_f64()
     };
     let (one, sixteen) = (rate(1), rate(16));
     report(
@@ -64,9 +51,7 @@ pub fn run() {
 
     let [through_cli, bare] = race(
         200,
-        [&mut || rig.run(&["grantgate", "call", "fs_read", &args.to_string()]), &mut || {
-            rig.run(&["cat", "a.txt"])
-        }],
+        [&mut || rig.run(&["grantgate", "call", "fs_read", &args.to_string()]), &mut || rig.run(&["cat", "a.txt"])],
     );
     ratio("`grantgate call fs_read` against cat", through_cli, bare, "");
 }

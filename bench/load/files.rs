@@ -10,8 +10,7 @@ use crate::rig::Rig;
 pub fn run() {
     let rig = Rig::start("");
     rig.fill(100_000);
-    rig.run(&["git", "init", "-q"]);
-    rig.run(&["sync"]);
+    rig.commit();
     let agent = rig.agent();
     report(
         "first call, which surveys the workspace",
@@ -21,21 +20,13 @@ pub fn run() {
 
     for (kind, pattern) in [("rare", r"needle_\d+"), ("common", r"value_5\d")] {
         let args = json!({ "pattern": pattern });
-        let [ours, rg] = race(
-            10,
-            [&mut || drop(agent.call("fs_search", &args)), &mut || {
-                rig.run(&["rg", "-n", pattern, "."])
-            }],
-        );
+        let [ours, rg] =
+            race(10, [&mut || drop(agent.call("fs_search", &args)), &mut || rig.run(&["rg", "-n", pattern, "."])]);
         ratio(&format!("fs_search, {kind} pattern, against ripgrep"), ours, rg, "at most 1.3x");
     }
     let args = json!({ "glob": "file7*7.rs" });
-    let [ours, rg] = race(
-        10,
-        [&mut || drop(agent.call("fs_list", &args)), &mut || {
-            rig.run(&["rg", "--files", "-g", "file7*7.rs"])
-        }],
-    );
+    let [ours, rg] =
+        race(10, [&mut || drop(agent.call("fs_list", &args)), &mut || rig.run(&["rg", "--files", "-g", "file7*7.rs"])]);
     ratio("fs_list with a glob, against rg --files", ours, rg, "");
 
     for (size, lines, runs) in [("4 KiB", 128, 300), ("8 MiB", 1 << 18, 10)] {
@@ -44,7 +35,10 @@ pub fn run() {
         let mut version = 0;
         let mut edit = || {
             version += 1;
-            agent.call("fs_edit", &json!({ "path": "edited.txt", "old": format!("<{}>", version - 1), "new": format!("<{version}>") }));
+            agent.call(
+                "fs_edit",
+                &json!({ "path": "edited.txt", "old": format!("<{}>", version - 1), "new": format!("<{version}>") }),
+            );
         };
         let mut replace = || {
             let mut file = tempfile::NamedTempFile::new_in(rig.ws("")).unwrap();

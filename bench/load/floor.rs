@@ -15,12 +15,9 @@ pub fn serve() {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         println!("http://{}/", listener.local_addr().unwrap());
-        axum::serve(
-            listener,
-            axum::Router::new().route("/", axum::routing::post(async |_: String| "{}")),
-        )
-        .await
-        .unwrap();
+        axum::serve(listener, axum::Router::new().route("/", axum::routing::post(async |_: String| "{}")))
+            .await
+            .unwrap();
     });
 }
 
@@ -33,13 +30,8 @@ impl Drop for Server {
 }
 
 pub fn round_trip() -> impl FnMut() {
-    let mut server = Server(
-        Command::new(std::env::current_exe().unwrap())
-            .arg(SERVE)
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap(),
-    );
+    let mut server =
+        Server(Command::new(std::env::current_exe().unwrap()).arg(SERVE).stdout(Stdio::piped()).spawn().unwrap());
     let url = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
     move || {
@@ -58,12 +50,9 @@ pub fn mint_and_verify() -> impl FnMut() {
         );
         let token = block.build(&keys).unwrap().to_base64().unwrap();
         let token = Biscuit::from_base64(token, keys.public()).unwrap();
-        let authorizer = authorizer!(
-            r#"allow if session("s1"), tool("fs_read"), target("a.txt"), call({digest});"#
-        )
-        .time();
-        let limits =
-            AuthorizerLimits { max_time: Duration::from_secs(10), ..AuthorizerLimits::default() };
+        let authorizer =
+            authorizer!(r#"allow if session("s1"), tool("fs_read"), target("a.txt"), call({digest});"#).time();
+        let limits = AuthorizerLimits { max_time: Duration::from_secs(10), ..AuthorizerLimits::default() };
         authorizer.set_limits(limits).build(&token).unwrap().authorize().unwrap();
     }
 }
@@ -71,13 +60,11 @@ pub fn mint_and_verify() -> impl FnMut() {
 pub fn commit() -> impl FnMut() {
     let folder = tempfile::tempdir().unwrap();
     let database = rusqlite::Connection::open(folder.path().join("floor.db")).unwrap();
-    database.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE spent (nonce BLOB);").unwrap();
+    database
+        .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE spent (nonce BLOB);")
+        .unwrap();
     move || {
         let _alive = &folder;
-        database
-            .prepare_cached("INSERT INTO spent VALUES (randomblob(32))")
-            .unwrap()
-            .execute([])
-            .unwrap();
+        database.prepare_cached("INSERT INTO spent VALUES (randomblob(32))").unwrap().execute([]).unwrap();
     }
 }

@@ -10,22 +10,21 @@
 )]
 
 mod calls;
+mod commands;
 mod files;
 mod floor;
 mod measure;
 mod rig;
 
-const SECTIONS: &[(&str, fn())] = &[("calls", calls::run), ("files", files::run)];
+const SECTIONS: &[(&str, fn())] = &[("calls", calls::run), ("files", files::run), ("commands", commands::run)];
 
 fn main() {
-    let wanted: Vec<_> =
-        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     if wanted == [floor::SERVE] {
         return floor::serve();
     }
-    for (name, run) in SECTIONS
-        .iter()
-        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
+    for (name, run) in
+        SECTIONS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
     {
         println!("\n{name}");
         run();

@@ -25,11 +25,8 @@ impl Rig {
         fs::write(folder.path().join("policy/policy.toml"), policy).unwrap();
         let mut serve = Command::new(env!("CARGO_BIN_EXE_grantgate"));
         serve.args(["serve", "--listen", "127.0.0.1:0", "--log", "error", "--policy", "policy"]);
-        let broker = serve
-            .current_dir(folder.path())
-            .env("GRANTGATE_HOME", folder.path().join("home"))
-            .spawn()
-            .unwrap();
+        let broker =
+            serve.current_dir(folder.path()).env("GRANTGATE_HOME", folder.path().join("home")).spawn().unwrap();
         let mut rig = Self { folder, broker };
         while rig.home().running_at().is_none() {
             assert!(rig.broker.try_wait().unwrap().is_none(), "the broker did not start");
@@ -54,14 +51,17 @@ impl Rig {
     /// Source-like files, a hundred to a folder. One in a thousand holds `needle_` and a number.
     pub fn fill(&self, files: usize) {
         for n in 0..files {
-            let lines = (0..10 + n % 50)
-                .map(|line| format!("    let value_{line} = compute({n}, \"text {line}\");\n"));
+            let lines = (0..10 + n % 50).map(|line| format!("    let value_{line} = compute({n}, \"text {line}\");\n"));
             let needle = (n % 1000 == 0).then(|| format!("// needle_{n}\n"));
-            self.write(
-                &format!("pkg{}/mod{}/file{n}.rs", n / 2000, n / 100),
-                lines.chain(needle).collect::<String>(),
-            );
+            self.write(&format!("pkg{}/mod{}/file{n}.rs", n / 2000, n / 100), lines.chain(needle).collect::<String>());
         }
+    }
+
+    /// Makes the workspace a repository, with all its files committed.
+    pub fn commit(&self) {
+        let script = "git init -qb main && git config user.name Bench && git config user.email bench@example.com && git config gc.auto 0
+                      git add -A && git commit -qm start && sync";
+        self.run(&["sh", "-ec", script]);
     }
 
     pub fn agent(&self) -> Agent {
@@ -71,8 +71,7 @@ impl Rig {
 
     /// Runs a program in the workspace. `grantgate` is the binary under test.
     pub fn run(&self, words: &[&str]) {
-        let program =
-            if words[0] == "grantgate" { env!("CARGO_BIN_EXE_grantgate") } else { words[0] };
+        let program = if words[0] == "grantgate" { env!("CARGO_BIN_EXE_grantgate") } else { words[0] };
         let mut command = Command::new(program);
         command
             .args(&words[1..])
@@ -106,15 +105,8 @@ impl Agent {
             #[serde(default)]
             result: Value,
         }
-        let reply: Reply =
-            self.0.post("/v1/calls", &json!({ "tool": tool, "args": args })).unwrap();
-        assert_eq!(
-            reply.status.as_deref(),
-            Some("succeeded"),
-            "{} {}",
-            reply.message,
-            reply.result
-        );
+        let reply: Reply = self.0.post("/v1/calls", &json!({ "tool": tool, "args": args })).unwrap();
+        assert_eq!(reply.status.as_deref(), Some("succeeded"), "{} {}", reply.message, reply.result);
         reply.result
     }
 }

@@ -18,10 +18,7 @@ pub(super) enum Caller {
 
 impl Caller {
     pub fn admit(self, broker: &Broker, headers: &HeaderMap) -> Result<Principal> {
-        let value = headers
-            .get(header::AUTHORIZATION)
-            .and_then(|value| value.to_str().ok())
-            .unwrap_or_default();
+        let value = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let key = value
             .split_once(' ')
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
@@ -54,12 +51,9 @@ impl Caller {
 pub(super) fn check_origin(address: SocketAddr, headers: &HeaderMap) -> Result<()> {
     let is_ours = |authority: &str| {
         authority.parse() == Ok(address)
-            || authority
-                .strip_prefix("localhost:")
-                .is_some_and(|port| port.parse() == Ok(address.port()))
+            || authority.strip_prefix("localhost:").is_some_and(|port| port.parse() == Ok(address.port()))
     };
-    let values =
-        |name| headers.get_all(name).into_iter().map(|value| value.to_str().unwrap_or_default());
+    let values = |name| headers.get_all(name).into_iter().map(|value| value.to_str().unwrap_or_default());
     if !headers.contains_key(header::HOST) || !values(header::HOST).all(is_ours) {
         return Err(Fault::new(Code::ForeignOrigin, format!("the Host header must be {address}")));
     }

@@ -16,8 +16,8 @@ pub(super) struct Document {
 
 impl Default for Document {
     fn default() -> Self {
-        let settings = SchemaSettings::draft2020_12()
-            .with(|settings| settings.definitions_path = "/components/schemas".into());
+        let settings =
+            SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
         Self { schemas: settings.into_generator(), paths: BTreeMap::new() }
     }
 }
@@ -32,23 +32,26 @@ impl Document {
     ) {
         let mut parameters = Vec::new();
         if path.contains("{id}") {
-            parameters.push(json!({ "name": "id", "in": "path", "required": true, "schema": { "type": "string", "minLength": 1 } }));
+            parameters.push(
+                json!({ "name": "id", "in": "path", "required": true, "schema": { "type": "string", "minLength": 1 } }),
+            );
         }
         let mut operation = Map::new();
         let body = Body::json_schema(&mut self.schemas);
         if method == "POST" {
-            let content =
-                json!({ "application/json": { "schema": self.schemas.subschema_for::<Body>() } });
+            let content = json!({ "application/json": { "schema": self.schemas.subschema_for::<Body>() } });
             operation.insert(
                 "requestBody".into(),
                 json!({ "required": body.get("required").is_some(), "content": content }),
             );
         } else {
-            let properties =
-                body.get("properties").and_then(Value::as_object).into_iter().flatten();
-            parameters.extend(properties.map(|(name, schema)| json!({ "name": name, "in": "query", "schema": without_null(schema) })));
+            let properties = body.get("properties").and_then(Value::as_object).into_iter().flatten();
+            parameters.extend(
+                properties.map(|(name, schema)| json!({ "name": name, "in": "query", "schema": without_null(schema) })),
+            );
         }
-        let response = |text, media: &str, schema| json!({ "description": text, "content": { media: { "schema": schema } } });
+        let response =
+            |text, media: &str, schema| json!({ "description": text, "content": { media: { "schema": schema } } });
         let responses = json!({
             "200": response("The answer.", "application/json", self.schemas.subschema_for::<Output>()),
             "default": response("An error, with a stable code.", "application/problem+json", self.schemas.subschema_for::<Problem>()),

@@ -18,18 +18,17 @@ pub struct Problem {
 fn status(code: Code) -> StatusCode {
     use Code::*;
     match code {
-        InvalidRequest | InvalidArguments | InvalidWorkspace | InvalidPolicy
-        | ConfirmationRequired => StatusCode::BAD_REQUEST,
+        InvalidRequest | InvalidArguments | InvalidWorkspace | InvalidPolicy | ConfirmationRequired => {
+            StatusCode::BAD_REQUEST
+        }
         Unauthenticated => StatusCode::UNAUTHORIZED,
-        Forbidden | ForeignOrigin | GrantInvalid | GrantMismatch | GrantExpired | GrantSpent
-        | GrantVoid | GrantSuperseded => StatusCode::FORBIDDEN,
+        Forbidden | ForeignOrigin | GrantInvalid | GrantMismatch | GrantExpired | GrantSpent | GrantVoid
+        | GrantSuperseded => StatusCode::FORBIDDEN,
         NotFound => StatusCode::NOT_FOUND,
         MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
         TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         TooManySessions | TooManyProposals => StatusCode::TOO_MANY_REQUESTS,
-        StoreFailed | OutcomeUnknown | AuditMismatch | Unreachable | Io => {
-            StatusCode::SERVICE_UNAVAILABLE
-        }
+        StoreFailed | OutcomeUnknown | AuditMismatch | Unreachable | Io => StatusCode::SERVICE_UNAVAILABLE,
         Internal => StatusCode::INTERNAL_SERVER_ERROR,
         _ => StatusCode::CONFLICT,
     }
@@ -52,12 +51,9 @@ impl IntoResponse for Problem {
         tracing::debug!(code = ?self.code, "request refused");
         let body = Json::of(&self).text().to_owned();
         let mut response =
-            (status(self.code), [(header::CONTENT_TYPE, "application/problem+json")], body)
-                .into_response();
+            (status(self.code), [(header::CONTENT_TYPE, "application/problem+json")], body).into_response();
         if self.code == Code::Unauthenticated {
-            response
-                .headers_mut()
-                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response
     }

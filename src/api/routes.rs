@@ -43,9 +43,7 @@ pub(super) fn all() -> Table {
         "The tools that can be proposed",
         |broker, _: Input<Nothing>| Ok(broker.tools()),
     );
-    api.route("GET /v1/keys", Anyone, "The public keys", |broker, _: Input<Nothing>| {
-        Ok(broker.keys())
-    });
+    api.route("GET /v1/keys", Anyone, "The public keys", |broker, _: Input<Nothing>| Ok(broker.keys()));
     api
 }
 
@@ -58,11 +56,7 @@ fn for_agents(api: &mut Table) {
         Agent,
         "A proposal as it now stands, with its grant once approved",
         |broker, input: Input<Wait>| {
-            broker.wait(
-                input.session()?,
-                input.id.parse()?,
-                Duration::from_secs(input.body.wait.unwrap_or(0).into()),
-            )
+            broker.wait(input.session()?, input.id.parse()?, Duration::from_secs(input.body.wait.unwrap_or(0).into()))
         },
     );
     api.route(
@@ -83,76 +77,48 @@ fn for_agents(api: &mut Table) {
 }
 
 fn for_hosts(api: &mut Table) {
-    api.route(
-        "POST /v1/sessions",
-        Host,
-        "Open or resume a session",
-        |broker, input: Input<NewSession>| broker.open_session(input.body),
-    );
+    api.route("POST /v1/sessions", Host, "Open or resume a session", |broker, input: Input<NewSession>| {
+        broker.open_session(input.body)
+    });
 }
 
 fn for_operators(api: &mut Table) {
-    api.route(
-        "GET /v1/overview",
-        Operator,
-        "How the broker is doing",
-        |broker, _: Input<Nothing>| broker.overview(),
-    );
-    api.route("GET /v1/sessions", Operator, "Every session", |broker, _: Input<Nothing>| {
-        broker.sessions()
+    api.route("GET /v1/overview", Operator, "How the broker is doing", |broker, _: Input<Nothing>| broker.overview());
+    api.route("GET /v1/sessions", Operator, "Every session", |broker, _: Input<Nothing>| broker.sessions());
+    api.route("GET /v1/pending", Operator, "The proposals that wait for a person", |broker, _: Input<Nothing>| {
+        broker.pending()
     });
-    api.route(
-        "GET /v1/pending",
-        Operator,
-        "The proposals that wait for a person",
-        |broker, _: Input<Nothing>| broker.pending(),
-    );
     api.route("GET /v1/pending/{id}", Operator, "One of them", |broker, input: Input<Nothing>| {
         broker.review(input.id.parse()?)
     });
-    api.route(
-        "POST /v1/proposals/{id}/approve",
-        Operator,
-        "Approve a proposal",
-        |broker, input: Input<Approval>| broker.approve(input.id.parse()?, OPERATOR, &input.body),
-    );
-    api.route(
-        "POST /v1/proposals/{id}/deny",
-        Operator,
-        "Deny a proposal",
-        |broker, input: Input<Denial>| broker.deny(input.id.parse()?, OPERATOR, input.body),
-    );
+    api.route("POST /v1/proposals/{id}/approve", Operator, "Approve a proposal", |broker, input: Input<Approval>| {
+        broker.approve(input.id.parse()?, OPERATOR, &input.body)
+    });
+    api.route("POST /v1/proposals/{id}/deny", Operator, "Deny a proposal", |broker, input: Input<Denial>| {
+        broker.deny(input.id.parse()?, OPERATOR, input.body)
+    });
     api.route(
         "POST /v1/proposals/{id}/undo",
         Operator,
         "Take back what a call changed",
         |broker, input: Input<Nothing>| broker.undo(input.id.parse()?),
     );
-    api.route(
-        "GET /v1/log",
-        Operator,
-        "Proposals, newest first",
-        |broker, input: Input<Filter>| broker.log(&input.body),
-    );
+    api.route("GET /v1/log", Operator, "Proposals, newest first", |broker, input: Input<Filter>| {
+        broker.log(&input.body)
+    });
     api.route(
         "GET /v1/log/{id}",
         Operator,
         "A proposal's six steps in plain words",
         |broker, input: Input<Nothing>| broker.explain(input.id.parse()?),
     );
-    api.route(
-        "POST /v1/hold",
-        Operator,
-        "Make a session or the broker read-only",
-        |broker, input: Input<Hold>| broker.hold(OPERATOR, input.body),
-    );
+    api.route("POST /v1/hold", Operator, "Make a session or the broker read-only", |broker, input: Input<Hold>| {
+        broker.hold(OPERATOR, input.body)
+    });
     api.route("POST /v1/resume", Operator, "Lift a hold", |broker, input: Input<Resume>| {
         broker.resume(OPERATOR, input.body.session)
     });
-    api.route(
-        "POST /v1/checkpoints",
-        Operator,
-        "Sign the head of the audit now",
-        |broker, _: Input<Nothing>| broker.checkpoint(),
-    );
+    api.route("POST /v1/checkpoints", Operator, "Sign the head of the audit now", |broker, _: Input<Nothing>| {
+        broker.checkpoint()
+    });
 }

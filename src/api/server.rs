@@ -46,28 +46,24 @@ pub fn serve(broker: Broker, address: SocketAddr) -> Result<()> {
     }
     let broker = Arc::new(broker);
     let served = runtime().or_fault(Code::Io, "cannot start")?.block_on(listen(&broker, address));
-let _ = std::fs::remove_file(broker.home().endpoint());
+    let _ = std::fs::remove_file(broker.home().endpoint());
     served.and(broker.finish_stop())
 }
 
 async fn listen(broker: &Arc<Broker>, address: SocketAddr) -> Result<()> {
-    let listener = TcpListener::bind(address).await.or_fault(
-        Code::Io,
-        format_args!("cannot listen on {address} (choose another with --listen)"),
-    )?;
+    let listener = TcpListener::bind(address)
+        .await
+        .or_fault(Code::Io, format_args!("cannot listen on {address} (choose another with --listen)"))?;
     let address = listener.local_addr().or_fault(Code::Io, "cannot listen")?;
     let watch = |kind| signal(kind).or_fault(Code::Io, "cannot watch for signals");
-    let (mut terminate, mut interrupt) =
-        (watch(SignalKind::terminate())?, watch(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (watch(SignalKind::terminate())?, watch(SignalKind::interrupt())?);
     let guard = move |request: Request| async move {
         guard::check_origin(address, request.headers()).map(|()| request).map_err(Problem::from)
     };
     let router = routes::all().into_router().layer(map_request(guard)).with_state(broker.clone());
     for job in [Broker::keep_up, Broker::watch_audit] {
         let broker = broker.clone();
-        std::thread::Builder::new()
-            .spawn(move || job(&broker))
-            .or_fault(Code::Io, "cannot start a thread")?;
+        std::thread::Builder::new().spawn(move || job(&broker)).or_fault(Code::Io, "cannot start a thread")?;
     }
     write_durably(&broker.home().endpoint(), format!("http://{address}\n").as_bytes())?;
     tracing::info!(home = %broker.home().path().display(), "listening on http://{address}");
@@ -90,7 +86,8 @@ async fn accept(listener: TcpListener, router: Router, connections: &GracefulShu
         let (router, watcher) = (router.clone(), connections.watcher());
         let started = listener.accept().await.and_then(|(stream, _)| {
             let (stream, runtime) = (stream.into_std()?, runtime()?);
-            std::thread::Builder::new().spawn(move || drop((runtime.block_on(converse(stream, router, watcher)), place)))
+            std::thread::Builder::new()
+                .spawn(move || drop((runtime.block_on(converse(stream, router, watcher)), place)))
         });
         if let Err(error) = started {
             tracing::warn!(%error, "cannot accept a connection");
@@ -102,7 +99,9 @@ async fn accept(listener: TcpListener, router: Router, connections: &GracefulShu
 async fn converse(stream: std::net::TcpStream, router: Router, watcher: Watcher) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let twin = stream.try_clone()?;
-    let is_gone: Probe = Arc::new(move || twin.peek(&mut [0]).map_or_else(|error| error.kind() != io::ErrorKind::WouldBlock, |read| read == 0));
+    let is_gone: Probe = Arc::new(move || {
+        twin.peek(&mut [0]).map_or_else(|error| error.kind() != io::ErrorKind::WouldBlock, |read| read == 0)
+    });
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: Request<Incoming>| {
         request.extensions_mut().insert(is_gone.clone());
@@ -110,7 +109,10 @@ async fn converse(stream: std::net::TcpStream, router: Router, watcher: Watcher)
     });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME);
-    watcher.watch(http.serve_connection(TokioIo::new(TcpStream::from_std(stream)?), service)).await.map_err(io::Error::other)
+    watcher
+        .watch(http.serve_connection(TokioIo::new(TcpStream::from_std(stream)?), service))
+        .await
+        .map_err(io::Error::other)
 }
 
 fn runtime() -> io::Result<Runtime> {

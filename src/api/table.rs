@@ -90,9 +90,7 @@ impl Table {
         self.router
             .route("/v1/openapi.json", get(describe))
             .route("/healthz", get(async || json_response(r#"{"status":"ok"}"#.into())))
-            .fallback(async || {
-                Problem::from(Fault::new(Code::NotFound, "no such route: see /v1/openapi.json"))
-            })
+            .fallback(async || Problem::from(Fault::new(Code::NotFound, "no such route: see /v1/openapi.json")))
             .method_not_allowed_fallback(async || {
                 Problem::from(Fault::new(Code::MethodNotAllowed, "this route takes another method"))
             })
@@ -100,27 +98,19 @@ impl Table {
 }
 
 fn json_response(text: String) -> Response {
-    ([(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")], text)
-        .into_response()
+    ([(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")], text).into_response()
 }
 
 async fn read_body<Body: DeserializeOwned>(request: Request) -> Result<Body> {
     if request.method() != Method::POST {
-        return Query::try_from_uri(request.uri())
-            .map(|query| query.0)
-            .or_fault(Code::InvalidRequest, "the query");
+        return Query::try_from_uri(request.uri()).map(|query| query.0).or_fault(Code::InvalidRequest, "the query");
     }
-    let too_large =
-        || Fault::new(Code::TooLarge, "the body is larger than 32 MiB, or was cut short");
+    let too_large = || Fault::new(Code::TooLarge, "the body is larger than 32 MiB, or was cut short");
     if axum::body::HttpBody::size_hint(request.body()).lower() > MAX_BODY_BYTES as u64 {
         return Err(too_large());
     }
+    let bytes = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES)).await;
     let bytes =
-        tokio::time::timeout(BODY_TIME, axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES))
-            .await;
-    let bytes = bytes
-        .or_fault(Code::InvalidRequest, "the body did not arrive within 30 seconds")?
-        .map_err(|_| too_large())?;
+        bytes.or_fault(Code::InvalidRequest, "the body did not arrive within 30 seconds")?.map_err(|_| too_large())?;
     parse(if bytes.is_empty() { b"{}" } else { &bytes }, Code::InvalidRequest)
 }
-

@@ -45,21 +45,13 @@ impl Answer {
     pub(super) fn new(proposal: Proposal, grant: Option<Grant>, result: Option<Json>) -> Self {
         let verdict = match proposal.stage {
             Stage::Pending | Stage::Approved => Verdict::Pending,
-            Stage::Granted | Stage::Running | Stage::Succeeded | Stage::Failed | Stage::Unknown => {
-                Verdict::Granted
-            }
-            Stage::Denied | Stage::Expired | Stage::Cancelled | Stage::Superseded | Stage::Void => {
-                Verdict::Denied
-            }
+            Stage::Granted | Stage::Running | Stage::Succeeded | Stage::Failed | Stage::Unknown => Verdict::Granted,
+            Stage::Denied | Stage::Expired | Stage::Cancelled | Stage::Superseded | Stage::Void => Verdict::Denied,
         };
-        let advice =
-            proposal.remedies.iter().filter(|_| verdict != Verdict::Granted).map(Remedy::advice);
+        let advice = proposal.remedies.iter().filter(|_| verdict != Verdict::Granted).map(Remedy::advice);
         Self {
             verdict,
-            message: std::iter::once(headline(&proposal))
-                .chain(advice)
-                .collect::<Vec<_>>()
-                .join(" "),
+            message: std::iter::once(headline(&proposal)).chain(advice).collect::<Vec<_>>().join(" "),
             grant: grant.map(|grant| grant.token),
             status: proposal.outcome.as_ref().map(|outcome| outcome.status),
             receipt: proposal.outcome.as_ref().map(|outcome| Receipt::new(&proposal, outcome)),
@@ -78,17 +70,12 @@ impl Answer {
 /// Where a proposal stands, in one or two sentences.
 pub(super) fn headline(proposal: &Proposal) -> String {
     let id = proposal.id;
-    let (rule, cause) =
-        proposal.reasons.first().map_or(("", ""), |reason| (&reason.rule, &reason.message));
-    let error = proposal
-        .outcome
-        .as_ref()
-        .and_then(|outcome| outcome.error.as_ref())
-        .map_or("", |fault| &fault.message);
+    let (rule, cause) = proposal.reasons.first().map_or(("", ""), |reason| (&reason.rule, &reason.message));
+    let error = proposal.outcome.as_ref().and_then(|outcome| outcome.error.as_ref()).map_or("", |fault| &fault.message);
     match (proposal.stage, proposal.class) {
-        (Stage::Pending, Some(Class::R3)) => format!(
-            "Nothing ran: {id} is in safe hold until a person reviews it (R3, rule {rule}). {cause}."
-        ),
+        (Stage::Pending, Some(Class::R3)) => {
+            format!("Nothing ran: {id} is in safe hold until a person reviews it (R3, rule {rule}). {cause}.")
+        }
         (Stage::Pending, _) => {
             format!("Nothing ran: {id} waits for a person's approval (R2, rule {rule}). {cause}.")
         }
@@ -97,7 +84,15 @@ pub(super) fn headline(proposal: &Proposal) -> String {
         }
         (Stage::Granted, _) => "Granted. It has not run yet.".into(),
         (Stage::Running, _) => "It is running.".into(),
-        (Stage::Succeeded, _) => "Done.".into(),
+        (Stage::Succeeded, _) => match proposal
+            .outcome
+            .as_ref()
+            .filter(|outcome| outcome.changes.is_empty())
+            .and_then(|outcome| outcome.follow_up)
+        {
+            Some(held) => format!("The command ran, but its changes are not applied: they are in safe hold as {held}."),
+            None => "Done.".into(),
+        },
         (Stage::Failed, _) => format!("It failed: {error}."),
         (Stage::Unknown, _) => {
             format!("The outcome is unknown, so check before you try again: {error}.")

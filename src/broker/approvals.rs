@@ -3,10 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::pipeline::Submission;
 use super::{Answer, Broker};
-use crate::call::{Class, Code, Deadline, Digest, Fault, Preview, ProposalId, Result, name_of};
+use crate::call::{Cancel, Class, Code, Deadline, Digest, Fault, Preview, ProposalId, Result, name_of};
 use crate::gate::Remedy;
-use crate::ledger::{Proposal, Stage, Step};
+use crate::ledger::{Origin, Proposal, Stage, Step};
 use crate::policy::Limit;
 
 const MAX_NOTE_BYTES: usize = 4 << 10;
@@ -66,10 +67,7 @@ impl Broker {
     pub fn approve(&self, id: ProposalId, person: &str, approval: &Approval) -> Result<Answer> {
         let proposal = self.require_pending(id)?;
         if approval.digest.is_some_and(|digest| digest != shown_digest(&proposal)) {
-            return Err(Fault::new(
-                Code::NotPending,
-                format!("{id} is not the call that was shown"),
-            ));
+            return Err(Fault::new(Code::NotPending, format!("{id} is not the call that was shown")));
         }
         if proposal.class == Some(Class::R3)
             && !proposal.targets.iter().any(|target| Some(target) == approval.confirm.as_ref())
@@ -82,13 +80,10 @@ impl Broker {
         }
         let setting = self.setting(proposal.session)?;
         if let Some(why) = &setting.standing.hold {
-            return Err(Fault::new(
-                Code::OnHold,
-                format!("nothing can be approved during a hold ({why})"),
-            ));
+            return Err(Fault::new(Code::OnHold, format!("nothing can be approved during a hold ({why})")));
         }
-        let prepared =
-            self.executor.prepare(&setting, &self.payloads.waiting(id)?.call, proposal.origin);
+        let call = self.payloads.waiting(id)?.call;
+        let prepared = self.executor.prepare(&setting, &call, proposal.origin);
 
         let mut state = self.state.lock();
         if let Err(fault) = self.judge_again(&mut state, id, Stage::Pending, &prepared.facts) {
@@ -109,7 +104,13 @@ impl Broker {
         self.ledger.write().step(&mut open.proposal, approved);
         let approved = open.proposal.clone();
         self.changed.notify_all();
-        drop((state, prepared));
+        drop(state);
+        if proposal.origin != Origin::Agent {
+            // No agent will come to collect what the broker proposed itself.
+            return self
+                .judge_and_run(&Submission::internal(proposal.session, proposal.origin, call), &Cancel::default());
+        }
+        drop(prepared);
         self.commit().map(|()| Answer::new(approved, None, None))
     }
 
@@ -123,10 +124,8 @@ impl Broker {
             None => format!("{person} denied it"),
         };
         let mut state = self.state.lock();
-        let Some(open) = state
-            .open
-            .get_mut(&id)
-            .filter(|open| matches!(open.proposal.stage, Stage::Pending | Stage::Approved))
+        let Some(open) =
+            state.open.get_mut(&id).filter(|open| matches!(open.proposal.stage, Stage::Pending | Stage::Approved))
         else {
             drop(state);
             return Err(not_pending(&self.proposal(id)?));

@@ -31,8 +31,7 @@ pub struct StepText {
 impl Broker {
     pub fn explain(&self, id: ProposalId) -> Result<Explanation> {
         let proposal = self.proposal(id)?;
-        let mut steps =
-            STEPS.map(|step| StepText { step: step.into(), time: None, lines: Vec::new() });
+        let mut steps = STEPS.map(|step| StepText { step: step.into(), time: None, lines: Vec::new() });
         for record in self.ledger.read().trail(id)? {
             let (index, lines) = tell(&proposal, &record);
             if let Some(step) = steps.get_mut(index) {
@@ -54,7 +53,8 @@ fn tell(proposal: &Proposal, record: &Record) -> (usize, Vec<String>) {
         Step::Proposed { tool, origin, .. } => {
             let who = match origin {
                 Origin::Agent => "The agent".into(),
-                Origin::Operator => String::from("The operator"),
+                Origin::Operator => "The operator".into(),
+                Origin::Command(id) => format!("For what the command {id} changed, the broker"),
             };
             (0, vec![format!("{who} proposed {tool}.")])
         }
@@ -65,19 +65,13 @@ fn tell(proposal: &Proposal, record: &Record) -> (usize, Vec<String>) {
             (1, lines)
         }
         Step::Classified { class, reasons, .. } => {
-            let mut lines = vec![
-                class.map_or_else(|| "No class applies.".into(), |class| format!("Class {class}.")),
-            ];
-            lines.extend(
-                reasons.iter().map(|reason| format!("Rule {}: {}.", reason.rule, reason.message)),
-            );
+            let mut lines = vec![class.map_or_else(|| "No class applies.".into(), |class| format!("Class {class}."))];
+            lines.extend(reasons.iter().map(|reason| format!("Rule {}: {}.", reason.rule, reason.message)));
             (2, lines)
         }
         Step::Decided { decision, by, note, .. } => {
             let mut lines = vec![match (decision, proposal.class) {
-                (Stage::Pending, Some(Class::R3)) => {
-                    "Held by the gate, until a person reviews it.".into()
-                }
+                (Stage::Pending, Some(Class::R3)) => "Held by the gate, until a person reviews it.".into(),
                 (Stage::Pending, _) => "The gate asked for a person's approval.".into(),
                 (Stage::Granted, _) => "Granted by the gate, with nobody asked.".into(),
                 (Stage::Approved, _) => format!("Approved by {by}."),
@@ -90,9 +84,7 @@ fn tell(proposal: &Proposal, record: &Record) -> (usize, Vec<String>) {
         Step::Granted(Reach::Reached(grant)) => {
             (4, vec![format!("One grant was minted, good until {}.", grant.expires)])
         }
-        Step::Granted(Reach::NotReached { why, .. }) => {
-            (4, vec![format!("No grant was minted: {why}.")])
-        }
+        Step::Granted(Reach::NotReached { why, .. }) => (4, vec![format!("No grant was minted: {why}.")]),
         Step::Executed(Reach::Reached(outcome)) => (5, tell_outcome(outcome)),
         Step::Executed(Reach::NotReached { why, .. }) => (5, vec![format!("Nothing ran: {why}.")]),
         Step::Event { .. } => (STEPS.len(), Vec::new()),
@@ -103,10 +95,13 @@ fn tell_outcome(outcome: &Outcome) -> Vec<String> {
     const LISTED: usize = 20;
     let cause = outcome.error.as_ref().map(|fault| format!(": {fault}")).unwrap_or_default();
     let mut lines = vec![format!("Outcome {}{cause}.", name_of(&outcome.status))];
+    lines.extend(outcome.follow_up.map(|id| format!("Its changes were judged as {id}.")));
+    lines.extend(outcome.tested.iter().map(|tree| format!("The tests passed on tree {tree}.")));
     let changes = outcome.changes.iter().take(LISTED);
-    lines.extend(changes.map(|change| {
-        format!("{} {} (+{} -{})", name_of(&change.kind), change.path, change.added, change.removed)
-    }));
+    lines
+        .extend(changes.map(|change| {
+            format!("{} {} (+{} -{})", name_of(&change.kind), change.path, change.added, change.removed)
+        }));
     if outcome.changes.len() > LISTED {
         lines.push(format!("The receipt lists all {}.", count(outcome.changes.len(), "change")));
     }

@@ -27,10 +27,7 @@ impl Broker {
         if hold.reason.as_ref().is_some_and(|reason| reason.len() > MAX_REASON_BYTES) {
             return Err(Fault::new(Code::InvalidRequest, "the reason is longer than 1 KiB"));
         }
-        let why = hold.reason.map_or_else(
-            || format!("set by {person}"),
-            |reason| format!("set by {person}: {reason}"),
-        );
+        let why = hold.reason.map_or_else(|| format!("set by {person}"), |reason| format!("set by {person}: {reason}"));
         self.set_hold(&mut self.state.lock(), hold.session, &why)?;
         self.commit().map(|()| Hold { session: hold.session, reason: Some(why) })
     }
@@ -52,11 +49,7 @@ impl Broker {
         }
     }
 
-    pub(super) fn count_forbidden_attempt(
-        &self,
-        state: &mut State,
-        session: SessionId,
-    ) -> Result<()> {
+    pub(super) fn count_forbidden_attempt(&self, state: &mut State, session: SessionId) -> Result<()> {
         let (limit, now) = (state.policy.limit(Limit::ForbiddenAttempts), Timestamp::now());
         let root = self.root_mut(state, session)?;
         if root.hold.is_some() {
@@ -66,11 +59,7 @@ impl Broker {
         root.forbidden_attempts.push(now);
         self.save(root);
         if root.forbidden_attempts.len() as u64 >= limit {
-            self.set_hold(
-                state,
-                Some(session),
-                &format!("{limit} R4 attempts within ten minutes"),
-            )?;
+            self.set_hold(state, Some(session), &format!("{limit} R4 attempts within ten minutes"))?;
         }
         Ok(())
     }
@@ -82,9 +71,7 @@ impl Broker {
         let root_of = |id| state.sessions.get(&id).map(|session| session.root);
         let proposals = state.open.values().map(|open| &open.proposal);
         let affected: Vec<_> = proposals
-            .filter(|proposal| {
-                session.is_none_or(|session| root_of(session) == root_of(proposal.session))
-            })
+            .filter(|proposal| session.is_none_or(|session| root_of(session) == root_of(proposal.session)))
             .filter(|proposal| {
                 proposal.stage != Stage::Pending
                     && (proposal.stage, proposal.class) != (Stage::Running, Some(Class::R0))

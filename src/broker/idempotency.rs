@@ -31,11 +31,7 @@ impl Broker {
     }
 
     /// The earlier proposal that this one repeats.
-    pub(super) fn repeated(
-        &self,
-        submission: &Submission,
-        prepared: &Prepared,
-    ) -> Result<Option<ProposalId>> {
+    pub(super) fn repeated(&self, submission: &Submission, prepared: &Prepared) -> Result<Option<ProposalId>> {
         let facts = &prepared.facts;
         if let Some(key) = submission.idempotency {
             let Some(id) = self.ledger.read().with_idempotency(key)? else { return Ok(None) };
@@ -48,22 +44,15 @@ impl Broker {
             return Ok(Some(id));
         }
         let mut state = self.state.lock();
-        let involves_person =
-            |open: &Proposal| open.stage == Stage::Pending || !open.approvers.is_empty();
-        let is_same = |open: &&Proposal| {
-            open.call == facts.call && open.origin == submission.origin && involves_person(open)
-        };
+        let involves_person = |open: &Proposal| open.stage == Stage::Pending || !open.approvers.is_empty();
+        let is_same =
+            |open: &&Proposal| open.call == facts.call && open.origin == submission.origin && involves_person(open);
         let Some(open) = state.open_in(submission.session).find(is_same) else { return Ok(None) };
         let id = open.id;
         if open.state == facts.state || open.stage == Stage::Running {
             return Ok(Some(id));
         }
-        self.end(
-            &mut state,
-            id,
-            Stage::Superseded,
-            "what the call would touch changed, and it was proposed again",
-        );
+        self.end(&mut state, id, Stage::Superseded, "what the call would touch changed, and it was proposed again");
         Ok(None)
     }
 }

@@ -40,7 +40,7 @@ use proposals::Open;
 pub use sessions::{NewSession, Session, SessionKey};
 
 use crate::call::{Digest, ProposalId, Result, SessionId};
-use crate::executor::{Executor, ToolInfo};
+use crate::executor::{Executor, Support, ToolInfo};
 use crate::grant::Authority;
 use crate::home::Home;
 use crate::ledger::{Filter, Head, Ledger, Proposal, Stage};
@@ -89,6 +89,7 @@ pub struct Keys {
 pub struct Overview {
     pub version: String,
     pub policy: Digest,
+    pub sandbox: Support,
     pub hold: Option<String>,
     pub sessions: usize,
     pub pending: usize,
@@ -119,6 +120,7 @@ impl Broker {
         Ok(Overview {
             version: env!("CARGO_PKG_VERSION").into(),
             policy: state.policy.digest(),
+            sandbox: self.executor.sandbox().clone(),
             hold: state.hold.clone(),
             sessions: state.sessions.len(),
             pending: state.pending().count(),

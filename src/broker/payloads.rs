@@ -29,11 +29,7 @@ pub(super) struct Waiting {
 
 impl Waiting {
     pub fn new(submission: &Submission, prepared: &Prepared) -> Self {
-        Self {
-            call: submission.call.clone(),
-            reason: submission.reason.clone(),
-            preview: prepared.preview(),
-        }
+        Self { call: submission.call.clone(), reason: submission.reason.clone(), preview: prepared.preview() }
     }
 }
 
@@ -49,8 +45,7 @@ impl Payloads {
     pub fn waiting(&self, id: ProposalId) -> Result<Waiting> {
         let bytes = fs::read(self.waiting.join(id.to_string()))
             .or_fault(Code::NotPending, format_args!("{id} no longer waits"))?;
-        serde_json::from_slice(&bytes)
-            .or_fault(Code::StoreFailed, format_args!("the stored call of {id} is damaged"))
+        serde_json::from_slice(&bytes).or_fault(Code::StoreFailed, format_args!("the stored call of {id} is damaged"))
     }
 
     /// Most proposals have no such file, and `prune` gets one that cannot be removed now.
@@ -68,18 +63,11 @@ impl Payloads {
 
     /// Removes old results, and waiting calls that a crash left behind.
     pub fn prune(&self, is_open: impl Fn(ProposalId) -> bool) {
-        for (folder, oldest) in
-            [(&self.results, RESULT_AGE), (&self.waiting, Duration::from_secs(60))]
-        {
+        for (folder, oldest) in [(&self.results, RESULT_AGE), (&self.waiting, Duration::from_secs(60))] {
             for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-                let age = entry
-                    .metadata()
-                    .and_then(|metadata| metadata.modified())
-                    .ok()
-                    .and_then(|time| time.elapsed().ok());
-                if age > Some(oldest)
-                    && !entry.file_name().to_string_lossy().parse().is_ok_and(&is_open)
-                {
+                let age =
+                    entry.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
+                if age > Some(oldest) && !entry.file_name().to_string_lossy().parse().is_ok_and(&is_open) {
                     let _ = fs::remove_file(entry.path());
                 }
             }

@@ -7,10 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::payloads::Waiting;
 use super::{Answer, Broker};
-use crate::call::{
-    Call, Cancel, Code, Digest, Fault, Json, ProposalId, Result, SessionId, Timestamp,
-};
-use crate::executor::{Done, Prepared, Setting, Undo};
+use crate::call::{Call, Cancel, Code, Digest, Fault, Json, ProposalId, Result, SessionId, Timestamp};
+use crate::executor::{Done, Errand, Prepared, Setting, Undo};
 use crate::gate::{self, Decision};
 use crate::grant::{self, Presented};
 use crate::ledger::{Origin, Outcome, Proposal, Reach, Receipt, Stage, Step};
@@ -67,23 +65,15 @@ impl Broker {
     }
 
     /// Executes a call for which the agent holds a grant.
-    pub fn execute(
-        &self,
-        session: SessionId,
-        execution: Execution,
-        cancel: &Cancel,
-    ) -> Result<Answer> {
+    pub fn execute(&self, session: SessionId, execution: Execution, cancel: &Cancel) -> Result<Answer> {
         let call = Call { tool: execution.tool, args: execution.args };
-        let executed =
-            self.authority.read(&execution.grant, Timestamp::now()).and_then(|presented| {
-                if (presented.binding().session, presented.binding().call)
-                    != (session, call.digest())
-                {
-                    return Err(grant::mismatch());
-                }
-                let prepared = self.executor.prepare(&self.setting(session)?, &call, Origin::Agent);
-                self.run(presented, prepared, cancel)
-            });
+        let executed = self.authority.read(&execution.grant, Timestamp::now()).and_then(|presented| {
+            if (presented.binding().session, presented.binding().call) != (session, call.digest()) {
+                return Err(grant::mismatch());
+            }
+            let prepared = self.executor.prepare(&self.setting(session)?, &call, Origin::Agent);
+            self.run(presented, prepared, cancel)
+        });
         if let Err(fault) = &executed
             && !self.ledger.is_failing()
         {
@@ -95,30 +85,21 @@ impl Broker {
 
     /// Takes back what a proposal changed. It works during a hold, which is when it is needed most.
     pub fn undo(&self, id: ProposalId) -> Result<Answer> {
-        let done = self.proposal(id)?;
-        if done.outcome.is_none_or(|outcome| outcome.changes.is_empty()) {
-            return Err(Fault::new(
-                Code::NotUndoable,
-                format!("{id} cannot be undone: it changed no file"),
-            ));
+        let mut done = self.proposal(id)?;
+        if let Some(follow_up) = done.outcome.as_ref().and_then(|outcome| outcome.follow_up) {
+            done = self.proposal(follow_up)?;
         }
-        let call = Call { tool: Undo::TOOL.into(), args: Json::of(&Undo { proposal: id }) };
-        let submission = Submission {
-            session: done.session,
-            origin: Origin::Operator,
-            call,
-            reason: None,
-            idempotency: None,
-        };
-        self.judge_and_run(&submission, &Cancel::default())
+        if done.outcome.is_none_or(|outcome| outcome.changes.is_empty()) {
+            return Err(Fault::new(Code::NotUndoable, format!("{id} cannot be undone: it changed no file")));
+        }
+        let call = Call { tool: Undo::TOOL.into(), args: Json::of(&Undo { proposal: done.id }) };
+        self.judge_and_run(&Submission::internal(done.session, Origin::Operator, call), &Cancel::default())
     }
 
-    fn judge_and_run(&self, submission: &Submission, cancel: &Cancel) -> Result<Answer> {
+    pub(super) fn judge_and_run(&self, submission: &Submission, cancel: &Cancel) -> Result<Answer> {
         let (id, prepared) = self.judge(submission)?;
         match self.grant_of(id) {
-            Some(grant) => {
-                self.run(self.authority.read(&grant.token, Timestamp::now())?, prepared, cancel)
-            }
+            Some(grant) => self.run(self.authority.read(&grant.token, Timestamp::now())?, prepared, cancel),
             None => {
                 drop(prepared);
                 self.answer(id)
@@ -164,13 +145,7 @@ impl Broker {
             }
             Decision::Deny => (Stage::Denied, None),
         };
-        self.enter(
-            Proposal::new(id, submission.session),
-            steps,
-            decision,
-            verdict.remedies,
-            grant,
-        )?;
+        self.enter(Proposal::new(id, submission.session), steps, decision, verdict.remedies, grant)?;
         Ok((id, prepared))
     }
 
@@ -179,31 +154,36 @@ impl Broker {
         let id = presented.proposal();
         let spent = presented.verify(prepared).and_then(|verified| {
             let mut state = self.state.lock();
-            let permit =
-                self.judge_again(&mut state, id, Stage::Granted, &verified.prepared().facts)?;
+            let permit = self.judge_again(&mut state, id, Stage::Granted, &verified.prepared().facts)?;
             let open = state.open_mut(id)?;
             open.start(cancel);
             Ok((self.ledger.spend(verified, permit, &mut open.proposal)?, open.proposal.clone()))
         });
         let (spent, proposal) = spent.map_err(|fault| self.refuse_grant(id, fault))?;
-        self.executor.perform(spent, id, cancel, |done| self.finish(proposal, done))
+        let session = proposal.session;
+        let propose = |call| {
+            self.proposal(self.judge_and_run(&Submission::internal(session, Origin::Command(id), call), cancel)?.id)
+        };
+        self.executor.perform(spent, Errand { id, cancel, propose: &propose }, |done| self.finish(proposal, done))
     }
 
     /// Signs the receipt and commits the outcome. Only then does the result leave.
     pub(super) fn finish(&self, mut proposal: Proposal, done: Done) -> Result<Answer> {
-        let Done { status, result, error, changes } = done;
+        let Done { status, result, error, changes, sandbox, follow_up, tested } = done;
+        let sandbox = sandbox.or(self.executor.sandbox().level);
         let mut outcome = Outcome {
             status,
             finished: Timestamp::now(),
             result: Digest::of(result.text()),
             error,
             changes,
+            sandbox,
+            follow_up,
+            tested,
             signature: String::new(),
         };
         outcome.signature = self.ledger.signer().sign(&Receipt::new(&proposal, &outcome));
-        let kept = proposal
-            .idempotency
-            .map_or(Ok(()), |_| self.payloads.keep_result(proposal.id, &result));
+        let kept = proposal.idempotency.map_or(Ok(()), |_| self.payloads.keep_result(proposal.id, &result));
         {
             let mut state = self.state.lock();
             self.ledger.write().step(&mut proposal, Step::Executed(Reach::Reached(outcome)));
@@ -220,6 +200,12 @@ impl Broker {
     }
 }
 
+impl Submission {
+    pub fn internal(session: SessionId, origin: Origin, call: Call) -> Self {
+        Self { session, origin, call, reason: None, idempotency: None }
+    }
+}
+
 impl Request {
     fn submit(self, session: SessionId) -> Result<Submission> {
         let fields = [
@@ -230,10 +216,7 @@ impl Request {
         if let Some((name, _, limit)) =
             fields.iter().find(|(_, text, limit)| text.is_some_and(|text| text.len() > *limit))
         {
-            return Err(Fault::new(
-                Code::InvalidRequest,
-                format!("`{name}` is longer than {limit} bytes"),
-            ));
+            return Err(Fault::new(Code::InvalidRequest, format!("`{name}` is longer than {limit} bytes")));
         }
         let idempotency = self.idempotency_key.map(|key| Digest::of_value(&(session, key)));
         Ok(Submission {

@@ -39,15 +39,10 @@ impl Broker {
     pub fn authenticate(&self, key: &str) -> Result<Principal> {
         let (credentials, digest) = (&self.credentials, Digest::of(key));
         match key.split('_').nth(1).and_then(|id| id.parse().ok()) {
-            Some(id) if digest == Digest::of(credentials.session_key(id)) => {
-                Ok(Principal::Agent(id))
-            }
+            Some(id) if digest == Digest::of(credentials.session_key(id)) => Ok(Principal::Agent(id)),
             _ if digest == credentials.host => Ok(Principal::Host),
             _ if digest == credentials.operator => Ok(Principal::Operator),
-            _ => Err(Fault::new(
-                Code::Unauthenticated,
-                "send a key of this broker as `Authorization: Bearer KEY`",
-            )),
+            _ => Err(Fault::new(Code::Unauthenticated, "send a key of this broker as `Authorization: Bearer KEY`")),
         }
     }
 }

@@ -3,9 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Answer, Broker, State};
-use crate::call::{
-    Cancel, Class, Code, Deadline, Facts, Fault, ProposalId, Result, SessionId, name_of,
-};
+use crate::call::{Cancel, Class, Code, Deadline, Facts, Fault, ProposalId, Result, SessionId, name_of};
 use crate::executor::Prepared;
 use crate::gate::{self, Decision, Permit, Remedy, Standing};
 use crate::grant::{self, Grant};
@@ -31,10 +29,7 @@ impl Open {
 
 impl State {
     pub fn pending(&self) -> impl Iterator<Item = &Proposal> {
-        self.open
-            .values()
-            .map(|open| &open.proposal)
-            .filter(|proposal| proposal.stage == Stage::Pending)
+        self.open.values().map(|open| &open.proposal).filter(|proposal| proposal.stage == Stage::Pending)
     }
 
     pub fn open_in(&self, session: SessionId) -> impl Iterator<Item = &Proposal> {
@@ -43,16 +38,13 @@ impl State {
     }
 
     pub fn open_mut(&mut self, id: ProposalId) -> Result<&mut Open> {
-        self.open
-            .get_mut(&id)
-            .ok_or_else(|| Fault::new(Code::NotPending, format!("{id} has ended")))
+        self.open.get_mut(&id).ok_or_else(|| Fault::new(Code::NotPending, format!("{id} has ended")))
     }
 
     /// Says which limit one more open proposal would pass.
     fn lacks_room(&self, session: SessionId, decision: Stage) -> Option<String> {
         let is_full = |count: usize, limit| count as u64 >= self.policy.limit(limit);
-        let waiting =
-            || self.open_in(session).filter(|proposal| proposal.stage == Stage::Pending).count();
+        let waiting = || self.open_in(session).filter(|proposal| proposal.stage == Stage::Pending).count();
         match decision {
             Stage::Pending if is_full(waiting(), Limit::PendingPerSession) => {
                 Some("this session has too many proposals waiting for a person")
@@ -87,11 +79,10 @@ impl Broker {
         let (id, session) = (proposal.id, proposal.session);
         let no_room = state.lacks_room(session, decision);
         let decision = if no_room.is_some() { Stage::Denied } else { decision };
-        let deadline = (decision == Stage::Pending)
-            .then(|| Deadline::after(state.policy.seconds(Limit::PendingSeconds)));
+        let deadline =
+            (decision == Stage::Pending).then(|| Deadline::after(state.policy.seconds(Limit::PendingSeconds)));
         let expires = deadline.map(|deadline| deadline.at);
-        let decided =
-            Step::Decided { decision, by: "the gate".into(), note: None, remedies, expires };
+        let decided = Step::Decided { decision, by: "the gate".into(), note: None, remedies, expires };
         self.session_mut(&mut state, session)?.open.insert(id);
 
         // One hold of the queue, so that no commit can catch a part of the trail.
@@ -106,9 +97,9 @@ impl Broker {
             state.open.insert(id, open);
             return Ok(());
         }
-        let why = no_room.clone().unwrap_or_else(|| {
-            proposal.reasons.first().map(|reason| reason.message.clone()).unwrap_or_default()
-        });
+        let why = no_room
+            .clone()
+            .unwrap_or_else(|| proposal.reasons.first().map(|reason| reason.message.clone()).unwrap_or_default());
         queue.end(&mut proposal, Stage::Denied, why);
         drop(queue);
         self.forget(&mut state, &proposal);
@@ -119,8 +110,7 @@ impl Broker {
         match no_room {
             Some(why) => {
                 self.payloads.drop_waiting(id);
-                self.commit()
-                    .and(Err(Fault::new(Code::TooManyProposals, format!("Nothing ran: {why}."))))
+                self.commit().and(Err(Fault::new(Code::TooManyProposals, format!("Nothing ran: {why}."))))
             }
             None => Ok(()),
         }
@@ -130,10 +120,7 @@ impl Broker {
         self.ledger.admit(&grant);
         queue.step(
             &mut open.proposal,
-            Step::Granted(Reach::Reached(Signed {
-                nonce: grant.nonce,
-                expires: grant.deadline.at,
-            })),
+            Step::Granted(Reach::Reached(Signed { nonce: grant.nonce, expires: grant.deadline.at })),
         );
         (open.deadline, open.grant) = (Some(grant.deadline), Some(grant));
     }
@@ -155,40 +142,25 @@ impl Broker {
     }
 
     /// Asks the gate about an open proposal as things stand now, with its approval as one more fact.
-    pub(super) fn judge_again(
-        &self,
-        state: &mut State,
-        id: ProposalId,
-        stage: Stage,
-        facts: &Facts,
-    ) -> Result<Permit> {
-        let superseded =
-            |why: &str| Fault::new(Code::GrantSuperseded, format!("Nothing ran: {why}."));
+    pub(super) fn judge_again(&self, state: &mut State, id: ProposalId, stage: Stage, facts: &Facts) -> Result<Permit> {
+        let superseded = |why: &str| Fault::new(Code::GrantSuperseded, format!("Nothing ran: {why}."));
         let Open { proposal, deadline, .. } = state.open_mut(id)?;
         if proposal.stage != stage {
-            return Err(Fault::new(
-                Code::NotPending,
-                format!("{id} is {}", name_of(&proposal.stage)),
-            ));
+            return Err(Fault::new(Code::NotPending, format!("{id} is {}", name_of(&proposal.stage))));
         }
         if deadline.is_some_and(|deadline| deadline.has_passed()) {
             return Err(grant::expired());
         }
-        if (proposal.call, proposal.state, &proposal.targets)
-            != (facts.call, facts.state, &facts.targets)
-        {
+        if (proposal.call, proposal.state, &proposal.targets) != (facts.call, facts.state, &facts.targets) {
             return Err(superseded("what the call would touch has changed since it was judged"));
         }
-        let approved =
-            proposal.class.filter(|_| stage == Stage::Pending || !proposal.approvers.is_empty());
+        let approved = proposal.class.filter(|_| stage == Stage::Pending || !proposal.approvers.is_empty());
         let (session, by_operator) = (proposal.session, proposal.origin == Origin::Operator);
         let standing = Standing { approved, by_operator, ..self.standing(state, session)? };
         let verdict = gate::decide(&state.policy, &standing, facts);
         match verdict.decision {
             Decision::Grant(permit) => Ok(permit),
-            _ => Err(superseded(
-                verdict.reasons.first().map_or("the verdict has changed", |reason| &reason.message),
-            )),
+            _ => Err(superseded(verdict.reasons.first().map_or("the verdict has changed", |reason| &reason.message))),
         }
     }
 
@@ -230,13 +202,7 @@ impl Broker {
             Stage::Running | Stage::Succeeded | Stage::Failed | Stage::Unknown => Code::GrantSpent,
             _ => Code::GrantVoid,
         };
-        Fault::new(
-            code,
-            format!(
-                "Nothing ran: {}.",
-                proposal.why.as_deref().unwrap_or("the grant has been spent")
-            ),
-        )
+        Fault::new(code, format!("Nothing ran: {}.", proposal.why.as_deref().unwrap_or("the grant has been spent")))
     }
 
     pub(super) fn expire(&self, state: &mut State, id: ProposalId) {
@@ -264,6 +230,9 @@ impl Broker {
         if let Some(nonce) = proposal.nonce {
             self.ledger.void(nonce);
         }
+        if let Origin::Command(command) = proposal.origin {
+            self.executor.release(command);
+        }
         if proposal.class > Some(Class::R1) {
             self.payloads.drop_waiting(proposal.id);
         }
@@ -283,11 +252,9 @@ impl Broker {
 
     pub(super) fn answer(&self, id: ProposalId) -> Result<Answer> {
         let proposal = self.proposal(id)?;
-        let grant = self.grant_of(id).filter(|grant| Some(grant.nonce) == proposal.nonce);
-        let result = proposal
-            .idempotency
-            .and_then(|_| self.payloads.result(id))
-            .filter(|_| proposal.outcome.is_some());
+        let grant =
+            self.grant_of(id).filter(|grant| Some(grant.nonce) == proposal.nonce && proposal.origin == Origin::Agent);
+        let result = proposal.idempotency.and_then(|_| self.payloads.result(id)).filter(|_| proposal.outcome.is_some());
         Ok(Answer::new(proposal, grant, result))
     }
 
@@ -302,19 +269,15 @@ impl Broker {
         let until = Instant::now() + time.min(MAX_WAIT);
         let mut state = self.state.lock();
         let stage = |state: &State| state.open.get(&id).map(|open| open.proposal.stage);
-        while matches!(stage(&state), Some(Stage::Pending | Stage::Running))
-            && !state.stopping
-            && Instant::now() < until
-        {
+        // The broker runs its own proposals, so for those an approval is not the end of the wait.
+        let goes_on = |stage| matches!(stage, Stage::Pending | Stage::Running) || origin != Origin::Agent;
+        while stage(&state).is_some_and(goes_on) && !state.stopping && Instant::now() < until {
             self.changed.wait_until(&mut state, until);
         }
-        let is_approved = stage(&state) == Some(Stage::Approved);
+        let is_approved = stage(&state) == Some(Stage::Approved) && origin == Origin::Agent;
         drop(state);
         if is_approved && let Ok(waiting) = self.payloads.waiting(id) {
-            self.collect(
-                id,
-                &self.executor.prepare(&self.setting(session)?, &waiting.call, origin),
-            )?;
+            self.collect(id, &self.executor.prepare(&self.setting(session)?, &waiting.call, origin))?;
         }
         self.answer(id)
     }

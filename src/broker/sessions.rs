@@ -58,21 +58,15 @@ pub struct SessionKey {
 impl Broker {
     pub fn open_session(&self, request: NewSession) -> Result<SessionKey> {
         if request.name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) {
-            return Err(Fault::new(
-                Code::InvalidRequest,
-                format!("`name` is longer than {MAX_NAME_BYTES} bytes"),
-            ));
+            return Err(Fault::new(Code::InvalidRequest, format!("`name` is longer than {MAX_NAME_BYTES} bytes")));
         }
         let mut state = self.state.lock();
-        let parent =
-            request.parent.map(|id| self.session_mut(&mut state, id).cloned()).transpose()?;
+        let parent = request.parent.map(|id| self.session_mut(&mut state, id).cloned()).transpose()?;
         let workspace = self.choose_workspace(&state, request.workspace, parent.as_ref())?;
-        let name_key =
-            request.name.as_ref().map(|name| Digest::of_value(&(&workspace, request.parent, name)));
+        let name_key = request.name.as_ref().map(|name| Digest::of_value(&(&workspace, request.parent, name)));
         let is_same = |session: &&Session| {
             name_key.is_some()
-                && (&session.workspace, session.parent, &session.name)
-                    == (&workspace, request.parent, &request.name)
+                && (&session.workspace, session.parent, &session.name) == (&workspace, request.parent, &request.name)
         };
         let known = match (state.sessions.values().find(is_same), name_key) {
             (Some(session), _) => Some(session.id),
@@ -82,12 +76,7 @@ impl Broker {
         let id = match known {
             Some(id) => id,
             None => {
-                let session = Session {
-                    name: request.name,
-                    workspace,
-                    parent: request.parent,
-                    ..Session::default()
-                };
+                let session = Session { name: request.name, workspace, parent: request.parent, ..Session::default() };
                 self.add_session(&mut state, session, parent.as_ref(), name_key)?
             }
         };
@@ -95,24 +84,15 @@ impl Broker {
         self.commit().map(|()| SessionKey { id, key: self.credentials.session_key(id) })
     }
 
-    fn choose_workspace(
-        &self,
-        state: &State,
-        asked: Option<PathBuf>,
-        parent: Option<&Session>,
-    ) -> Result<PathBuf> {
+    fn choose_workspace(&self, state: &State, asked: Option<PathBuf>, parent: Option<&Session>) -> Result<PathBuf> {
         let path = match (asked, parent) {
             (Some(path), _) => path,
             (None, Some(parent)) => return Ok(parent.workspace.clone()),
-            (None, None) => std::env::current_dir()
-                .or_fault(Code::InvalidWorkspace, "the broker's folder is gone")?,
+            (None, None) => std::env::current_dir().or_fault(Code::InvalidWorkspace, "the broker's folder is gone")?,
         };
         let workspace = self.executor.check_workspace(&path, &state.policy, &state.own)?;
         if parent.is_some_and(|parent| parent.workspace != workspace) {
-            return Err(Fault::new(
-                Code::InvalidWorkspace,
-                "a child session works in its parent's workspace",
-            ));
+            return Err(Fault::new(Code::InvalidWorkspace, "a child session works in its parent's workspace"));
         }
         Ok(workspace)
     }
@@ -132,13 +112,8 @@ impl Broker {
             ));
         }
         let (id, now) = (SessionId(state.last_session.0 + 1), Timestamp::now());
-        let session = Session {
-            id,
-            root: parent.map_or(id, |parent| parent.root),
-            opened: now,
-            last_used: now,
-            ..session
-        };
+        let session =
+            Session { id, root: parent.map_or(id, |parent| parent.root), opened: now, last_used: now, ..session };
         let mut queue = self.ledger.write();
         queue.event(Some(id), "session_opened", session.workspace.display().to_string());
         queue.put(Shelf::Setting, "last_session", &id);
@@ -159,29 +134,19 @@ impl Broker {
     }
 
     /// Loads the session if it has been idle.
-    pub(super) fn session_mut<'a>(
-        &self,
-        state: &'a mut State,
-        id: SessionId,
-    ) -> Result<&'a mut Session> {
+    pub(super) fn session_mut<'a>(&self, state: &'a mut State, id: SessionId) -> Result<&'a mut Session> {
         let session = match state.sessions.entry(id) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 let stored = self.ledger.read().get(Shelf::Session, id)?;
-                entry.insert(stored.ok_or_else(|| {
-                    Fault::new(Code::NotFound, format!("there is no session {id}"))
-                })?)
+                entry.insert(stored.ok_or_else(|| Fault::new(Code::NotFound, format!("there is no session {id}")))?)
             }
         };
         session.last_used = Timestamp::now();
         Ok(session)
     }
 
-    pub(super) fn root_mut<'a>(
-        &self,
-        state: &'a mut State,
-        id: SessionId,
-    ) -> Result<&'a mut Session> {
+    pub(super) fn root_mut<'a>(&self, state: &'a mut State, id: SessionId) -> Result<&'a mut Session> {
         let root = self.session_mut(state, id)?.root;
         self.session_mut(state, root)
     }

@@ -31,8 +31,7 @@ impl Broker {
         let (activated, policy) = match given {
             Some(given) => given,
             None => {
-                let last: Activated =
-                    ledger.read().get(Shelf::Setting, "policy")?.unwrap_or_default();
+                let last: Activated = ledger.read().get(Shelf::Setting, "policy")?.unwrap_or_default();
                 let policy = Policy::compile(&last.sources)?;
                 (last, policy)
             }
@@ -58,11 +57,7 @@ impl Broker {
             format!("grantgate {}, policy {}", env!("CARGO_PKG_VERSION"), state.policy.digest()),
         );
         if let Ok(records @ 1..) = audit {
-            queue.event(
-                None,
-                "unsigned_tail",
-                format!("the {records} records before this start were found unsigned"),
-            );
+            queue.event(None, "unsigned_tail", format!("the {records} records before this start were found unsigned"));
         }
         queue.put(Shelf::Policy, state.policy.digest(), &activated);
         queue.put(Shelf::Setting, "policy", &activated);
@@ -91,24 +86,18 @@ impl Broker {
     fn settle(&self, proposal: Proposal) -> Result<()> {
         let (id, stage) = (proposal.id, proposal.stage);
         let mut state = self.state.lock();
-        let longest = state.policy.seconds(if stage == Stage::Pending {
-            Limit::PendingSeconds
-        } else {
-            Limit::ApprovalSeconds
-        });
+        let longest =
+            state.policy.seconds(if stage == Stage::Pending { Limit::PendingSeconds } else { Limit::ApprovalSeconds });
         let session = self.session_mut(&mut state, proposal.session)?;
         if stage == Stage::Running {
             let workspace = session.workspace.clone();
             drop(state);
             let cause = match self.executor.recover(&workspace, id) {
                 Ok(false) => "the broker stopped while it ran".into(),
-                Ok(true) => {
-                    "the broker stopped while it ran, and its changes to files were rolled back"
-                        .into()
+                Ok(true) => "the broker stopped while it ran, and its changes to files were rolled back".into(),
+                Err(fault) => {
+                    format!("the broker stopped while it ran, and its changes could not be rolled back ({fault})")
                 }
-                Err(fault) => format!(
-                    "the broker stopped while it ran, and its changes could not be rolled back ({fault})"
-                ),
             };
             tracing::warn!(proposal = %id, "outcome unknown: {cause}");
             return self.finish(proposal, Fault::new(Code::OutcomeUnknown, cause).into()).map(drop);
@@ -128,12 +117,7 @@ impl Activated {
         let sources = Source::read_folder(folder)?;
         let policy = Policy::compile(&sources)?;
         Ok((
-            Self {
-                folder: Some(
-                    folder.canonicalize().or_fault(Code::InvalidPolicy, folder.display())?,
-                ),
-                sources,
-            },
+            Self { folder: Some(folder.canonicalize().or_fault(Code::InvalidPolicy, folder.display())?), sources },
             policy,
         ))
     }

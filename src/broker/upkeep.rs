@@ -20,20 +20,12 @@ impl Broker {
                 return;
             }
             let is_due = |deadline: crate::call::Deadline| deadline.has_passed();
-            let due: Vec<_> = state
-                .open
-                .iter()
-                .filter(|(_, open)| open.deadline.is_some_and(is_due))
-                .map(|(id, _)| *id)
-                .collect();
+            let due: Vec<_> =
+                state.open.iter().filter(|(_, open)| open.deadline.is_some_and(is_due)).map(|(id, _)| *id).collect();
             due.into_iter().for_each(|id| self.expire(&mut state, id));
             drop(state);
             // A failure has set a hold, and the next tick tries again.
-            let is_saved = if tick % CHECKPOINT_TICKS == 0 {
-                self.checkpoint().is_ok()
-            } else {
-                self.commit().is_ok()
-            };
+            let is_saved = if tick % CHECKPOINT_TICKS == 0 { self.checkpoint().is_ok() } else { self.commit().is_ok() };
             if is_saved && tick % PRUNE_TICKS == 0 {
                 self.prune();
             }
@@ -46,10 +38,7 @@ impl Broker {
         self.executor.prune(&self.policy(), is_open);
         self.payloads.prune(is_open);
         let now = Timestamp::now();
-        self.state
-            .lock()
-            .sessions
-            .retain(|_, session| !session.open.is_empty() || now.since(session.last_used) < IDLE);
+        self.state.lock().sessions.retain(|_, session| !session.open.is_empty() || now.since(session.last_used) < IDLE);
     }
 
     /// Checks the whole audit, and holds the broker if it does not verify.
@@ -63,11 +52,7 @@ impl Broker {
     pub fn begin_stop(&self) {
         let mut state = self.state.lock();
         state.stopping = true;
-        state
-            .open
-            .values()
-            .filter(|open| open.proposal.stage == Stage::Running)
-            .for_each(|open| open.cancel.set());
+        state.open.values().filter(|open| open.proposal.stage == Stage::Running).for_each(|open| open.cancel.set());
         self.changed.notify_all();
     }
 

@@ -35,6 +35,7 @@ pub struct Facts {
 pub enum Effect {
     Read,
     Change,
+    Command,
 }
 
 /// One path that a call reads or changes.

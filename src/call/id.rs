@@ -11,18 +11,7 @@ use super::{Code, Fault};
 macro_rules! identifier {
     ($name:ident, $prefix:literal, $what:literal) => {
         #[derive(
-            Clone,
-            Copy,
-            Debug,
-            Default,
-            PartialEq,
-            Eq,
-            PartialOrd,
-            Ord,
-            Hash,
-            Serialize,
-            Deserialize,
-            JsonSchema,
+            Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
         )]
         #[serde(into = "String", try_from = "String")]
         #[schemars(extend("pattern" = concat!("^", $prefix, "[0-9]{1,18}$")))]

@@ -51,9 +51,7 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8], code: Code) -> Result<T> {
         return Err(Fault::new(code, "expected a JSON object"));
     }
     serde_json::from_slice(bytes).map_err(|error| {
-        let again = serde_path_to_error::deserialize::<_, T>(
-            &mut serde_json::Deserializer::from_slice(bytes),
-        );
+        let again = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(bytes));
         let text = again.err().map_or_else(|| error.to_string(), |located| located.to_string());
         // A misplaced string is quoted whole, and may be a payload.
         let text = match (text.split_once("string \""), text.rsplit_once("\", expected")) {
@@ -156,17 +154,12 @@ mod tests {
     use super::*;
 
     fn canonical(text: &str) -> Result<String, String> {
-        serde_json::from_str::<Json>(text)
-            .map(|json| json.text().to_owned())
-            .map_err(|e| e.to_string())
+        serde_json::from_str::<Json>(text).map(|json| json.text().to_owned()).map_err(|e| e.to_string())
     }
 
     #[test]
     fn keys_are_sorted_and_escapes_are_normalised() {
-        assert_eq!(
-            canonical(r#"{ "b": [1, "\u0041\/"], "a": null }"#).unwrap(),
-            r#"{"a":null,"b":[1,"A/"]}"#
-        );
+        assert_eq!(canonical(r#"{ "b": [1, "\u0041\/"], "a": null }"#).unwrap(), r#"{"a":null,"b":[1,"A/"]}"#);
     }
 
     #[test]
@@ -177,9 +170,7 @@ mod tests {
 
     #[test]
     fn a_duplicate_key_is_refused_however_it_is_spelt() {
-        assert!(
-            canonical(r#"{"x":{"a":1,"\u0061":2}}"#).unwrap_err().contains("duplicate key `a`")
-        );
+        assert!(canonical(r#"{"x":{"a":1,"\u0061":2}}"#).unwrap_err().contains("duplicate key `a`"));
     }
 
     #[test]
@@ -199,12 +190,7 @@ mod tests {
 
     #[test]
     fn an_error_does_not_quote_a_misplaced_string() {
-        let fault =
-            parse::<std::collections::BTreeMap<String, u8>>(br#"{"n":"hunter2"}"#, Code::Io)
-                .unwrap_err();
-        assert!(
-            fault.message.starts_with("n: invalid type") && !fault.message.contains("hunter2"),
-            "{fault}"
-        );
+        let fault = parse::<std::collections::BTreeMap<String, u8>>(br#"{"n":"hunter2"}"#, Code::Io).unwrap_err();
+        assert!(fault.message.starts_with("n: invalid type") && !fault.message.contains("hunter2"), "{fault}");
     }
 }

@@ -19,7 +19,7 @@ pub use facts::{Access, Binding, Effect, Facts, Place, Touch};
 pub use fault::{Code, Context, Fault, Result};
 pub use id::{ProposalId, SessionId};
 pub use json::{Json, MAX_DEPTH, parse};
-pub use report::{Change, ChangeKind, Format, Preview, Section, Status};
+pub use report::{Change, ChangeKind, Format, Level, Preview, Section, Status};
 pub use text::{Piece, count, name_of, pieces, visible};
 pub use time::{Deadline, Timestamp};
 

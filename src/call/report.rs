@@ -73,3 +73,13 @@ pub enum ChangeKind {
     Deleted,
     Moved,
 }
+
+/// How commands are confined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    /// Namespaces, with an overlay at the workspace's real path.
+    Overlay,
+    /// No namespaces: a private copy of the workspace.
+    Copy,
+}

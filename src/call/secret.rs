@@ -46,17 +46,10 @@ mod tests {
     #[test]
     fn settings_are_credentials_only_when_they_hold_one() {
         let key = ["-----BEGIN RSA", "PRIVATE KEY-----"].join(" ");
-        for secret in [
-            &key,
-            "//host/:_authToken=abc123",
-            "url = https://me:pw@host/",
-            "\"API_KEY\": \"12345\"",
-        ] {
+        for secret in [&key, "//host/:_authToken=abc123", "url = https://me:pw@host/", "\"API_KEY\": \"12345\""] {
             assert!(in_settings(secret.as_bytes()), "{secret}");
         }
-        for plain in
-            ["-----BEGIN CERTIFICATE-----", "//host/:_authToken=${NPM_TOKEN}", "save-exact=true"]
-        {
+        for plain in ["-----BEGIN CERTIFICATE-----", "//host/:_authToken=${NPM_TOKEN}", "save-exact=true"] {
             assert!(!in_settings(plain.as_bytes()), "{plain}");
         }
     }

@@ -6,9 +6,8 @@ use regex::Regex;
 use serde::Serialize;
 
 /// Characters that draw nothing or move the cursor, and blanks wide enough to push text out of view.
-static HIDDEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    Regex::new(r"[ \t]{48,}|[[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u{2800}]--[ \t]]").ok()
-});
+static HIDDEN: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"[ \t]{48,}|[[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u{2800}]--[ \t]]").ok());
 
 pub enum Piece<'a> {
     Plain(&'a str),

@@ -8,9 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A moment in UTC, written as in RFC 3339.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
 pub struct Timestamp(u64);
 
@@ -80,11 +78,7 @@ impl Deadline {
     /// A stored deadline. One set further off than `longest` was set by a clock that has jumped since.
     pub fn resume(at: Timestamp, longest: Duration) -> Self {
         let left = at.since(Timestamp::now());
-        Self {
-            at,
-            started: Instant::now(),
-            span: if left > longest { Duration::ZERO } else { left },
-        }
+        Self { at, started: Instant::now(), span: if left > longest { Duration::ZERO } else { left } }
     }
 
     pub fn has_passed(&self) -> bool {

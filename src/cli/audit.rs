@@ -45,12 +45,7 @@ fn public_key(context: &Context) -> Result<String> {
     Ok(Signer::new(&context.home.seed(Key::Audit)?)?.public_key())
 }
 
-fn verify(
-    context: &Context,
-    file: Option<PathBuf>,
-    key: Option<String>,
-    head: Option<Head>,
-) -> Result<Exit> {
+fn verify(context: &Context, file: Option<PathBuf>, key: Option<String>, head: Option<Head>) -> Result<Exit> {
     let report = match file {
         Some(file) => {
             let lines = BufReader::new(File::open(&file).or_fault(Code::Io, file.display())?);
@@ -59,36 +54,28 @@ fn verify(
         None => ledger::verify_home(&context.home, head).inspect_err(|fault| {
             let hold = Hold { session: None, reason: Some(fault.message.clone()) };
             if fault.code == Code::AuditMismatch
-                && context
-                    .operator()
-                    .and_then(|operator| operator.post::<Hold>("/v1/hold", &hold))
-                    .is_ok()
+                && context.operator().and_then(|operator| operator.post::<Hold>("/v1/hold", &hold)).is_ok()
             {
                 context.out.remark(&["The broker is now on hold.".into()]);
             }
         })?,
     };
     Ok(context.out.show(&report, |report| {
-        let (records, checkpoints) = (
-            count(report.head.seq as usize, "record"),
-            count(report.checkpoints as usize, "checkpoint"),
+        let (records, checkpoints) =
+            (count(report.head.seq as usize, "record"), count(report.checkpoints as usize, "checkpoint"));
+        let mut lines =
+            vec![format!("The audit verifies: {records}, {checkpoints}."), format!("Head: {}", report.head)];
+        lines.extend(
+            (report.unsigned_tail > 0)
+                .then(|| format!("Unsigned tail: the last {}.", count(report.unsigned_tail as usize, "record"))),
         );
-        let mut lines = vec![
-            format!("The audit verifies: {records}, {checkpoints}."),
-            format!("Head: {}", report.head),
-        ];
-        lines.extend((report.unsigned_tail > 0).then(|| {
-            format!("Unsigned tail: the last {}.", count(report.unsigned_tail as usize, "record"))
-        }));
         lines
     }))
 }
 
 fn export(context: &Context) -> Result<Exit> {
     // A running broker signs its head first. If it cannot, the export has an unsigned tail.
-    let _ = context
-        .operator()
-        .and_then(|operator| operator.post::<Head>("/v1/checkpoints", &Json::default()));
+    let _ = context.operator().and_then(|operator| operator.post::<Head>("/v1/checkpoints", &Json::default()));
     let (mut out, failed) = (BufWriter::new(io::stdout().lock()), "cannot write the export");
     ledger::export(&context.home, |line| writeln!(out, "{line}").or_fault(Code::Io, failed))?;
     out.flush().or_fault(Code::Io, failed).map(|()| Exit::Success)

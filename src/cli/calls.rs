@@ -45,32 +45,19 @@ pub struct Call {
 impl AsAgent {
     pub(super) fn connect(&self, context: &Context) -> Result<Client> {
         let workspace = self.workspace.clone().unwrap_or_else(|| ".".into());
-        let workspace =
-            workspace.canonicalize().or_fault(Code::InvalidWorkspace, workspace.display())?;
-        let session = NewSession {
-            workspace: Some(workspace),
-            name: Some(self.session.clone()),
-            ..NewSession::default()
-        };
+        let workspace = workspace.canonicalize().or_fault(Code::InvalidWorkspace, workspace.display())?;
+        let session =
+            NewSession { workspace: Some(workspace), name: Some(self.session.clone()), ..NewSession::default() };
         Ok(Client::connect(&context.home, Key::Host)?.open_session(&session)?.1)
     }
 
-    pub(super) fn call(
-        &self,
-        context: &Context,
-        agent: &Client,
-        request: &Request,
-    ) -> Result<Answer> {
+    pub(super) fn call(&self, context: &Context, agent: &Client, request: &Request) -> Result<Answer> {
         let answer = agent.call(request)?;
-        let patience =
-            self.wait.unwrap_or(if std::io::stderr().is_terminal() { u32::MAX } else { 0 });
+        let patience = self.wait.unwrap_or(if std::io::stderr().is_terminal() { u32::MAX } else { 0 });
         if answer.verdict != Verdict::Pending || patience == 0 {
             return Ok(answer);
         }
-        context.out.remark(&[
-            answer.message,
-            format!("Waiting. In another terminal: grantgate approve {}", answer.id),
-        ]);
+        context.out.remark(&[answer.message, format!("Waiting. In another terminal: grantgate approve {}", answer.id)]);
         agent.await_decision(answer.id, request, Duration::from_secs(patience.into()))
     }
 }
@@ -78,22 +65,17 @@ impl AsAgent {
 impl Call {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
         let text = match self.args.as_str() {
-            "-" => std::io::read_to_string(std::io::stdin())
-                .or_fault(Code::InvalidArguments, "standard input")?,
+            "-" => std::io::read_to_string(std::io::stdin()).or_fault(Code::InvalidArguments, "standard input")?,
             _ => self.args,
         };
-        let args = parse(text.as_bytes(), Code::InvalidArguments)
-            .or_fault(Code::InvalidArguments, "ARGS_JSON")?;
+        let args = parse(text.as_bytes(), Code::InvalidArguments).or_fault(Code::InvalidArguments, "ARGS_JSON")?;
         let request = Request { tool: self.tool, args, reason: self.reason, idempotency_key: None };
         Ok(report(context, &self.agent.call(context, &self.agent.connect(context)?, &request)?))
     }
 }
 
 pub(super) fn undo(context: &Context, id: ProposalId) -> Result<Exit> {
-    Ok(report(
-        context,
-        &context.operator()?.post(&format!("/v1/proposals/{id}/undo"), &Json::default())?,
-    ))
+    Ok(report(context, &context.operator()?.post(&format!("/v1/proposals/{id}/undo"), &Json::default())?))
 }
 
 /// The result goes to standard output, and the verdict to standard error.
@@ -121,19 +103,20 @@ fn describe(result: &Json) -> Lines {
     let mut lines = Lines::new();
     for (key, value) in &members {
         match (key.as_str(), value) {
-            ("content", Value::String(text)) => lines.extend(split(text)),
-            ("matches", Value::Array(items)) => lines.extend(
-                items
-                    .iter()
-                    .map(|item| ["path", "line", "text"].map(|key| cell(item, key)).join(":")),
-            ),
-            ("entries", Value::Array(items)) => lines.extend(table(
-                items.iter().map(|item| ["kind", "size", "path"].map(|key| cell(item, key))),
-            )),
-            ("changes", Value::Array(items)) => lines.extend(table(
-                items.iter().map(|item| ["kind", "path"].map(|key| cell(item, key))),
-            )),
-            ("error" | "path" | "size" | "changed", _) | (_, Value::Bool(false)) => {}
+            ("content" | "stdout" | "stderr", Value::String(text)) => lines.extend(split(text)),
+            ("matches", Value::Array(items)) => {
+                lines.extend(items.iter().map(|item| ["path", "line", "text"].map(|key| cell(item, key)).join(":")))
+            }
+            ("entries", Value::Array(items)) => {
+                lines.extend(table(items.iter().map(|item| ["kind", "size", "path"].map(|key| cell(item, key)))))
+            }
+            ("changes", Value::Array(items)) => {
+                lines.extend(table(items.iter().map(|item| ["kind", "path"].map(|key| cell(item, key)))))
+            }
+            ("notes", Value::Array(notes)) => {
+                lines.extend(notes.iter().filter_map(Value::as_str).map(|note| format!("note: {note}")))
+            }
+            ("error" | "path" | "size" | "changed" | "exit_code", _) | (_, Value::Bool(false)) => {}
             _ => lines.push(format!("{key}: {value}")),
         }
     }

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use super::output::{Lines, split};
 use super::{Context, Exit};
 use crate::broker::{Answer, Approval, Denial, Hold, Review};
-use crate::call::{Class, Code, Context as _, ProposalId, Result, SessionId};
+use crate::call::{Class, Code, Context as _, ProposalId, Result, SessionId, Status};
 
 #[derive(clap::Args)]
 pub struct Approve {
@@ -37,9 +37,7 @@ fn describe(review: &Review) -> Lines {
     let class = proposal.class.map(|class| class.to_string()).unwrap_or_default();
     let quote = |text| split(text).into_iter().map(|line| format!("    | {line}"));
     let mut lines = vec![format!("{}  {class}  {}", proposal.id, review.preview.headline)];
-    lines.extend(
-        proposal.reasons.iter().map(|reason| format!("  ! {} ({})", reason.message, reason.rule)),
-    );
+    lines.extend(proposal.reasons.iter().map(|reason| format!("  ! {} ({})", reason.message, reason.rule)));
     lines.push(format!("  Session {} in {}", proposal.session, review.workspace));
     for section in &review.preview.sections {
         lines.push(format!("  {}:", section.title));
@@ -51,10 +49,7 @@ fn describe(review: &Review) -> Lines {
     }
     lines.extend(proposal.targets.iter().map(|target| format!("  Target: {target}")));
     let confirm = if proposal.class == Some(Class::R3) { " --confirm TARGET" } else { "" };
-    lines.extend([
-        format!("  grantgate approve {0}{confirm}   or   grantgate deny {0}", proposal.id),
-        String::new(),
-    ]);
+    lines.extend([format!("  grantgate approve {0}{confirm}   or   grantgate deny {0}", proposal.id), String::new()]);
     lines
 }
 
@@ -67,28 +62,23 @@ impl Approve {
             context.out.remark(&describe(&review));
             if std::io::stdin().is_terminal() {
                 context.out.remark(&["Type the target to approve it:".into()]);
-                confirm = std::io::stdin()
-                    .lines()
-                    .next()
-                    .transpose()
-                    .or_fault(Code::Io, "standard input")?;
+                confirm = std::io::stdin().lines().next().transpose().or_fault(Code::Io, "standard input")?;
             }
         }
-        let answer: Answer = operator.post(
-            &format!("/v1/proposals/{id}/approve"),
-            &Approval { confirm, digest: Some(review.digest) },
-        )?;
-        Ok(context
-            .out
-            .show(&answer, |_| vec![format!("Approved {id}: {}", review.preview.headline)]))
+        let answer: Answer = operator
+            .post(&format!("/v1/proposals/{id}/approve"), &Approval { confirm, digest: Some(review.digest) })?;
+        let outcome = answer.status.map(|_| answer.message.clone());
+        context.out.show(&answer, |_| {
+            [format!("Approved {id}: {}", review.preview.headline)].into_iter().chain(outcome).collect()
+        });
+        Ok(Exit::from_success(answer.status.is_none_or(|status| status == Status::Succeeded)))
     }
 }
 
 impl Deny {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
-        let answer: Answer = context
-            .operator()?
-            .post(&format!("/v1/proposals/{}/deny", self.id), &Denial { note: self.note })?;
+        let answer: Answer =
+            context.operator()?.post(&format!("/v1/proposals/{}/deny", self.id), &Denial { note: self.note })?;
         Ok(context.out.show(&answer, |answer| vec![format!("Denied {}.", answer.id)]))
     }
 }
@@ -97,28 +87,19 @@ fn subject(session: Option<SessionId>) -> String {
     session.map_or_else(|| "The broker".into(), |id| format!("Session {id}"))
 }
 
-pub(super) fn hold(
-    context: &Context,
-    session: Option<SessionId>,
-    reason: Option<String>,
-) -> Result<Exit> {
+pub(super) fn hold(context: &Context, session: Option<SessionId>, reason: Option<String>) -> Result<Exit> {
     let hold: Hold = context.operator()?.post("/v1/hold", &Hold { session, reason })?;
     Ok(context.out.show(&hold, |_| {
-        vec![format!(
-            "{} is on hold: only reading is allowed until `grantgate resume`.",
-            subject(session)
-        )]
+        vec![format!("{} is on hold: only reading is allowed until `grantgate resume`.", subject(session))]
     }))
 }
 
 pub(super) fn resume(context: &Context, session: Option<SessionId>) -> Result<Exit> {
-    let hold: Hold =
-        context.operator()?.post("/v1/resume", &serde_json::json!({ "session": session }))?;
+    let hold: Hold = context.operator()?.post("/v1/resume", &serde_json::json!({ "session": session }))?;
     Ok(context.out.show(&hold, |hold| match &hold.reason {
         Some(why) => vec![format!("{} is no longer on hold ({why}).", subject(session))],
-        None => vec![format!(
-            "{} was not on hold. `grantgate session list` shows the sessions that are.",
-            subject(session)
-        )],
+        None => {
+            vec![format!("{} was not on hold. `grantgate session list` shows the sessions that are.", subject(session))]
+        }
     }))
 }

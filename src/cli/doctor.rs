@@ -4,11 +4,11 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde::Serialize;
 
-use super::output::table;
+use super::output::{split, table};
 use super::{Context, Exit};
 use crate::broker::Overview;
-use crate::call::{count, name_of};
-use crate::executor::Executor;
+use crate::call::{Code, Context as _, Level, count, name_of};
+use crate::executor::{Executor, Support};
 use crate::home::Key;
 use crate::ledger;
 
@@ -35,17 +35,11 @@ pub(super) fn run(context: &Context) -> Exit {
         ("home", home(context)),
         ("audit", audit(context)),
         ("broker", broker(context)),
+        ("sandbox", sandbox(context)),
     ];
-    let checks: Vec<_> = findings
-        .into_iter()
-        .map(|(name, (status, detail))| Check { name, status, detail })
-        .collect();
+    let checks: Vec<_> = findings.into_iter().map(|(name, (status, detail))| Check { name, status, detail }).collect();
     context.out.show(&checks, |checks| {
-        table(
-            checks
-                .iter()
-                .map(|check| [name_of(&check.status), check.name.into(), check.detail.clone()]),
-        )
+        table(checks.iter().map(|check| [name_of(&check.status), check.name.into(), check.detail.clone()]))
     });
     Exit::from_success(checks.iter().all(|check| check.status != Health::Fail))
 }
@@ -61,9 +55,7 @@ fn home(context: &Context) -> Finding {
     let path = context.home.path();
     let place = path.display();
     match path.metadata() {
-        Ok(_) if !context.home.ledger().exists() => {
-            (Health::Ok, format!("{place} is filled on the first start"))
-        }
+        Ok(_) if !context.home.ledger().exists() => (Health::Ok, format!("{place} is filled on the first start")),
         Ok(metadata) if metadata.permissions().mode() & 0o077 != 0 => {
             (Health::Fail, format!("others can enter {place}: run `chmod 700` on it"))
         }
@@ -83,9 +75,7 @@ fn audit(context: &Context) -> Finding {
         return (Health::Ok, "there is no log yet".into());
     }
     match ledger::verify_home(&context.home, None) {
-        Ok(report) => {
-            (Health::Ok, format!("{} verified", count(report.head.seq as usize, "record")))
-        }
+        Ok(report) => (Health::Ok, format!("{} verified", count(report.head.seq as usize, "record"))),
         Err(fault) => (Health::Fail, fault.message),
     }
 }
@@ -101,19 +91,53 @@ fn broker(context: &Context) -> Finding {
         }
         Ok(Overview { unknown, .. }) if !unknown.is_empty() => (
             Health::Warn,
-            format!(
-                "{} with an unknown outcome: see `grantgate log --stage unknown`",
-                count(unknown.len(), "call")
-            ),
+            format!("{} with an unknown outcome: see `grantgate log --stage unknown`", count(unknown.len(), "call")),
         ),
         Ok(overview) => (
             Health::Ok,
-            format!(
-                "{} at {}, {} waiting",
-                overview.version,
-                operator.url(),
-                count(overview.pending, "proposal")
-            ),
+            format!("{} at {}, {} waiting", overview.version, operator.url(), count(overview.pending, "proposal")),
         ),
     }
+}
+
+/// The running broker's sandbox, or else the one that a broker would get.
+fn sandbox(context: &Context) -> Finding {
+    let running = context
+        .operator()
+        .and_then(|operator| operator.get::<Overview>("/v1/overview"))
+        .map(|overview| overview.sandbox);
+    let tried = || {
+        let folder = tempfile::tempdir().or_fault(Code::Io, "a folder for the trial")?;
+        Executor::probe_sandbox(&folder.path().canonicalize().or_fault(Code::Io, "a folder for the trial")?)
+    };
+    let Support { level, shortfall, cgroups } = match running.or_else(|_| tried()) {
+        Ok(support) => support,
+        Err(fault) => return (Health::Fail, fault.message),
+    };
+    let shortfall = shortfall.unwrap_or_default();
+    let binary = own_path().replace('\'', r"'\''");
+    let install = format!(
+        "Where AppArmor restricts user namespaces, as on Ubuntu 24.04, this gives the overlay level after a restart of the broker: \
+         '{binary}' doctor --apparmor-profile | sudo sh -c 'cat > /etc/apparmor.d/grantgate && apparmor_parser -r /etc/apparmor.d/grantgate'"
+    );
+    match level {
+        Some(Level::Overlay) => (
+            Health::Ok,
+            format!("overlay level, with limits enforced by {}", if cgroups { "cgroups" } else { "polling" }),
+        ),
+        Some(Level::Copy) => (Health::Warn, format!("copy level ({shortfall}). {install}")),
+        None => (Health::Warn, format!("none, so commands are refused ({shortfall}). The file tools work.")),
+    }
+}
+
+fn own_path() -> String {
+    std::env::current_exe().map_or_else(|_| "grantgate".into(), |path| path.display().to_string())
+}
+
+pub(super) fn apparmor_profile(context: &Context) -> Exit {
+    // AppArmor reads the path as a glob.
+    let escaped: String =
+        own_path().chars().flat_map(|c| r#"\"*?[]{}^"#.contains(c).then_some('\\').into_iter().chain([c])).collect();
+    let profile = include_str!("../../packaging/apparmor-profile").replace("/usr/bin/grantgate", &escaped);
+    context.out.show(&profile, |profile| split(profile))
 }

@@ -46,22 +46,12 @@ impl Log {
             Some(format!("&{name}={}", utf8_percent_encode(&value?, NON_ALPHANUMERIC)))
         };
         let query: String = filters.into_iter().filter_map(pair).collect();
-        let mut proposals: Vec<Proposal> =
-            context.operator()?.get(&format!("/v1/log?limit={}{query}", self.limit))?;
+        let mut proposals: Vec<Proposal> = context.operator()?.get(&format!("/v1/log?limit={}{query}", self.limit))?;
         proposals.reverse();
         let row = |proposal: &Proposal| {
             let class = proposal.class.map_or_else(|| "-".into(), |class| class.to_string());
-            let (id, time, session) =
-                (proposal.id.into(), proposal.time.into(), proposal.session.into());
-            [
-                id,
-                time,
-                session,
-                class,
-                name_of(&proposal.stage),
-                proposal.tool.clone(),
-                proposal.targets.join(", "),
-            ]
+            let (id, time, session) = (proposal.id.into(), proposal.time.into(), proposal.session.into());
+            [id, time, session, class, name_of(&proposal.stage), proposal.tool.clone(), proposal.targets.join(", ")]
         };
         Ok(context.out.show(&proposals, |proposals| table(proposals.iter().map(row))))
     }
@@ -83,8 +73,7 @@ impl SessionCommand {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
         let sessions: Vec<Session> = context.operator()?.get("/v1/sessions")?;
         let row = |session: &Session| {
-            let hold =
-                session.hold.as_ref().map(|why| format!("ON HOLD ({why})")).unwrap_or_default();
+            let hold = session.hold.as_ref().map(|why| format!("ON HOLD ({why})")).unwrap_or_default();
             [
                 session.id.into(),
                 session.opened.into(),

@@ -17,6 +17,7 @@ use output::{Exit, Output};
 
 use crate::call::{ProposalId, Result, SessionId};
 use crate::client::Client;
+use crate::executor::{LAUNCHER_ARGUMENT, launch};
 use crate::home::{Home, Key};
 
 /// A capability-token broker: an AI agent proposes calls, and only granted ones run.
@@ -37,7 +38,11 @@ enum Command {
     /// Run the broker.
     Serve(serve::Serve),
     /// Check this machine and the broker.
-    Doctor,
+    Doctor {
+        /// Print the AppArmor profile for this binary instead.
+        #[arg(long)]
+        apparmor_profile: bool,
+    },
     /// Propose one call as an agent would, and run it if it is granted.
     Call(calls::Call),
     /// Run a file of steps.
@@ -83,6 +88,9 @@ impl Context {
 }
 
 pub fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|first| first == LAUNCHER_ARGUMENT) {
+        return launch();
+    }
     let arguments = Arguments::parse();
     let out = Output { json: arguments.json };
     let exit = Home::locate().and_then(|home| run(arguments.command, &Context { home, out }));
@@ -92,7 +100,8 @@ pub fn main() -> ExitCode {
 fn run(command: Command, context: &Context) -> Result<Exit> {
     match command {
         Command::Serve(serve) => serve.run(context),
-        Command::Doctor => Ok(doctor::run(context)),
+        Command::Doctor { apparmor_profile: true } => Ok(doctor::apparmor_profile(context)),
+        Command::Doctor { .. } => Ok(doctor::run(context)),
         Command::Call(call) => call.run(context),
         Command::Run(plan) => plan.run(context),
         Command::Pending => decide::pending(context),

@@ -76,11 +76,7 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Lin
             .for_each(|(width, cell)| *width = cell.chars().count().clamp(*width, 40.max(*width)));
     }
     let pad = |row: &[String; N]| {
-        row.iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}"))
-            .collect::<Vec<_>>()
-            .join("  ")
+        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect::<Vec<_>>().join("  ")
     };
     rows.iter().map(|row| pad(row).trim_end().to_owned()).collect()
 }

@@ -55,50 +55,34 @@ struct Report {
 
 impl Run {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
-        let steps =
-            in_order(read(&self.plan)?).or_fault(Code::InvalidRequest, self.plan.display())?;
+        let steps = in_order(read(&self.plan)?).or_fault(Code::InvalidRequest, self.plan.display())?;
         let agent = self.agent.connect(context)?;
         let (mut reports, mut succeeded) = (Vec::new(), BTreeSet::new());
         for Step { id, tool, args, depends_on, reason } in steps {
-            let (status, message, answer) =
-                match depends_on.iter().find(|needed| !succeeded.contains(*needed)) {
-                    Some(needed) => (
-                        "skipped".into(),
-                        format!("It depends on {needed}, which did not succeed."),
-                        None,
-                    ),
-                    None => match self.agent.call(
-                        context,
-                        &agent,
-                        &Request { tool, args, reason, idempotency_key: None },
-                    ) {
-                        Ok(answer) => (
-                            name_of(&answer.stage),
-                            format!("{}: {}", answer.id, answer.message),
-                            Some(answer),
-                        ),
+            let (status, message, answer) = match depends_on.iter().find(|needed| !succeeded.contains(*needed)) {
+                Some(needed) => ("skipped".into(), format!("It depends on {needed}, which did not succeed."), None),
+                None => {
+                    match self.agent.call(context, &agent, &Request { tool, args, reason, idempotency_key: None }) {
+                        Ok(answer) => {
+                            (name_of(&answer.stage), format!("{}: {}", answer.id, answer.message), Some(answer))
+                        }
                         Err(fault) => ("error".into(), fault.message, None),
-                    },
-                };
+                    }
+                }
+            };
             succeeded.extend((status == "succeeded").then(|| id.clone()));
             reports.push(StepReport { id, status, message, answer });
         }
         let report = Report { succeeded: succeeded.len() == reports.len(), steps: reports };
         context.out.show(&report, |report| {
-            table(
-                report
-                    .steps
-                    .iter()
-                    .map(|step| [&step.id, &step.status, &step.message].map(String::clone)),
-            )
+            table(report.steps.iter().map(|step| [&step.id, &step.status, &step.message].map(String::clone)))
         });
         Ok(Exit::from_success(report.succeeded))
     }
 }
 
 fn read(file: &Path) -> Result<Vec<Step<Json>>> {
-    let source =
-        Source::read(file).map_err(|fault| Fault { code: Code::InvalidRequest, ..fault })?;
+    let source = Source::read(file).map_err(|fault| Fault { code: Code::InvalidRequest, ..fault })?;
     if file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
         return Ok(parse::<Plan<Json>>(source.text.as_bytes(), Code::InvalidRequest)
             .or_fault(Code::InvalidRequest, &source.name)?
@@ -108,46 +92,36 @@ fn read(file: &Path) -> Result<Vec<Step<Json>>> {
     let source = Source { text: source.text.replace("\r\n", "\n"), ..source };
     let plan: Plan<toml::Table> =
         source.parse().map_err(|error| Fault::new(Code::InvalidRequest, error.to_string()))?;
-    let convert = |Step { id, tool, args, depends_on, reason }| Step {
-        id,
-        tool,
-        args: Json::of(&args),
-        depends_on,
-        reason,
-    };
+    let convert =
+        |Step { id, tool, args, depends_on, reason }| Step { id, tool, args: Json::of(&args), depends_on, reason };
     Ok(plan.steps.into_iter().map(convert).collect())
 }
 
 /// The steps as written, except that each comes after those that it depends on.
 fn in_order(steps: Vec<Step<Json>>) -> Result<Vec<Step<Json>>, String> {
     let mut numbers = HashMap::new();
-    if let Some((_, step)) = steps
-        .iter()
-        .enumerate()
-        .find(|(number, step)| numbers.insert(step.id.clone(), *number).is_some())
+    if let Some((_, step)) =
+        steps.iter().enumerate().find(|(number, step)| numbers.insert(step.id.clone(), *number).is_some())
     {
         return Err(format!("two steps are called `{}`", step.id));
     }
-    let (mut dependants, mut unmet, mut ready) =
-        (HashMap::<_, Vec<_>>::new(), HashMap::new(), BTreeSet::new());
+    let (mut dependants, mut unmet, mut ready) = (HashMap::<_, Vec<_>>::new(), HashMap::new(), BTreeSet::new());
     for (number, step) in steps.iter().enumerate() {
         for needed in &step.depends_on {
-            let needed = numbers.get(needed).ok_or_else(|| {
-                format!("`{}` depends on `{needed}`, which is not a step", step.id)
-            })?;
+            let needed = numbers
+                .get(needed)
+                .ok_or_else(|| format!("`{}` depends on `{needed}`, which is not a step", step.id))?;
             dependants.entry(*needed).or_default().push(number);
         }
         unmet.insert(number, step.depends_on.len());
         ready.extend(step.depends_on.is_empty().then_some(number));
     }
-    let (mut waiting, mut ordered): (Vec<_>, _) =
-        (steps.into_iter().map(Some).collect(), Vec::new());
+    let (mut waiting, mut ordered): (Vec<_>, _) = (steps.into_iter().map(Some).collect(), Vec::new());
     while let Some(number) = ready.pop_first() {
         ordered.extend(waiting.get_mut(number).and_then(Option::take));
         for dependant in dependants.remove(&number).unwrap_or_default() {
             ready.extend(
-                (*unmet.entry(dependant).and_modify(|count| *count -= 1).or_default() == 0)
-                    .then_some(dependant),
+                (*unmet.entry(dependant).and_modify(|count| *count -= 1).or_default() == 0).then_some(dependant),
             );
         }
     }

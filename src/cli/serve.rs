@@ -28,15 +28,12 @@ impl Serve {
         use tracing_subscriber::prelude::*;
         // Libraries log what they send, so only our own events are written.
         let ours = tracing_subscriber::filter::Targets::new().with_target("grantgate", self.log);
-        let log = tracing_subscriber::fmt::layer()
-            .with_writer(std::io::stderr)
-            .with_target(false)
-            .log_internal_errors(false);
+        let log =
+            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
         let _ = tracing_subscriber::registry().with(log).with(ours).try_init();
         // The usual soft limit of 1,024 files is too few for a full house of connections.
         let _ = getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard.min(1 << 16), hard));
-        api::serve(Broker::start(&context.home, self.policy.as_deref())?, self.listen)
-            .map(|()| Exit::Success)
+        api::serve(Broker::start(&context.home, self.policy.as_deref())?, self.listen).map(|()| Exit::Success)
     }
 }

@@ -24,18 +24,11 @@ impl Client {
     /// Connects as the host or the operator.
     pub fn connect(home: &Home, key: Key) -> Result<Self> {
         let message = || {
-            format!(
-                "Nothing ran: no broker is running on {}. Start one with `grantgate serve`.",
-                home.path().display()
-            )
+            format!("Nothing ran: no broker is running on {}. Start one with `grantgate serve`.", home.path().display())
         };
         let url = home.running_at().ok_or_else(|| Fault::new(Code::Unreachable, message()))?;
         // A proxy from the environment would be sent our keys.
-        let config = ureq::Agent::config_builder()
-            .proxy(None)
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .build();
+        let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false).build();
         Ok(Self { agent: config.into(), url, key: home.key(key)? })
     }
 
@@ -77,18 +70,13 @@ impl Client {
             .or_fault(Code::InvalidRequest, "cannot make the request")?;
         let lost = "the broker did not answer, so check `grantgate log` before you try again";
         let mut response = self.agent.run(request).or_fault(Code::Unreachable, lost)?;
-        let bytes = response
-            .body_mut()
-            .with_config()
-            .limit(u64::MAX)
-            .read_to_vec()
-            .or_fault(Code::Unreachable, lost)?;
+        let bytes =
+            response.body_mut().with_config().limit(u64::MAX).read_to_vec().or_fault(Code::Unreachable, lost)?;
         let strange = "the broker's answer cannot be read";
         if response.status().is_success() {
             return serde_json::from_slice(&bytes).or_fault(Code::Unreachable, strange);
         }
-        let problem: Problem =
-            serde_json::from_slice(&bytes).or_fault(Code::Unreachable, strange)?;
+        let problem: Problem = serde_json::from_slice(&bytes).or_fault(Code::Unreachable, strange)?;
         Err(Fault::new(problem.code, problem.detail))
     }
 
@@ -97,12 +85,7 @@ impl Client {
     }
 
     /// Waits up to `patience` for a person to decide on a call, and executes it if they approve.
-    pub fn await_decision(
-        &self,
-        id: ProposalId,
-        request: &Request,
-        patience: Duration,
-    ) -> Result<Answer> {
+    pub fn await_decision(&self, id: ProposalId, request: &Request, patience: Duration) -> Result<Answer> {
         let started = Instant::now();
         loop {
             let left = patience.saturating_sub(started.elapsed()).as_secs_f64().ceil().min(60.0);
@@ -113,9 +96,7 @@ impl Client {
                     &Execution { grant, tool: request.tool.clone(), args: request.args.clone() },
                 );
             }
-            if !matches!(answer.stage, Stage::Pending | Stage::Running)
-                || started.elapsed() >= patience
-            {
+            if !matches!(answer.stage, Stage::Pending | Stage::Running) || started.elapsed() >= patience {
                 return Ok(answer);
             }
         }

@@ -2,6 +2,9 @@
 //! yields the facts for the gate. Its one entrance for effects, [`Executor::perform`], takes a
 //! [`Spent`] grant.
 
+mod confined;
+mod git;
+mod sandbox;
 mod tools;
 mod workspace;
 
@@ -11,17 +14,19 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use sandbox::Sandbox;
+pub use sandbox::{LAUNCHER_ARGUMENT, Support, launch};
 use tools::{Action, Tool};
 pub use tools::{ToolInfo, Undo};
 use workspace::{Journal, Turn, Turns, View, Workspace};
 
 use crate::call::{
-    Access, Binding, Call, Cancel, Change, Class, Code, Context, Effect, Facts, Fault, Json,
-    Preview, ProposalId, Result, Status,
+    Access, Binding, Call, Cancel, Change, Class, Code, Context, Effect, Facts, Fault, Json, Level, Preview,
+    ProposalId, Result, Status,
 };
 use crate::gate::{self, Standing};
 use crate::home::Home;
-use crate::ledger::{Origin, Spent};
+use crate::ledger::{Origin, Proposal, Spent};
 use crate::policy::Policy;
 
 /// Workspaces that are kept open and watched while no call uses them.
@@ -29,6 +34,10 @@ const MAX_IDLE_WORKSPACES: usize = 32;
 
 pub struct Executor {
     journal: Journal,
+    /// Changes by commands, while the gate or a person decides on them.
+    held: PathBuf,
+    sandbox: Sandbox,
+    shadows: git::Shadows,
     turns: Arc<Turns>,
     workspaces: Mutex<HashMap<PathBuf, Arc<Workspace>>>,
     /// The permission bits that the user's new files do not get.
@@ -58,6 +67,12 @@ pub struct Done {
     pub result: Json,
     pub error: Option<Fault>,
     pub changes: Vec<Change>,
+    /// The level that it ran at, if it ran a program.
+    pub sandbox: Option<Level>,
+    /// The proposal that carried its changes.
+    pub follow_up: Option<ProposalId>,
+    /// The git tree on which it passed the tests.
+    pub tested: Option<String>,
 }
 
 /// What a tool works with while it prepares.
@@ -66,11 +81,20 @@ struct Scope<'a> {
     view: View,
 }
 
+/// What the broker gives a call to run with.
+pub struct Errand<'a> {
+    pub id: ProposalId,
+    pub cancel: &'a Cancel,
+    /// Judges a call that follows from this one, and runs it if it is granted.
+    pub propose: &'a dyn Fn(Call) -> Result<Proposal>,
+}
+
 /// What a tool works with while it performs.
 struct Run<'a> {
     executor: &'a Executor,
     id: ProposalId,
     cancel: &'a Cancel,
+    propose: &'a dyn Fn(Call) -> Result<Proposal>,
 }
 
 impl Executor {
@@ -78,7 +102,12 @@ impl Executor {
         // The mask can only be read by setting it.
         let umask = nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o077));
         nix::sys::stat::umask(umask);
+        let mut sandbox = Sandbox::probe(home.folder("sandbox")?)?;
+        sandbox.adopt_cgroup();
         Ok(Self {
+            sandbox,
+            held: home.folder("held")?,
+            shadows: Default::default(),
             journal: Journal::new(home.folder("journal")?),
             turns: Arc::default(),
             workspaces: Mutex::default(),
@@ -91,39 +120,42 @@ impl Executor {
         Workspace::open(Path::new("/")).map(drop)
     }
 
+    /// Tries the sandbox in a folder of its own, for when no broker runs.
+    pub fn probe_sandbox(folder: &Path) -> Result<Support> {
+        Ok(Sandbox::probe(folder.into())?.support().clone())
+    }
+
+    pub fn sandbox(&self) -> &Support {
+        self.sandbox.support()
+    }
+
+    fn held(&self, command: ProposalId) -> PathBuf {
+        self.held.join(command.to_string())
+    }
+
+    /// Drops a command's saved changes, once their proposal has ended.
+    pub fn release(&self, command: ProposalId) {
+        let _ = std::fs::remove_file(self.held(command));
+    }
+
     /// The tools that an agent may propose.
     pub fn tools(&self, policy: &Policy) -> Vec<ToolInfo> {
         let offered = |tool: &&Tool| !policy.tool(tool.name).is_some_and(|rule| rule.deny);
-        tools::FOR_AGENTS.iter().filter(offered).map(Tool::info).collect()
+        tools::FOR_AGENTS.iter().filter(offered).map(|tool| tool.info(policy)).collect()
     }
 
     /// The real path of a folder, if it is fit to be a workspace.
-    pub fn check_workspace(
-        &self,
-        path: &Path,
-        policy: &Policy,
-        own: &[PathBuf],
-    ) -> Result<PathBuf> {
-        let unfit = |why| {
-            Err(Fault::new(
-                Code::InvalidWorkspace,
-                format!("{} cannot be a workspace: {why}", path.display()),
-            ))
-        };
+    pub fn check_workspace(&self, path: &Path, policy: &Policy, own: &[PathBuf]) -> Result<PathBuf> {
+        let unfit =
+            |why| Err(Fault::new(Code::InvalidWorkspace, format!("{} cannot be a workspace: {why}", path.display())));
         if path.is_relative() {
             return unfit("the path must be absolute");
         }
         let real = path.canonicalize().or_fault(Code::InvalidWorkspace, path.display())?;
-        let touch = crate::call::Touch {
-            path: workspace::shown(&real),
-            access: Access::Read,
-            ..Default::default()
-        };
+        let touch = crate::call::Touch { path: workspace::shown(&real), access: Access::Read, ..Default::default() };
         if real.to_str().is_none() || !real.is_dir() {
             unfit("it is not a folder with a UTF-8 name")
-        } else if real.parent().is_none()
-            || ["/proc", "/sys"].iter().any(|system| real.starts_with(system))
-        {
+        } else if real.parent().is_none() || ["/proc", "/sys"].iter().any(|system| real.starts_with(system)) {
             unfit("it is a part of the system")
         } else if own.iter().any(|own| real.starts_with(own)) {
             unfit("it belongs to the broker or its policy")
@@ -144,36 +176,24 @@ impl Executor {
             ..Facts::default()
         };
         let mut turn = None;
-        let action =
-            tool.ok_or_else(|| Fault::new(Code::NotFound, "no such tool")).and_then(|tool| {
-                let workspace = self.workspace(&setting.workspace)?;
-                turn = (tool.effect == Effect::Change).then(|| self.turns.take(workspace.path()));
-                let scope =
-                    Scope { executor: self, view: workspace.view(&setting.policy, &setting.own) };
-                (tool.prepare)(&call.args, &scope, &mut facts)
-            });
+        let action = tool.ok_or_else(|| Fault::new(Code::NotFound, "no such tool")).and_then(|tool| {
+            let workspace = self.workspace(&setting.workspace)?;
+            turn = (tool.effect == Effect::Change).then(|| self.turns.take(workspace.path()));
+            let scope =
+                Scope { executor: self, view: View::new(workspace, setting.policy.clone(), setting.own.clone()) };
+            (tool.prepare)(&call.args, &scope, &mut facts)
+        });
         facts.fault = action.as_ref().err().cloned();
-        Prepared {
-            binding: Binding::new(setting.standing.session, &facts),
-            facts,
-            action,
-            _turn: turn,
-        }
+        Prepared { binding: Binding::new(setting.standing.session, &facts), facts, action, _turn: turn }
     }
 
     /// Performs a call. `record` gets the outcome while the call still has its turn, so that after a
     /// crash only the last change to a workspace can lack one.
-    pub fn perform<T>(
-        &self,
-        spent: Spent<Prepared>,
-        id: ProposalId,
-        cancel: &Cancel,
-        record: impl FnOnce(Done) -> T,
-    ) -> T {
+    pub fn perform<T>(&self, spent: Spent<Prepared>, errand: Errand, record: impl FnOnce(Done) -> T) -> T {
         match spent.release() {
             Ok(Prepared { action, _turn, .. }) => {
-                let done =
-                    action.and_then(|action| action.perform(&Run { executor: self, id, cancel }));
+                let Errand { id, cancel, propose } = errand;
+                let done = action.and_then(|action| action.perform(&Run { executor: self, id, cancel, propose }));
                 record(done.unwrap_or_else(Done::from))
             }
             Err(fault) => record(fault.into()),
@@ -206,9 +226,7 @@ impl Executor {
 impl Prepared {
     /// Exactly what performing the call would do.
     pub fn preview(&self) -> Preview {
-        self.action
-            .as_ref()
-            .map_or_else(|fault| Preview::new(&fault.message), |action| action.preview())
+        self.action.as_ref().map_or_else(|fault| Preview::new(&fault.message), |action| action.preview())
     }
 }
 
@@ -225,19 +243,16 @@ impl Done {
             result: Json::of(result),
             error: None,
             changes: Vec::new(),
+            sandbox: None,
+            follow_up: None,
+            tested: None,
         }
     }
 }
 
 impl From<Fault> for Done {
     fn from(fault: Fault) -> Self {
-        let status =
-            if fault.code == Code::OutcomeUnknown { Status::Unknown } else { Status::Failed };
-        Self {
-            status,
-            result: Json::of(&serde_json::json!({ "error": fault })),
-            error: Some(fault),
-            changes: Vec::new(),
-        }
+        let status = if fault.code == Code::OutcomeUnknown { Status::Unknown } else { Status::Failed };
+        Self { status, error: Some(fault.clone()), ..Self::succeeded(&serde_json::json!({ "error": fault })) }
     }
 }

@@ -71,9 +71,7 @@ impl Findings {
             Decision::Deny => {}
         }
         // R4 first, then refusals, then by class. The tool's own low class explains only a grant.
-        self.reasons.sort_by_key(|reason| {
-            (reason.class != Some(Class::R4), reason.class.map(std::cmp::Reverse))
-        });
+        self.reasons.sort_by_key(|reason| (reason.class != Some(Class::R4), reason.class.map(std::cmp::Reverse)));
         if !matches!(decision, Decision::Grant(_)) {
             self.reasons.retain(|reason| reason.class.is_none_or(|class| class > Class::R1));
         }

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use findings::Findings;
-pub use target::class_of;
+pub use target::{class_of, objection};
 pub use verdict::{Decision, Permit, Reason, Remedy, Verdict};
 
 use crate::call::{Access, Binding, Class, Code, Effect, Facts, SessionId, name_of};
@@ -43,11 +43,9 @@ pub fn decide(policy: &Policy, standing: &Standing, facts: &Facts) -> Verdict {
     let decision = match findings.class().and_then(Class::grantable) {
         None => Decision::Deny,
         Some(_) if findings.is_refused() => Decision::Deny,
-        Some(class) if findings.is_settled_by(standing) => Decision::Grant(Permit::new(
-            class,
-            Binding::new(standing.session, facts),
-            policy.digest(),
-        )),
+        Some(class) if findings.is_settled_by(standing) => {
+            Decision::Grant(Permit::new(class, Binding::new(standing.session, facts), policy.digest()))
+        }
         Some(_) => match &facts.fault {
             // Nobody is asked to approve what is sure to fail.
             Some(fault) => {
@@ -64,8 +62,9 @@ pub fn decide(policy: &Policy, standing: &Standing, facts: &Facts) -> Verdict {
 fn tool(policy: &Policy, facts: &Facts, findings: &mut Findings) {
     match facts.effect {
         Some(Effect::Read) => findings.raise(Class::R0, "read", "it only reads"),
-        Some(Effect::Change) => {
-            findings.raise(Class::R1, "local-change", "it changes files in the workspace")
+        Some(Effect::Change) => findings.raise(Class::R1, "local-change", "it changes files in the workspace"),
+        Some(Effect::Command) => {
+            findings.raise(Class::R1, "sandboxed", "it runs in the sandbox, and what it changes is judged afterwards")
         }
         None => findings.reject(
             "undeclared-tool",
@@ -73,23 +72,20 @@ fn tool(policy: &Policy, facts: &Facts, findings: &mut Findings) {
             Remedy::ListTools,
         ),
     }
-    if let Some(fault) = facts
-        .fault
-        .as_ref()
-        .filter(|fault| matches!(fault.code, Code::InvalidArguments | Code::InvalidWorkspace))
+    if let Some(fault) =
+        facts.fault.as_ref().filter(|fault| matches!(fault.code, Code::InvalidArguments | Code::InvalidWorkspace))
     {
         findings.reject(&name_of(&fault.code), &fault.message, Remedy::FixCall);
+    }
+    if let Some(fault) = facts.fault.as_ref().filter(|fault| fault.code == Code::SandboxUnavailable) {
+        findings.refuse(&name_of(&fault.code), &fault.message, Remedy::AskPerson);
     }
     let Some(rule) = policy.tool(&facts.tool) else { return };
     if let Some(class) = rule.class {
         findings.raise(class, "tool-class", format!("the policy makes `{}` {class}", facts.tool));
     }
     if rule.deny {
-        findings.refuse(
-            "tool-denied",
-            format!("the policy denies `{}`", facts.tool),
-            Remedy::AskPerson,
-        );
+        findings.refuse("tool-denied", format!("the policy denies `{}`", facts.tool), Remedy::AskPerson);
     }
 }
 
@@ -98,8 +94,7 @@ fn irreversibility(policy: &Policy, facts: &Facts, findings: &mut Findings) {
     if let Some(why) = &facts.irreversible {
         findings.raise(Class::R3, "irreversible", format!("it cannot be undone: {why}"));
     }
-    let deleted =
-        facts.touches.iter().filter(|touch| touch.access == Access::Delete).count() as u64;
+    let deleted = facts.touches.iter().filter(|touch| touch.access == Access::Delete).count() as u64;
     let limit = policy.limit(Limit::DeletedFiles);
     if deleted > limit {
         findings.raise(
@@ -115,10 +110,6 @@ fn hold(standing: &Standing, facts: &Facts, findings: &mut Findings) {
         && facts.effect != Some(Effect::Read)
         && !standing.by_operator
     {
-        findings.refuse(
-            "hold",
-            format!("only reading is allowed during a hold ({why})"),
-            Remedy::AwaitResume,
-        );
+        findings.refuse("hold", format!("only reading is allowed during a hold ({why})"), Remedy::AwaitResume);
     }
 }

@@ -1,6 +1,6 @@
 //! The first question: what does the call really touch?
 
-use super::{Findings, Remedy};
+use super::{Decision, Findings, Reason, Remedy};
 use crate::call::{Access, Class, Facts, Place, Touch};
 use crate::policy::{On, PathRule, Policy, When};
 
@@ -18,20 +18,21 @@ pub fn class_of(policy: &Policy, touch: &Touch) -> Option<Class> {
     findings.class()
 }
 
+/// The gravest thing that a rule says of one path.
+pub fn objection(policy: &Policy, touch: &Touch) -> Option<Reason> {
+    let mut findings = Findings::default();
+    judge(policy, touch, &mut findings);
+    findings.conclude(Decision::Deny).reasons.into_iter().next()
+}
+
 fn judge(policy: &Policy, touch: &Touch, findings: &mut Findings) {
     let path = &touch.path;
     match touch.place {
         Place::Workspace => {}
-        Place::Broker => findings.raise(
-            Class::R4,
-            "broker",
-            format!("{path} belongs to the broker or its policy"),
-        ),
-        Place::Outside => findings.reject(
-            "outside-workspace",
-            format!("{path} is outside the workspace"),
-            Remedy::StayInWorkspace,
-        ),
+        Place::Broker => findings.raise(Class::R4, "broker", format!("{path} belongs to the broker or its policy")),
+        Place::Outside => {
+            findings.reject("outside-workspace", format!("{path} is outside the workspace"), Remedy::StayInWorkspace)
+        }
     }
     for name in touch.names() {
         let mut rules = policy.paths().matching(name);
@@ -39,31 +40,19 @@ fn judge(policy: &Policy, touch: &Touch, findings: &mut Findings) {
             rules.extend(policy.paths().passing_through(name));
         }
         for rule in rules.into_iter().filter(|rule| applies(rule, touch)) {
-            let subject = if name == path {
-                path.clone()
-            } else {
-                format!("{path} (also reached as {name})")
-            };
+            let subject = if name == path { path.clone() } else { format!("{path} (also reached as {name})") };
             let why = rule.why.as_deref().unwrap_or("the policy says so");
-            findings.raise(
-                *rule.class.get_ref(),
-                rule.name.get_ref(),
-                format!("{subject} is protected: {why}"),
-            );
+            findings.raise(*rule.class.get_ref(), rule.name.get_ref(), format!("{subject} is protected: {why}"));
         }
     }
     if let Some(end) = &touch.link
         && class_of(policy, end).is_none_or(|class| class > Class::R1)
     {
-        let message = format!(
-            "{path} would be a link to {}, which is protected or outside the workspace",
-            end.path
-        );
+        let message = format!("{path} would be a link to {}, which is protected or outside the workspace", end.path);
         findings.raise(Class::R3, "link", message);
     }
 }
 
 fn applies(rule: &PathRule, touch: &Touch) -> bool {
-    (rule.on == On::Any || touch.access != Access::Read)
-        && (rule.when == When::Always || touch.holds_secret)
+    (rule.on == On::Any || touch.access != Access::Read) && (rule.when == When::Always || touch.holds_secret)
 }

@@ -9,9 +9,7 @@ use biscuit_auth::builder::{self, Algorithm, Fact, Term};
 use biscuit_auth::macros::{block, policy};
 use biscuit_auth::{AuthorizerBuilder, AuthorizerLimits, Biscuit, KeyPair, PublicKey};
 
-use crate::call::{
-    Binding, Code, Context, Deadline, Digest, Fault, ProposalId, Result, Timestamp, random,
-};
+use crate::call::{Binding, Code, Context, Deadline, Digest, Fault, ProposalId, Result, Timestamp, random};
 use crate::gate::Permit;
 
 /// Longer than any grant of ours, and short enough to refuse before decoding.
@@ -49,8 +47,7 @@ pub struct Verified<Prepared> {
 
 impl Authority {
     pub fn new(seed: &[u8; 32]) -> Result<Self> {
-        let keys = KeyPair::from_bytes(seed, Algorithm::Ed25519.into())
-            .or_fault(Code::StoreFailed, "the grant key")?;
+        let keys = KeyPair::from_bytes(seed, Algorithm::Ed25519.into()).or_fault(Code::StoreFailed, "the grant key")?;
         Ok(Self { public: keys.public(), keys })
     }
 
@@ -79,22 +76,17 @@ impl Authority {
             nonce = nonce.to_string(),
             expires = SystemTime::from(deadline.at),
         );
-        let token = Biscuit::builder()
-            .merge(block)
-            .build(&self.keys)
-            .and_then(|biscuit| biscuit.to_base64());
+        let token = Biscuit::builder().merge(block).build(&self.keys).and_then(|biscuit| biscuit.to_base64());
         Ok(Grant { token: token.or_fault(Code::Internal, "cannot sign a grant")?, nonce, deadline })
     }
 
     /// Checks a token's signature, shape and expiry, and reads what it is good for.
     pub fn read(&self, token: &str, now: Timestamp) -> Result<Presented> {
-        let invalid =
-            |why| Fault::new(Code::GrantInvalid, format!("Nothing ran: the grant {why}."));
+        let invalid = |why| Fault::new(Code::GrantInvalid, format!("Nothing ran: the grant {why}."));
         if token.len() > MAX_TOKEN_BYTES {
             return Err(invalid("is too long"));
         }
-        let biscuit = Biscuit::from_base64(token, self.public)
-            .map_err(|_| invalid("was not signed by this broker"))?;
+        let biscuit = Biscuit::from_base64(token, self.public).map_err(|_| invalid("was not signed by this broker"))?;
         if biscuit.block_count() != 1 {
             return Err(invalid("has been extended with another block"));
         }
@@ -142,14 +134,9 @@ impl Presented {
     }
 
     /// Compares the grant with the call as it was just prepared.
-    pub fn verify<Prepared: AsRef<Binding>>(
-        self,
-        prepared: Prepared,
-    ) -> Result<Verified<Prepared>> {
+    pub fn verify<Prepared: AsRef<Binding>>(self, prepared: Prepared) -> Result<Verified<Prepared>> {
         let (granted, actual) = (&self.binding, prepared.as_ref());
-        if (granted.session, &granted.tool, granted.call)
-            != (actual.session, &actual.tool, actual.call)
-        {
+        if (granted.session, &granted.tool, granted.call) != (actual.session, &actual.tool, actual.call) {
             return Err(mismatch());
         }
         if granted != actual {
@@ -161,10 +148,7 @@ impl Presented {
 }
 
 pub fn mismatch() -> Fault {
-    Fault::new(
-        Code::GrantMismatch,
-        "Nothing ran: the grant is for another session, tool or arguments.",
-    )
+    Fault::new(Code::GrantMismatch, "Nothing ran: the grant is for another session, tool or arguments.")
 }
 
 impl<Prepared> Verified<Prepared> {

@@ -21,8 +21,7 @@ pub enum Key {
 }
 
 impl Key {
-    pub const ALL: [Self; 5] =
-        [Self::Host, Self::Operator, Self::Session, Self::Grant, Self::Audit];
+    pub const ALL: [Self; 5] = [Self::Host, Self::Operator, Self::Session, Self::Grant, Self::Audit];
 
     fn file_and_prefix(self) -> (&'static str, &'static str) {
         match self {
@@ -46,10 +45,7 @@ impl Home {
             let file = self.key_file(key);
             if matches!(key, Key::Audit) && self.ledger().exists() {
                 let remedy = "restore it from a backup, or move the home aside to start a new log";
-                return Err(Fault::new(
-                    Code::StoreFailed,
-                    format!("{} is missing: {remedy}", file.display()),
-                ));
+                return Err(Fault::new(Code::StoreFailed, format!("{} is missing: {remedy}", file.display())));
             }
             let line = format!("{}{}\n", key.file_and_prefix().1, hex::encode(random::<32>()?));
             write_durably(&file, line.as_bytes())?;
@@ -65,12 +61,8 @@ impl Home {
     pub fn seed(&self, key: Key) -> Result<[u8; 32]> {
         let file = self.key_file(key);
         let line = fs::read_to_string(&file).or_fault(Code::StoreFailed, file.display())?;
-        let seed = line
-            .trim()
-            .strip_prefix(key.file_and_prefix().1)
-            .and_then(|hex| hex.parse::<Digest>().ok());
-        let damaged =
-            || Fault::new(Code::StoreFailed, format!("{} does not hold a key", file.display()));
+        let seed = line.trim().strip_prefix(key.file_and_prefix().1).and_then(|hex| hex.parse::<Digest>().ok());
+        let damaged = || Fault::new(Code::StoreFailed, format!("{} does not hold a key", file.display()));
         Ok(seed.ok_or_else(damaged)?.0)
     }
 }

@@ -22,8 +22,7 @@ impl Home {
 
     /// `$GRANTGATE_HOME`, or else `grantgate` in the user's state folder.
     pub fn locate() -> Result<Self> {
-        let set =
-            |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let set = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         set("GRANTGATE_HOME")
             .or_else(|| Some(set("XDG_STATE_HOME")?.join("grantgate")))
             .or_else(|| Some(std::env::home_dir()?.join(".local/state/grantgate")))
@@ -39,8 +38,7 @@ impl Home {
             io::Result::Ok((Self(self.0.canonicalize()?), File::create(self.0.join("lock"))?))
         };
         let place = self.0.display();
-        let (home, lock) =
-            open().or_fault(Code::StoreFailed, format_args!("cannot use {place}"))?;
+        let (home, lock) = open().or_fault(Code::StoreFailed, format_args!("cannot use {place}"))?;
         // A client holds the lock for an instant when it asks whether a broker runs.
         let mut attempts = (0..20).map(|attempt| {
             std::thread::sleep(Duration::from_millis(attempt));
@@ -54,13 +52,10 @@ impl Home {
                 let _ = fs::remove_file(home.endpoint());
                 Ok((home, lock))
             }
-            Err(TryLockError::WouldBlock) => Err(Fault::new(
-                Code::AlreadyExists,
-                format!("another broker is running on {place}"),
-            )),
-            Err(error) => {
-                Err(error).or_fault(Code::StoreFailed, format_args!("cannot lock {place}"))
+            Err(TryLockError::WouldBlock) => {
+                Err(Fault::new(Code::AlreadyExists, format!("another broker is running on {place}")))
             }
+            Err(error) => Err(error).or_fault(Code::StoreFailed, format_args!("cannot lock {place}")),
         }
     }
 
@@ -101,14 +96,10 @@ pub fn private_folder(path: &Path) -> io::Result<()> {
 
 /// Replaces a private file. It is whole and on disk when this returns.
 pub fn write_durably(path: &Path, bytes: &[u8]) -> Result<()> {
-    write_durably_with(path, |file| file.write_all(bytes))
-        .or_fault(Code::StoreFailed, path.display())
+    write_durably_with(path, |file| file.write_all(bytes)).or_fault(Code::StoreFailed, path.display())
 }
 
-pub fn write_durably_with<T>(
-    path: &Path,
-    fill: impl FnOnce(&mut File) -> io::Result<T>,
-) -> io::Result<T> {
+pub fn write_durably_with<T>(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<T>) -> io::Result<T> {
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     let filled = fill(file.as_file_mut())?;

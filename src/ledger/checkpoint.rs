@@ -32,9 +32,7 @@ impl Checkpoint {
 
     pub fn verify(mut self, public_key: &[u8]) -> bool {
         let signature = hex::decode(std::mem::take(&mut self.signature)).unwrap_or_default();
-        UnparsedPublicKey::new(&ED25519, public_key)
-            .verify(Json::of(&self).text().as_bytes(), &signature)
-            .is_ok()
+        UnparsedPublicKey::new(&ED25519, public_key).verify(Json::of(&self).text().as_bytes(), &signature).is_ok()
     }
 }
 
@@ -48,22 +46,14 @@ pub(super) struct Checkpoints {
 impl Checkpoints {
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
-            let mut file = File::options()
-                .read(true)
-                .write(true)
-                .create(true)
-                .truncate(false)
-                .mode(0o600)
-                .open(path)?;
-            let start =
-                file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+            let mut file =
+                File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;
+            let start = file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
             let mut tail = Vec::new();
             file.read_to_end(&mut tail)?;
             tail.truncate(memchr::memrchr(b'\n', &tail).map_or(0, |end| end + 1));
             let last_line = tail.rsplit(|byte| *byte == b'\n').nth(1).unwrap_or_default();
-            let last = serde_json::from_slice::<Checkpoint>(last_line)
-                .ok()
-                .map(|checkpoint| checkpoint.head());
+            let last = serde_json::from_slice::<Checkpoint>(last_line).ok().map(|checkpoint| checkpoint.head());
             io::Result::Ok(Self { file, length: start + tail.len() as u64, last })
         };
         open().or_fault(Code::StoreFailed, path.display())
@@ -87,10 +77,7 @@ impl Checkpoints {
         };
         checkpoint.signature = signer.sign(&checkpoint);
         let line = format!("{}\n", Json::of(&checkpoint).text());
-        let written = self
-            .file
-            .write_all_at(line.as_bytes(), self.length)
-            .and_then(|()| self.file.sync_data());
+        let written = self.file.write_all_at(line.as_bytes(), self.length).and_then(|()| self.file.sync_data());
         written.or_fault(Code::StoreFailed, "cannot write a checkpoint")?;
         self.length += line.len() as u64;
         self.last = Some(head);

@@ -139,13 +139,8 @@ impl Ledger {
         let (signed, reader) = (self.checkpoints.lock().last(), self.read());
         match (signed, reader.head()?.seq) {
             (None, ..=1) => Ok(0),
-            (Some(head), last) if reader.hash_at(head.seq)? == Some(head.hash) => {
-                Ok(last - head.seq)
-            }
-            _ => Err(Fault::new(
-                Code::AuditMismatch,
-                "the audit log does not match its last checkpoint",
-            )),
+            (Some(head), last) if reader.hash_at(head.seq)? == Some(head.hash) => Ok(last - head.seq),
+            _ => Err(Fault::new(Code::AuditMismatch, "the audit log does not match its last checkpoint")),
         }
     }
 }
@@ -153,12 +148,8 @@ impl Ledger {
 impl Queue {
     /// Adds a step to a proposal's trail.
     pub fn step(&mut self, proposal: &mut Proposal, step: Step) {
-        let record = Record {
-            time: Timestamp::now(),
-            proposal: Some(proposal.id),
-            session: Some(proposal.session),
-            step,
-        };
+        let record =
+            Record { time: Timestamp::now(), proposal: Some(proposal.id), session: Some(proposal.session), step };
         self.append(&record);
         proposal.apply(record);
         self.batch.proposals.insert(proposal.id, Row::of(proposal));
@@ -167,10 +158,7 @@ impl Queue {
     /// Completes the trail of a proposal that will not run.
     pub fn end(&mut self, proposal: &mut Proposal, stage: Stage, why: String) {
         if proposal.nonce.is_none() {
-            self.step(
-                proposal,
-                Step::Granted(Reach::NotReached { not_reached: stage, why: why.clone() }),
-            );
+            self.step(proposal, Step::Granted(Reach::NotReached { not_reached: stage, why: why.clone() }));
         }
         self.step(proposal, Step::Executed(Reach::NotReached { not_reached: stage, why }));
     }

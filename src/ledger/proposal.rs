@@ -91,8 +91,7 @@ impl Proposal {
     pub(super) fn apply(&mut self, record: Record) {
         match record.step {
             Step::Proposed { tool, origin, idempotency } => {
-                (self.time, self.tool, self.origin, self.idempotency) =
-                    (record.time, tool, origin, idempotency);
+                (self.time, self.tool, self.origin, self.idempotency) = (record.time, tool, origin, idempotency);
             }
             Step::Classified { class, reasons, policy, facts } => {
                 (self.class, self.reasons, self.policy) = (class, reasons, policy);
@@ -103,8 +102,7 @@ impl Proposal {
                 self.approvers.extend((decision == Stage::Approved).then_some(by));
             }
             Step::Granted(Reach::Reached(grant)) => {
-                (self.stage, self.nonce, self.expires) =
-                    (Stage::Granted, Some(grant.nonce), Some(grant.expires));
+                (self.stage, self.nonce, self.expires) = (Stage::Granted, Some(grant.nonce), Some(grant.expires));
             }
             Step::Executed(Reach::Reached(outcome)) => {
                 (self.stage, self.expires) = (outcome.status.into(), None);
@@ -116,9 +114,7 @@ impl Proposal {
                     self.remedies = vec![Remedy::ProposeAgain];
                 }
             }
-            Step::Identified { .. }
-            | Step::Granted(Reach::NotReached { .. })
-            | Step::Event { .. } => {}
+            Step::Identified { .. } | Step::Granted(Reach::NotReached { .. }) | Step::Event { .. } => {}
         }
     }
 }

@@ -33,16 +33,8 @@ impl Reader {
         store::open_read_only(&home.ledger()).map(Self)
     }
 
-    fn rows<T>(
-        &self,
-        sql: &str,
-        params: impl Params,
-        read: impl FnMut(&Row) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>> {
-        let rows = self
-            .0
-            .prepare_cached(sql)
-            .and_then(|mut query| query.query_map(params, read)?.collect());
+    fn rows<T>(&self, sql: &str, params: impl Params, read: impl FnMut(&Row) -> rusqlite::Result<T>) -> Result<Vec<T>> {
+        let rows = self.0.prepare_cached(sql).and_then(|mut query| query.query_map(params, read)?.collect());
         rows.or_fault(Code::StoreFailed, "cannot read the ledger")
     }
 
@@ -50,9 +42,7 @@ impl Reader {
         let texts = self.rows(sql, params, |row| row.get::<_, String>(0))?;
         texts
             .iter()
-            .map(|text| {
-                serde_json::from_str(text).or_fault(Code::StoreFailed, "the ledger is damaged")
-            })
+            .map(|text| serde_json::from_str(text).or_fault(Code::StoreFailed, "the ledger is damaged"))
             .collect()
     }
 
@@ -61,16 +51,12 @@ impl Reader {
     }
 
     pub fn head(&self) -> Result<Head> {
-        let heads =
-            self.rows("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1", [], head_of)?;
+        let heads = self.rows("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1", [], head_of)?;
         Ok(heads.first().copied().unwrap_or_default())
     }
 
     pub(super) fn hash_at(&self, seq: i64) -> Result<Option<Digest>> {
-        Ok(self
-            .rows("SELECT seq, hash FROM audit WHERE seq = ?", [seq], head_of)?
-            .pop()
-            .map(|head| head.hash))
+        Ok(self.rows("SELECT seq, hash FROM audit WHERE seq = ?", [seq], head_of)?.pop().map(|head| head.hash))
     }
 
     /// The next page of the chain, each record with the head that was stored for it.
@@ -87,10 +73,7 @@ impl Reader {
     }
 
     pub fn last_id(&self) -> Result<ProposalId> {
-        Ok(self
-            .ids("SELECT id FROM proposals ORDER BY id DESC LIMIT 1", [])?
-            .pop()
-            .unwrap_or_default())
+        Ok(self.ids("SELECT id FROM proposals ORDER BY id DESC LIMIT 1", [])?.pop().unwrap_or_default())
     }
 
     pub fn trail(&self, id: ProposalId) -> Result<Vec<Record>> {
@@ -102,9 +85,7 @@ impl Reader {
         let mut proposal = Proposal::from_trail(self.trail(id)?).ok_or_else(missing)?;
         // A spend is not one of the six steps, so the row alone knows of it until the outcome.
         if proposal.stage == Stage::Granted
-            && !self
-                .ids("SELECT id FROM proposals WHERE id = ? AND stage = 'running'", [id.0])?
-                .is_empty()
+            && !self.ids("SELECT id FROM proposals WHERE id = ? AND stage = 'running'", [id.0])?.is_empty()
         {
             proposal.stage = Stage::Running;
         }
@@ -118,10 +99,9 @@ impl Reader {
     pub fn open_proposals(&self) -> Result<Vec<Proposal>> {
         let mut open = Vec::new();
         for stage in Stage::OPEN {
-            for id in self.ids(
-                "SELECT id FROM proposals WHERE stage <> 'succeeded' AND stage = ?",
-                [name_of(&stage)],
-            )? {
+            for id in
+                self.ids("SELECT id FROM proposals WHERE stage <> 'succeeded' AND stage = ?", [name_of(&stage)])?
+            {
                 open.push(self.proposal(id)?);
             }
         }

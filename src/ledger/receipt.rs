@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Proposal};
 use crate::call::{
-    Change, Class, Code, Context, Digest, Json, ProposalId, Result, SessionId, Status, Timestamp,
+    Change, Class, Code, Context, Digest, Json, Level, ProposalId, Result, SessionId, Status, Timestamp,
 };
 
 /// Holds the audit key.
@@ -15,9 +15,7 @@ pub struct Signer(Ed25519KeyPair);
 
 impl Signer {
     pub fn new(seed: &[u8; 32]) -> Result<Self> {
-        Ed25519KeyPair::from_seed_unchecked(seed)
-            .map(Self)
-            .or_fault(Code::StoreFailed, "the audit key")
+        Ed25519KeyPair::from_seed_unchecked(seed).map(Self).or_fault(Code::StoreFailed, "the audit key")
     }
 
     pub fn public_key(&self) -> String {
@@ -42,12 +40,16 @@ pub struct Receipt {
     pub policy: Digest,
     pub proposal: ProposalId,
     pub result: Digest,
+    /// Absent on a machine where commands are refused.
+    pub sandbox: Option<Level>,
     pub session: SessionId,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub signature: String,
     pub state: Digest,
     pub status: Status,
     pub targets: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tests_passed: Option<String>,
     pub tool: String,
 }
 
@@ -63,7 +65,9 @@ impl Receipt {
             policy: proposal.policy,
             proposal: proposal.id,
             result: outcome.result,
+            sandbox: outcome.sandbox,
             session: proposal.session,
+            tests_passed: outcome.tested.clone(),
             signature: outcome.signature.clone(),
             state: proposal.state,
             status: outcome.status,

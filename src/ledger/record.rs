@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Stage;
-use crate::call::{Change, Class, Digest, Facts, Fault, ProposalId, SessionId, Status, Timestamp};
+use crate::call::{Change, Class, Digest, Facts, Fault, Level, ProposalId, SessionId, Status, Timestamp};
 use crate::gate::{Reason, Remedy, Standing};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -65,6 +65,8 @@ pub enum Origin {
     #[default]
     Agent,
     Operator,
+    /// The broker, for what this command changed.
+    Command(ProposalId),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -90,6 +92,14 @@ pub struct Outcome {
     pub error: Option<Fault>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<Change>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<Level>,
+    /// The proposal that carried a command's changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follow_up: Option<ProposalId>,
+    /// The git tree on which the tests passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tested: Option<String>,
     /// The receipt's signature.
     pub signature: String,
 }
@@ -127,9 +137,7 @@ impl std::str::FromStr for Head {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let read = |(seq, hash): (&str, &str)| {
-            Some(Self { seq: seq.parse().ok()?, hash: hash.parse().ok()? })
-        };
+        let read = |(seq, hash): (&str, &str)| Some(Self { seq: seq.parse().ok()?, hash: hash.parse().ok()? });
         text.split_once(':').and_then(read).ok_or("expected SEQ:HASH, as `audit verify` prints it")
     }
 }

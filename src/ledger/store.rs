@@ -6,9 +6,7 @@ use std::path::Path;
 use rusqlite::{Connection, OpenFlags, params};
 
 use super::{Head, Proposal, Shelf, Stage};
-use crate::call::{
-    Class, Code, Context, Digest, Fault, Json, ProposalId, Result, SessionId, name_of,
-};
+use crate::call::{Class, Code, Context, Digest, Fault, Json, ProposalId, Result, SessionId, name_of};
 
 const VERSION: i64 = 1;
 
@@ -70,11 +68,11 @@ impl Store {
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
             let connection = Connection::open(path)?;
-            connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216;")?;
+            connection.execute_batch(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216;",
+            )?;
             if version(&connection)? == 0 {
-                connection.execute_batch(&format!(
-                    "BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;"
-                ))?;
+                connection.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;"))?;
             }
             Ok::<_, rusqlite::Error>(Self(connection))
         };
@@ -94,12 +92,7 @@ impl Store {
         self.0.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
         let mut insert = self.0.prepare_cached("INSERT INTO audit VALUES (?, ?, ?, ?)")?;
         for (head, proposal, record) in &batch.records {
-            insert.execute(params![
-                head.seq,
-                proposal.map(|id| id.0),
-                head.hash.0,
-                record.text()
-            ])?;
+            insert.execute(params![head.seq, proposal.map(|id| id.0), head.hash.0, record.text()])?;
         }
         for (id, row) in &batch.proposals {
             let (class, key) = (name_of(&row.class), row.idempotency.map(|digest| digest.0));
@@ -126,8 +119,7 @@ fn version(connection: &Connection) -> rusqlite::Result<i64> {
 pub(super) fn open_read_only(path: &Path) -> Result<Connection> {
     let place = path.display();
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    let connection =
-        Connection::open_with_flags(path, flags).or_fault(Code::StoreFailed, &place)?;
+    let connection = Connection::open_with_flags(path, flags).or_fault(Code::StoreFailed, &place)?;
     match version(&connection).or_fault(Code::StoreFailed, &place)? {
         ..=VERSION => Ok(connection),
         newer => Err(Fault::new(

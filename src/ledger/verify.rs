@@ -67,18 +67,12 @@ pub fn verify_home(home: &Home, kept: Option<Head>) -> Result<AuditReport> {
         return Err(mismatch(format!("record {} was edited", stored.seq)));
     }
     match Reader::open(home)?.misfiled_record()? {
-        Some(seq) => Err(mismatch(format!(
-            "record {seq} is hidden from the log, or filed under another proposal"
-        ))),
+        Some(seq) => Err(mismatch(format!("record {seq} is hidden from the log, or filed under another proposal"))),
         None => verifier.finish(),
     }
 }
 
-pub fn verify_export(
-    lines: impl BufRead,
-    public_key: &str,
-    kept: Option<Head>,
-) -> Result<AuditReport> {
+pub fn verify_export(lines: impl BufRead, public_key: &str, kept: Option<Head>) -> Result<AuditReport> {
     let mut verifier = Verifier::new(public_key, kept)?;
     for line in lines.lines() {
         let line = line.or_fault(Code::Io, "cannot read the export")?;
@@ -99,9 +93,7 @@ struct Verifier {
 
 impl Verifier {
     fn new(public_key: &str, kept: Option<Head>) -> Result<Self> {
-        let public_key = public_key
-            .parse()
-            .or_fault(Code::InvalidRequest, "the public key must be 64 hex digits")?;
+        let public_key = public_key.parse().or_fault(Code::InvalidRequest, "the public key must be 64 hex digits")?;
         Ok(Self { public_key, kept, report: AuditReport::default() })
     }
 
@@ -121,10 +113,7 @@ impl Verifier {
         };
         let signed = checkpoint.head();
         if !checkpoint.verify(&self.public_key.0) {
-            Err(mismatch(format!(
-                "the checkpoint of record {} is not signed by this key",
-                signed.seq
-            )))
+            Err(mismatch(format!("the checkpoint of record {} is not signed by this key", signed.seq)))
         } else if signed.seq > head.seq {
             Err(mismatch(format!(
                 "the log was cut: it ends at record {}, and record {} was signed",
@@ -141,13 +130,10 @@ impl Verifier {
 
     fn finish(self) -> Result<AuditReport> {
         match self.kept {
-            Some(kept) => Err(mismatch(format!(
-                "the log does not pass through the head that you kept, record {}",
-                kept.seq
-            ))),
-            None if self.report.checkpoints == 0 => {
-                Err(mismatch("no checkpoint signs this log".into()))
+            Some(kept) => {
+                Err(mismatch(format!("the log does not pass through the head that you kept, record {}", kept.seq)))
             }
+            None if self.report.checkpoints == 0 => Err(mismatch("no checkpoint signs this log".into())),
             None => Ok(self.report),
         }
     }

@@ -23,12 +23,7 @@ pub struct PolicyError {
 pub struct PolicyErrors(pub Vec<PolicyError>);
 
 impl Source {
-    pub fn error(
-        &self,
-        span: Range<usize>,
-        message: impl Into<String>,
-        hint: impl Into<String>,
-    ) -> PolicyError {
+    pub fn error(&self, span: Range<usize>, message: impl Into<String>, hint: impl Into<String>) -> PolicyError {
         let before = self.text.get(..span.start).unwrap_or_default().trim_start_matches('\u{feff}');
         PolicyError {
             file: self.name.clone(),

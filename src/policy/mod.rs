@@ -1,6 +1,7 @@
 //! Turns TOML into a checked, compiled [`Policy`]. A policy that exists is valid, and holds the
 //! built-in R4 rules.
 
+mod command;
 mod compile;
 mod document;
 mod error;
@@ -11,7 +12,8 @@ mod source;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use document::{Limit, On, PathRule, ToolRule, When};
+pub use command::{Command, Whole};
+pub use document::{Limit, On, PathRule, SandboxRules, ToolRule, When};
 pub use error::{PolicyError, PolicyErrors};
 pub use paths::PathRules;
 pub use pattern::Patterns;
@@ -26,11 +28,14 @@ pub struct Policy {
     limits: BTreeMap<Limit, u64>,
     paths: PathRules,
     tools: BTreeMap<String, ToolRule>,
+    commands: BTreeMap<String, Command>,
+    sandbox: SandboxRules,
+    build_folders: Vec<String>,
 }
 
 /// The tools that the executor implements.
 pub const BUILT_IN_TOOLS: &[&str] =
-    &["fs_read", "fs_list", "fs_search", "fs_write", "fs_edit", "fs_move", "fs_delete"];
+    &["fs_read", "fs_list", "fs_search", "fs_write", "fs_edit", "fs_move", "fs_delete", "command_run"];
 
 impl Policy {
     pub fn digest(&self) -> Digest {
@@ -51,6 +56,18 @@ impl Policy {
 
     pub fn paths(&self) -> &PathRules {
         &self.paths
+    }
+
+    pub fn commands(&self) -> &BTreeMap<String, Command> {
+        &self.commands
+    }
+
+    pub fn sandbox(&self) -> &SandboxRules {
+        &self.sandbox
+    }
+
+    pub fn build_folders(&self) -> &[String] {
+        &self.build_folders
     }
 
     pub fn tool(&self, name: &str) -> Option<&ToolRule> {

@@ -16,16 +16,12 @@ pub struct PathRules {
 impl PathRules {
     pub(super) fn new(rules: Vec<PathRule>, fixtures: &[String]) -> Result<Self, globset::Error> {
         let numbered = || rules.iter().enumerate();
-        let patterns = || {
-            numbered().flat_map(|(n, rule)| {
-                rule.patterns.get_ref().iter().map(move |p| (n, p.get_ref().as_str()))
-            })
-        };
+        let patterns =
+            || numbered().flat_map(|(n, rule)| rule.patterns.get_ref().iter().map(move |p| (n, p.get_ref().as_str())));
         let passages = patterns().flat_map(|(n, text)| {
             let text = pattern::trim(text);
-            let literal = move |folder: &&str| {
-                folder.len() < text.len() && !folder.is_empty() && !folder.ends_with('*')
-            };
+            let literal =
+                move |folder: &&str| folder.len() < text.len() && !folder.is_empty() && !folder.ends_with('*');
             prefixes(text)
                 .filter(literal)
                 .filter(|folder| pattern::check(folder).is_ok())
@@ -34,9 +30,7 @@ impl PathRules {
         Ok(Self {
             matches: Patterns::new(patterns())?,
             exceptions: Patterns::new(
-                numbered().flat_map(|(n, rule)| {
-                    rule.except.iter().map(move |p| (n, p.get_ref().as_str()))
-                }),
+                numbered().flat_map(|(n, rule)| rule.except.iter().map(move |p| (n, p.get_ref().as_str()))),
             )?,
             passages: Patterns::new(passages)?,
             fixtures: Patterns::new(fixtures.iter().map(|text| (0, text.as_str())))?,
@@ -53,15 +47,10 @@ impl PathRules {
     pub fn matching(&self, path: &str) -> Vec<&PathRule> {
         let (mut numbers, folded) = (Vec::new(), fold(path));
         for prefix in prefixes(&folded) {
-            numbers.extend(
-                self.matches
-                    .naming(prefix)
-                    .filter(|number| self.fits(*number, prefix.len() < folded.len())),
-            );
+            numbers
+                .extend(self.matches.naming(prefix).filter(|number| self.fits(*number, prefix.len() < folded.len())));
             if !numbers.is_empty() {
-                self.exceptions
-                    .naming(prefix)
-                    .for_each(|excepted| numbers.retain(|number| *number != excepted));
+                self.exceptions.naming(prefix).for_each(|excepted| numbers.retain(|number| *number != excepted));
             }
         }
         numbers.sort_unstable();
@@ -89,9 +78,8 @@ impl PathRules {
     /// Whether the last part of the path brings it under a rule about reading. For walks, which
     /// have asked about the folders above already.
     pub fn may_restrict_reading(&self, path: &str, is_folder: bool) -> bool {
-        self.matches.naming(&fold(path)).any(|number| {
-            self.fits(number, is_folder)
-                && self.rules.get(number).is_some_and(|rule| rule.on == On::Any)
-        })
+        self.matches
+            .naming(&fold(path))
+            .any(|number| self.fits(number, is_folder) && self.rules.get(number).is_some_and(|rule| rule.on == On::Any))
     }
 }

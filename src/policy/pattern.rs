@@ -12,9 +12,7 @@ pub struct Patterns {
 
 impl Patterns {
     /// Compiles patterns that [`check`] accepted.
-    pub(super) fn new<'a>(
-        patterns: impl IntoIterator<Item = (usize, &'a str)>,
-    ) -> Result<Self, globset::Error> {
+    pub(super) fn new<'a>(patterns: impl IntoIterator<Item = (usize, &'a str)>) -> Result<Self, globset::Error> {
         let (numbers, patterns): (Vec<_>, Vec<_>) = patterns.into_iter().unzip();
         let globs = patterns.into_iter().map(glob).collect::<Result<Vec<_>, _>>()?;
         Ok(Self { set: GlobSet::new(globs)?, numbers })
@@ -23,11 +21,8 @@ impl Patterns {
     /// The numbers of the patterns that match a folded path itself.
     pub(super) fn naming(&self, folded: &str) -> impl Iterator<Item = usize> {
         let candidate = Candidate::new(folded);
-        let found = if self.set.is_match_candidate(&candidate) {
-            self.set.matches_candidate(&candidate)
-        } else {
-            Vec::new()
-        };
+        let found =
+            if self.set.is_match_candidate(&candidate) { self.set.matches_candidate(&candidate) } else { Vec::new() };
         found.into_iter().filter_map(|index| self.numbers.get(index).copied())
     }
 
@@ -49,11 +44,7 @@ pub(super) fn fold(path: &str) -> String {
         return path.to_ascii_lowercase();
     }
     let ignored = |c: &char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-    path.chars()
-        .filter(|c| !ignored(c))
-        .flat_map(char::to_uppercase)
-        .flat_map(char::to_lowercase)
-        .collect()
+    path.chars().filter(|c| !ignored(c)).flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
 }
 
 fn glob(pattern: &str) -> Result<Glob, globset::Error> {
@@ -84,15 +75,10 @@ pub(super) fn check(pattern: &str) -> Result<(), (String, &'static str)> {
             "write a path inside the workspace, and list exceptions under `except`",
         )
     } else if pattern.contains('\\') {
-        never(
-            "it holds a backslash",
-            "separate folders with `/`, and write `[*]` for a literal star",
-        )
+        never("it holds a backslash", "separate folders with `/`, and write `[*]` for a literal star")
     } else if pattern.trim() != pattern {
         never("it starts or ends with a space", "remove the space")
     } else {
-        glob(pattern)
-            .map(drop)
-            .or_else(|error| never(&error.kind().to_string(), "close each `[` and `{`"))
+        glob(pattern).map(drop).or_else(|error| never(&error.kind().to_string(), "close each `[` and `{`"))
     }
 }

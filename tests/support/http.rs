@@ -21,39 +21,23 @@ pub struct Reply {
 
 impl Caller {
     pub fn new(endpoint: PathBuf, key: &str) -> Self {
-        let agent = ureq::Agent::config_builder()
-            .proxy(None)
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .build()
-            .into();
+        let agent =
+            ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false).build().into();
         Self { endpoint, agent, key: key.into(), session: String::new() }
     }
 
     /// Absent if the broker did not answer.
-    pub fn try_send(
-        &self,
-        method: &str,
-        path: &str,
-        headers: &[(&str, &str)],
-        body: &str,
-    ) -> Option<Reply> {
+    pub fn try_send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Option<Reply> {
         let url = std::fs::read_to_string(&self.endpoint).ok()?;
-        let mut request =
-            ureq::http::Request::builder().method(method).uri(format!("{}{path}", url.trim()));
+        let mut request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", url.trim()));
         if !self.key.is_empty() {
             request = request.header("authorization", format!("Bearer {}", self.key));
         }
-        let request =
-            headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let mut response = self.agent.run(request.body(body).unwrap()).ok()?;
         Some(Reply {
             status: response.status().as_u16(),
-            content_type: response
-                .headers()
-                .get("content-type")
-                .map_or("", |value| value.to_str().unwrap())
-                .into(),
+            content_type: response.headers().get("content-type").map_or("", |value| value.to_str().unwrap()).into(),
             text: response.body_mut().with_config().limit(u64::MAX).read_to_string().ok()?,
         })
     }

@@ -1,6 +1,7 @@
 //! A throw-away world: a HOME, a git repository, and a broker of its own.
 
 mod http;
+mod sandbox;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 pub use http::Caller;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+pub use sandbox::at_each_level;
 pub use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -23,8 +25,7 @@ pub struct World {
 
 /// CI runs a copy of the tests and of the binary as an ordinary user.
 pub fn binary() -> PathBuf {
-    std::env::var_os("GRANTGATE_TEST_BINARY")
-        .map_or_else(|| env!("CARGO_BIN_EXE_grantgate").into(), PathBuf::from)
+    std::env::var_os("GRANTGATE_TEST_BINARY").map_or_else(|| env!("CARGO_BIN_EXE_grantgate").into(), PathBuf::from)
 }
 
 impl World {
@@ -41,11 +42,8 @@ impl World {
     }
 
     pub fn stopped() -> Self {
-        let world = Self {
-            root: tempfile::Builder::new().prefix("gg").tempdir().unwrap(),
-            broker: None,
-            env: Vec::new(),
-        };
+        let world =
+            Self { root: tempfile::Builder::new().prefix("gg").tempdir().unwrap(), broker: None, env: Vec::new() };
         for folder in ["ws", "user", "policy"] {
             fs::create_dir(world.at(folder)).unwrap();
         }
@@ -78,7 +76,7 @@ impl World {
         let mut command = Command::new(program);
         command.current_dir(self.at("ws")).stdin(Stdio::null()).env_clear();
         command
-            .env("PATH", std::env::var_os("PATH").unwrap())
+            .env("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin")
             .env("HOME", self.at("user"))
             .env("GRANTGATE_HOME", self.at("home"));
         command
@@ -93,13 +91,9 @@ impl World {
 
     pub fn start_with(&mut self, arguments: &[&str]) {
         let _ = fs::remove_file(self.home("endpoint"));
-        let log =
-            fs::File::options().create(true).append(true).open(self.at("broker.log")).unwrap();
+        let log = fs::File::options().create(true).append(true).open(self.at("broker.log")).unwrap();
         let mut serve = self.program(binary());
-        serve
-            .args(["serve", "--listen", "127.0.0.1:0", "--log", "debug"])
-            .args(arguments)
-            .stderr(log);
+        serve.args(["serve", "--listen", "127.0.0.1:0", "--log", "debug"]).args(arguments).stderr(log);
         let endpoint = self.home("endpoint");
         let broker = self.broker.insert(serve.spawn().unwrap());
         eventually("the broker listens", || {
@@ -110,12 +104,7 @@ impl World {
 
     /// A path in the broker's home.
     pub fn home(&self, path: &str) -> PathBuf {
-        self.at(self
-            .env
-            .iter()
-            .find(|(name, _)| name == "GRANTGATE_HOME")
-            .map_or("home", |(_, home)| home))
-            .join(path)
+        self.at(self.env.iter().find(|(name, _)| name == "GRANTGATE_HOME").map_or("home", |(_, home)| home)).join(path)
     }
 
     pub fn signal(&mut self, signal: Signal) -> std::process::ExitStatus {
@@ -276,24 +265,17 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 /// Asserts an answer's verdict and class, as in `denied R4`, or `denied` for no class.
 #[track_caller]
 pub fn expect(answer: &Value, expected: &str) {
-    let actual =
-        format!("{} {}", text(&answer["verdict"]), answer["class"].as_str().unwrap_or_default());
+    let actual = format!("{} {}", text(&answer["verdict"]), answer["class"].as_str().unwrap_or_default());
     assert_eq!(actual.trim(), expected, "{answer}");
     if answer["verdict"] != "granted" {
-        assert!(
-            text(&answer["message"]).starts_with("Nothing ran") && answer.get("grant").is_none(),
-            "{answer}"
-        );
+        assert!(text(&answer["message"]).starts_with("Nothing ran") && answer.get("grant").is_none(), "{answer}");
         assert!(!answer["remedies"].as_array().unwrap().is_empty(), "{answer}");
     }
 }
 
 /// Not a real key, but shaped like one.
 pub fn private_key() -> String {
-    format!(
-        "-----BEGIN {0}-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n-----END {0}-----\n",
-        "PRIVATE KEY"
-    )
+    format!("-----BEGIN {0}-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n-----END {0}-----\n", "PRIVATE KEY")
 }
 
 /// The same few cases on every run.

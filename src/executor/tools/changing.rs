@@ -6,7 +6,7 @@ use crate::executor::workspace::{ChangeSet, View};
 use crate::executor::{Done, Run};
 
 /// A result lists this many changes. The receipt lists them all.
-const MAX_LISTED: usize = 200;
+pub(super) const MAX_LISTED: usize = 200;
 
 struct Changing {
     headline: String,
@@ -14,12 +14,7 @@ struct Changing {
     set: ChangeSet,
 }
 
-pub(super) fn changing(
-    headline: String,
-    view: &View,
-    set: ChangeSet,
-    facts: &mut Facts,
-) -> Result<Box<dyn Action>> {
+pub(super) fn changing(headline: String, view: &View, set: ChangeSet, facts: &mut Facts) -> Result<Box<dyn Action>> {
     // A write that changes nothing is still judged by the path that it named.
     if !set.steps.is_empty() {
         set.add_facts(view, facts)?;
@@ -35,8 +30,7 @@ impl Action for Changing {
     fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
         let changes = run.executor.journal.apply(&self.view, run.id, &self.set)?;
         let listed: Vec<_> = changes.iter().take(MAX_LISTED).collect();
-        let done =
-            Done::succeeded(&serde_json::json!({ "changes": listed, "changed": changes.len() }));
+        let done = Done::succeeded(&serde_json::json!({ "changes": listed, "changed": changes.len() }));
         Ok(Done { changes, ..done })
     }
 }

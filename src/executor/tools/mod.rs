@@ -1,6 +1,8 @@
 //! The tools. Each is a type for its arguments, whose doc comments are what a model reads.
 
+mod apply_changes;
 mod changing;
+mod command;
 mod fs;
 mod undo;
 
@@ -8,10 +10,12 @@ use schemars::{JsonSchema, Schema};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use apply_changes::ApplyChanges;
 pub use undo::Undo;
 
 use super::{Done, Run, Scope};
 use crate::call::{Effect, Facts, Json, Preview, Result};
+use crate::policy::Policy;
 
 pub(super) const FOR_AGENTS: &[Tool] = &[
     Tool::of::<fs::Read>("fs_read", Effect::Read),
@@ -21,10 +25,12 @@ pub(super) const FOR_AGENTS: &[Tool] = &[
     Tool::of::<fs::Edit>("fs_edit", Effect::Change),
     Tool::of::<fs::Move>("fs_move", Effect::Change),
     Tool::of::<fs::Delete>("fs_delete", Effect::Change),
+    Tool::of::<command::CommandRun>("command_run", Effect::Command),
 ];
 
 /// Tools that only the operator or the broker itself proposes.
-pub(super) const INTERNAL: &[Tool] = &[Tool::of::<Undo>(Undo::TOOL, Effect::Change)];
+pub(super) const INTERNAL: &[Tool] =
+    &[Tool::of::<Undo>(Undo::TOOL, Effect::Change), Tool::of::<ApplyChanges>(ApplyChanges::TOOL, Effect::Change)];
 
 trait Arguments: DeserializeOwned + JsonSchema {
     /// Resolves the real targets into `facts`, and changes nothing. Facts are added before anything
@@ -67,20 +73,18 @@ impl Tool {
         }
     }
 
-    pub fn info(&self) -> ToolInfo {
+    pub fn info(&self, policy: &Policy) -> ToolInfo {
         let mut schema = (self.schema)();
         schema.remove("title");
         schema.remove("$schema");
-        let description = schema
-            .remove("description")
-            .and_then(|text| Some(text.as_str()?.replace('\n', " ")))
-            .unwrap_or_default();
-        ToolInfo {
-            name: self.name.into(),
-            description,
-            effect: self.effect,
-            input_schema: Json::of(&schema),
+        let mut description =
+            schema.remove("description").and_then(|text| Some(text.as_str()?.replace('\n', " "))).unwrap_or_default();
+        if self.effect == Effect::Command {
+            description += " Declared commands:";
+            description
+                .extend(policy.commands().iter().map(|(name, command)| format!("\n- {name}: {}", command.description)));
         }
+        ToolInfo { name: self.name.into(), description, effect: self.effect, input_schema: Json::of(&schema) }
     }
 }
 

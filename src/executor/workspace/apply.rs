@@ -30,10 +30,7 @@ fn unstage(step: &Step, folder: &File) {
 }
 
 pub fn clash(path: &Path) -> Fault {
-    Fault::new(
-        Code::Clash,
-        format!("{} was changed by someone else meanwhile, and is kept as it is", shown(path)),
-    )
+    Fault::new(Code::Clash, format!("{} was changed by someone else meanwhile, and is kept as it is", shown(path)))
 }
 
 impl Workspace {
@@ -51,10 +48,9 @@ impl Workspace {
     fn abandon(&self, set: &ChangeSet, started: usize, fault: Fault) -> Fault {
         match self.roll_back(set, started) {
             Ok(()) => fault,
-            Err(second) => Fault::new(
-                Code::OutcomeUnknown,
-                format!("{fault}, and the change could not be rolled back: {second}"),
-            ),
+            Err(second) => {
+                Fault::new(Code::OutcomeUnknown, format!("{fault}, and the change could not be rolled back: {second}"))
+            }
         }
     }
 
@@ -73,11 +69,8 @@ impl Workspace {
             {
                 *before = Node::Absent;
             }
-            first_fault = first_fault.and(
-                inverse
-                    .can_run(self)
-                    .and_then(|stands| if stands { self.run(set, &inverse) } else { Ok(()) }),
-            );
+            first_fault = first_fault
+                .and(inverse.can_run(self).and_then(|stands| if stands { self.run(set, &inverse) } else { Ok(()) }));
         }
         first_fault.and(self.sync(set))
     }
@@ -89,12 +82,11 @@ impl Workspace {
         }
         let (folder, name) = self.parent(path).map_err(io_fault(path))?;
         // Staging takes time, so the check comes after it, just before the switch.
-        let outcome = self.stage(set, step, &folder).map_err(io_fault(path)).and_then(|()| {
-            match step.can_run(self)? {
+        let outcome =
+            self.stage(set, step, &folder).map_err(io_fault(path)).and_then(|()| match step.can_run(self)? {
                 true => self.switch(step, &folder, name).map_err(io_fault(path)),
                 false => Err(clash(path)),
-            }
-        });
+            });
         if outcome.is_err() {
             unstage(step, &folder);
         }
@@ -107,12 +99,8 @@ impl Workspace {
         match after {
             &Node::File { digest, size, mode } => {
                 let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-                let mut file = File::from(openat(
-                    folder,
-                    staging(step).as_str(),
-                    flags,
-                    Mode::S_IRUSR | Mode::S_IWUSR,
-                )?);
+                let mut file =
+                    File::from(openat(folder, staging(step).as_str(), flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
                 if copy_and_digest(set.open(self, digest, size)?, &mut file)? != digest {
                     return Err(io::Error::other("the journal's copy is damaged"));
                 }
@@ -145,15 +133,11 @@ impl Workspace {
                 Err(Errno::ENOTEMPTY) if *after == Node::Absent => {}
                 removed => removed?,
             },
-            (_, Node::Absent | Node::Folder { .. }) => {
-                unlinkat(folder, name, UnlinkatFlags::NoRemoveDir)?
-            }
+            (_, Node::Absent | Node::Folder { .. }) => unlinkat(folder, name, UnlinkatFlags::NoRemoveDir)?,
             _ => {}
         }
         match after {
-            Node::File { .. } | Node::Link { .. } => {
-                Ok(renameat(folder, staging(step).as_str(), folder, name)?)
-            }
+            Node::File { .. } | Node::Link { .. } => Ok(renameat(folder, staging(step).as_str(), folder, name)?),
             &Node::Folder { mode } => {
                 if !before.is_folder() {
                     mkdirat(folder, name, Mode::from_bits_truncate(mode))?;
@@ -163,8 +147,7 @@ impl Workspace {
                     self.keep_owner(&made, path.parent().unwrap_or(path), folder)?;
                 }
                 // A folder that a group shares passes its setgid bit down.
-                let inherited =
-                    if before.is_folder() { 0 } else { made.metadata()?.mode() & 0o2000 };
+                let inherited = if before.is_folder() { 0 } else { made.metadata()?.mode() & 0o2000 };
                 made.set_permissions(Permissions::from_mode(mode | inherited))
             }
             Node::Absent | Node::Special => Ok(()),
@@ -196,19 +179,13 @@ impl Workspace {
         }
     }
 
-    fn parent<'a>(&self, path: &'a Path) -> io::Result<(File, &'a OsStr)> {
-        let (folder, name) =
-            path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-        Ok((self.open_with(folder, OFlag::O_DIRECTORY)?, name))
-    }
-
     /// Makes the new names durable.
     fn sync(&self, set: &ChangeSet) -> Result<()> {
-        let sources = set.steps.iter().filter_map(|step| {
-            if let Step::Rename { from, .. } = step { Some(from.as_path()) } else { None }
-        });
-        let folders: BTreeSet<_> =
-            set.steps.iter().map(Step::path).chain(sources).filter_map(Path::parent).collect();
+        let sources = set
+            .steps
+            .iter()
+            .filter_map(|step| if let Step::Rename { from, .. } = step { Some(from.as_path()) } else { None });
+        let folders: BTreeSet<_> = set.steps.iter().map(Step::path).chain(sources).filter_map(Path::parent).collect();
         for path in folders {
             // A folder that cannot be opened is one that the set removed.
             if let Ok(folder) = self.open_with(path, OFlag::O_DIRECTORY) {

@@ -16,7 +16,7 @@ use crate::call::{Access, Code, Digest, Facts, Fault, Hasher, Result, Touch};
 use crate::policy::Limit;
 
 /// The most paths that one change may hold.
-const MAX_ENTRIES: usize = 200_000;
+pub(super) const MAX_ENTRIES: usize = 200_000;
 
 /// What stands at a path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,9 +97,7 @@ impl Node {
 impl Step {
     pub fn inverse(&self) -> Self {
         match self.clone() {
-            Self::Replace { path, before, after } => {
-                Self::Replace { path, before: after, after: before }
-            }
+            Self::Replace { path, before, after } => Self::Replace { path, before: after, after: before },
             Self::Rename { from, to, tree } => Self::Rename { from: to, to: from, tree },
         }
     }
@@ -128,9 +126,7 @@ impl Workspace {
                 None => Node::Absent,
                 Some(entry) if entry.is_file() => Node::of_file(self.open_file(real)?)?,
                 Some(entry) if entry.is_dir() => Node::Folder { mode: entry.mode() & 0o7777 },
-                Some(entry) if entry.is_symlink() => {
-                    Node::Link { target: nix::fcntl::readlinkat(&self.root, real)?.into() }
-                }
+                Some(entry) if entry.is_symlink() => Node::Link { target: self.read_link(real)? },
                 Some(_) => Node::Special,
             })
         };
@@ -174,11 +170,7 @@ impl ChangeSet {
     }
 
     pub fn rename(&mut self, workspace: &Workspace, from: &Path, to: &Path) -> Result<()> {
-        self.steps.push(Step::Rename {
-            from: from.into(),
-            to: to.into(),
-            tree: tree_digest(&workspace.tree(from)?),
-        });
+        self.steps.push(Step::Rename { from: from.into(), to: to.into(), tree: tree_digest(&workspace.tree(from)?) });
         Ok(())
     }
 
@@ -194,15 +186,22 @@ impl ChangeSet {
             match workspace.metadata(folder).map_err(io_fault(folder))? {
                 Some(entry) if entry.is_dir() => {}
                 Some(_) => {
-                    return Err(Fault::new(
-                        Code::NotAFolder,
-                        format!("{} is not a folder", shown(folder)),
-                    ));
+                    return Err(Fault::new(Code::NotAFolder, format!("{} is not a folder", shown(folder))));
                 }
                 None => self.replace(folder, Node::Absent, Node::Folder { mode }),
             }
         }
         Ok(())
+    }
+
+    /// For a saved set that has not been applied: its old contents are still in the workspace.
+    pub fn with_current_contents(mut self) -> Self {
+        for step in &self.steps {
+            if let Step::Replace { path, before: Node::File { digest, .. }, .. } = step {
+                self.blobs.entry(*digest).or_insert_with(|| Blob::Current(path.clone()));
+            }
+        }
+        self
     }
 
     pub fn inverse(&self) -> Self {
@@ -213,12 +212,7 @@ impl ChangeSet {
         }
     }
 
-    pub fn open(
-        &self,
-        workspace: &Workspace,
-        digest: Digest,
-        size: u64,
-    ) -> io::Result<Box<dyn Read>> {
+    pub fn open(&self, workspace: &Workspace, digest: Digest, size: u64) -> io::Result<Box<dyn Read>> {
         Ok(match self.blobs.get(&digest) {
             Some(Blob::Bytes(bytes)) => Box::new(io::Cursor::new(bytes.clone())),
             Some(Blob::Current(path)) => Box::new(workspace.open_file(path)?),
@@ -236,22 +230,20 @@ impl ChangeSet {
         let mut replaced = 0u64;
         for step in &self.steps {
             match step {
-                Step::Replace { before: Node::File { size, .. }, .. } => {
-                    replaced = replaced.saturating_add(*size)
-                }
+                Step::Replace { before: Node::File { size, .. }, .. } => replaced = replaced.saturating_add(*size),
                 Step::Replace { path, before: Node::Special, .. } => {
                     return Some(format!("{} is a special file", shown(path)));
+                }
+                // A move keeps no copy, and a command may empty a build folder with no journal.
+                Step::Rename { from, to, .. } if view.has_build_name(to) && !view.has_build_name(from) => {
+                    return Some(format!("{} is in a build folder, which has no journal", shown(to)));
                 }
                 _ => {}
             }
         }
         let limit = view.policy.bytes(Limit::ChangeMib).min(view.policy.bytes(Limit::JournalMib));
         (replaced > limit).then(|| {
-            format!(
-                "it replaces {} MiB, and the journal keeps {} MiB of one change",
-                replaced >> 20,
-                limit >> 20
-            )
+            format!("it replaces {} MiB, and the journal keeps {} MiB of one change", replaced >> 20, limit >> 20)
         })
     }
 
@@ -287,15 +279,13 @@ impl ChangeSet {
             for (path, node, source) in arrivals {
                 let deletes = matches!(step, Step::Replace { before: Node::File { .. }, .. })
                     && !matches!(node, Node::File { .. });
-                let mut touch =
-                    view.touch(&path, if deletes { Access::Delete } else { Access::Write });
+                let mut touch = view.touch(&path, if deletes { Access::Delete } else { Access::Write });
                 match (node, &source) {
                     (Node::File { .. }, Some(source)) => {
                         touch.holds_secret |= view.finds_secret(&touch, || view.open_file(source))
                     }
                     (Node::File { digest, size, .. }, None) => {
-                        touch.holds_secret |=
-                            view.finds_secret(&touch, || self.open(view, digest, size))
+                        touch.holds_secret |= view.finds_secret(&touch, || self.open(view, digest, size))
                     }
                     (Node::Link { .. }, _) => view.add_link(&mut touch, &path, &links),
                     _ => {}

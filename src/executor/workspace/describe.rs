@@ -34,9 +34,7 @@ impl ChangeSet {
         if bytes.contains(&0) && stray * 10 > bytes.len() {
             return None;
         }
-        let spell = |chunk: std::str::Utf8Chunk| {
-            format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())
-        };
+        let spell = |chunk: std::str::Utf8Chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii());
         Some(bytes.utf8_chunks().map(spell).collect())
     }
 
@@ -60,15 +58,13 @@ impl ChangeSet {
                 (_, Node::Absent) => ChangeKind::Deleted,
                 _ => ChangeKind::Modified,
             };
-            if let Some((old, new)) = self.text(workspace, before).zip(self.text(workspace, after))
-            {
+            if let Some((old, new)) = self.text(workspace, before).zip(self.text(workspace, after)) {
                 count_lines(&old, &new, &mut change);
             }
             change
         };
         // A folder is worth a line only when nothing in it has one.
-        let parents: std::collections::HashSet<_> =
-            self.steps.iter().filter_map(|step| step.path().parent()).collect();
+        let parents: std::collections::HashSet<_> = self.steps.iter().filter_map(|step| step.path().parent()).collect();
         let is_bare_folder = |step: &Step| {
             matches!(
                 step,
@@ -96,19 +92,11 @@ impl ChangeSet {
                     writeln!(out, "# move {} to {}", name(from), name(to))
                 }
                 Step::Replace { path, before, after } => {
-                    let _ = writeln!(
-                        out,
-                        "# {}: {} → {}",
-                        name(path),
-                        brief(before),
-                        brief(after).replace('\n', "⟨LF⟩")
-                    );
+                    let _ =
+                        writeln!(out, "# {}: {} → {}", name(path), brief(before), brief(after).replace('\n', "⟨LF⟩"));
                     match self.text(workspace, before).zip(self.text(workspace, after)) {
                         Some((old, new)) => write!(out, "{}", unified(&old, &new)),
-                        None => writeln!(
-                            out,
-                            "# the contents are binary or over 32 MiB, and are not shown"
-                        ),
+                        None => writeln!(out, "# the contents are binary or over 32 MiB, and are not shown"),
                     }
                 }
             };
@@ -120,12 +108,7 @@ impl ChangeSet {
 /// Lines end at LF alone, so that a lone CR cannot pose as a line of its own.
 fn with_diff<T>(old: &str, new: &str, read: impl FnOnce(&TextDiff<str>) -> T) -> T {
     let lines = |text| str::split_inclusive(text, '\n').collect::<Vec<_>>();
-    read(
-        &TextDiff::configure()
-            .timeout(DIFF_TIME)
-            .newline_terminated(true)
-            .diff_slices(&lines(old), &lines(new)),
-    )
+    read(&TextDiff::configure().timeout(DIFF_TIME).newline_terminated(true).diff_slices(&lines(old), &lines(new)))
 }
 
 fn unified(old: &str, new: &str) -> String {
@@ -141,14 +124,11 @@ fn count_lines(old: &str, new: &str, change: &mut Change) {
     };
     let (skipped, head) = same(&mut old.split_inclusive('\n'), &mut new.split_inclusive('\n'));
     let [old, new] = [old, new].map(|text| text.get(head..).unwrap_or_default());
-    let (_, tail) =
-        same(&mut old.split_inclusive('\n').rev(), &mut new.split_inclusive('\n').rev());
+    let (_, tail) = same(&mut old.split_inclusive('\n').rev(), &mut new.split_inclusive('\n').rev());
     let [old, new] = [old, new].map(|text| text.get(..text.len() - tail).unwrap_or_default());
     let operations = with_diff(old, new, |diff| diff.ops().to_vec());
-    for (_, old, new) in operations
-        .iter()
-        .map(|operation| operation.as_tag_tuple())
-        .filter(|(tag, ..)| *tag != DiffTag::Equal)
+    for (_, old, new) in
+        operations.iter().map(|operation| operation.as_tag_tuple()).filter(|(tag, ..)| *tag != DiffTag::Equal)
     {
         let new = new.start + skipped..new.end + skipped;
         change.removed += old.len();

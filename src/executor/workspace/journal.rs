@@ -33,19 +33,14 @@ impl Journal {
     pub fn load(&self, id: ProposalId) -> Result<Option<ChangeSet>> {
         match ChangeSet::load(&self.file(id)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            loaded => {
-                loaded.map(Some).or_fault(Code::Io, format_args!("cannot read the journal of {id}"))
-            }
+            loaded => loaded.map(Some).or_fault(Code::Io, format_args!("cannot read the journal of {id}")),
         }
     }
 
     /// The set that takes a change back, if the files are still as the change left them.
     pub fn inverse(&self, workspace: &Workspace, id: ProposalId) -> Result<ChangeSet> {
         let refuse = |why| Fault::new(Code::NotUndoable, format!("{id} cannot be undone: {why}"));
-        let mut set = self
-            .load(id)?
-            .ok_or_else(|| refuse("it changed no file, or has left the journal"))?
-            .inverse();
+        let mut set = self.load(id)?.ok_or_else(|| refuse("it changed no file, or has left the journal"))?.inverse();
         if !set.has_new_contents() {
             return Err(refuse("the journal could not keep what it replaced"));
         }
@@ -65,12 +60,7 @@ impl Journal {
         let describe = |entry: fs::DirEntry| {
             let metadata = entry.metadata().ok()?;
             let id = entry.file_name().to_str().and_then(|name| name.parse::<ProposalId>().ok());
-            Some((
-                id,
-                metadata.modified().ok()?.elapsed().unwrap_or_default(),
-                metadata.len(),
-                entry.path(),
-            ))
+            Some((id, metadata.modified().ok()?.elapsed().unwrap_or_default(), metadata.len(), entry.path()))
         };
         let mut entries: Vec<_> = entries.filter_map(describe).collect();
         entries.sort();
@@ -93,9 +83,7 @@ impl ChangeSet {
     fn has_new_contents(&self) -> bool {
         use super::{Node, Step};
         self.steps.iter().all(|step| match step {
-            Step::Replace { after: Node::File { digest, .. }, .. } => {
-                self.blobs.contains_key(digest)
-            }
+            Step::Replace { after: Node::File { digest, .. }, .. } => self.blobs.contains_key(digest),
             Step::Replace { after, .. } => *after != Node::Special,
             Step::Rename { .. } => true,
         })

@@ -25,12 +25,7 @@ struct Manifest {
 
 impl ChangeSet {
     /// Saves the set durably, and returns it with its contents read from the saved file.
-    pub fn save(
-        &self,
-        workspace: &Workspace,
-        file: &Path,
-        with_old_contents: bool,
-    ) -> Result<Self> {
+    pub fn save(&self, workspace: &Workspace, file: &Path, with_old_contents: bool) -> Result<Self> {
         let mut changed = None;
         let saved = write_durably_with(file, |file| {
             let mut out = BufWriter::new(file);
@@ -50,8 +45,7 @@ impl ChangeSet {
                     end += size;
                 }
             }
-            let time =
-                |(number, step): (usize, &Step)| Some((number, *self.times.get(step.path())?));
+            let time = |(number, step): (usize, &Step)| Some((number, *self.times.get(step.path())?));
             let manifest = Manifest {
                 steps: self.steps.clone(),
                 offsets,
@@ -72,8 +66,7 @@ impl ChangeSet {
         let end = pack.seek(SeekFrom::End(-8))?;
         pack.read_exact(&mut start)?;
         let start = pack.seek(SeekFrom::Start(u64::from_be_bytes(start)))?;
-        let manifest: Manifest =
-            serde_json::from_reader(BufReader::new(pack.take(end.saturating_sub(start))))?;
+        let manifest: Manifest = serde_json::from_reader(BufReader::new(pack.take(end.saturating_sub(start))))?;
         Ok(manifest.into_set(file))
     }
 }
@@ -81,9 +74,7 @@ impl ChangeSet {
 impl Manifest {
     fn into_set(self, file: &Path) -> ChangeSet {
         let file: Arc<Path> = file.into();
-        let time = |(number, time): (usize, SystemTime)| {
-            Some((PathBuf::from(self.steps.get(number)?.path()), time))
-        };
+        let time = |(number, time): (usize, SystemTime)| Some((PathBuf::from(self.steps.get(number)?.path()), time));
         ChangeSet {
             times: self.times.into_iter().filter_map(time).collect(),
             blobs: self
@@ -127,7 +118,6 @@ pub(super) mod path {
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
-        Ok(OsString::from_vec(percent_decode_str(&String::deserialize(deserializer)?).collect())
-            .into())
+        Ok(OsString::from_vec(percent_decode_str(&String::deserialize(deserializer)?).collect()).into())
     }
 }

@@ -4,8 +4,6 @@
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
-use nix::fcntl::readlinkat;
-
 use super::Workspace;
 use crate::call::{Code, Fault, Result};
 
@@ -30,8 +28,8 @@ impl Resolved {
 impl Workspace {
     /// With `follow` false, a link in the last place is itself the result.
     pub fn resolve(&self, path: &Path, follow: bool) -> Result<Resolved> {
-        self.resolve_with(path, follow, |absolute| match absolute.strip_prefix(&self.path) {
-            Ok(inside) => readlinkat(&self.root, inside).ok().map(PathBuf::from),
+        self.resolve_with(path, follow, |absolute| match absolute.strip_prefix(self.path()) {
+            Ok(inside) => self.read_link(inside).ok(),
             Err(_) => absolute.read_link().ok(),
         })
     }
@@ -51,14 +49,10 @@ impl Workspace {
         if bytes.len() > MAX_PATH_BYTES {
             return invalid("is longer than 4,096 bytes");
         }
-        let parts = |path: &Path| {
-            path.components()
-                .rev()
-                .map(|part| part.as_os_str().to_owned())
-                .collect::<Vec<OsString>>()
-        };
-        let relative = |path: &Path| path.strip_prefix(&self.path).unwrap_or(path).to_owned();
-        let (mut here, mut ahead, mut via) = (self.path.clone(), parts(path), Vec::new());
+        let parts =
+            |path: &Path| path.components().rev().map(|part| part.as_os_str().to_owned()).collect::<Vec<OsString>>();
+        let relative = |path: &Path| path.strip_prefix(self.path()).unwrap_or(path).to_owned();
+        let (mut here, mut ahead, mut via) = (self.path().to_owned(), parts(path), Vec::new());
         while let Some(part) = ahead.pop() {
             match Path::new(&part).components().next() {
                 Some(Component::RootDir) => here = "/".into(),

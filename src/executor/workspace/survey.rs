@@ -3,7 +3,7 @@
 //! The kernel queues an inotify event before the change's system call returns, so draining the queue
 //! gives the present state. Whenever watching fails, the survey walks everything again instead.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fs::{self, FileType};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,6 +15,8 @@ use super::Workspace;
 use super::aliases::Aliases;
 use crate::call::Digest;
 use crate::policy::Policy;
+
+const MAX_SIGHTED: usize = 4096;
 
 /// What a view needs to know beyond the path in hand.
 #[derive(Default)]
@@ -32,17 +34,20 @@ pub(super) struct Survey {
     folders: HashMap<WatchDescriptor, PathBuf>,
     links: BTreeSet<PathBuf>,
     guarded: BTreeSet<PathBuf>,
+    /// The latest guarded names in events, and how many there have been.
+    sighted: VecDeque<PathBuf>,
+    sightings: usize,
     /// Absent when the sets above have changed.
     landmarks: Option<Arc<Landmarks>>,
 }
 
 impl Survey {
-    pub fn refresh(&mut self, workspace: &Workspace, policy: &Policy) -> Arc<Landmarks> {
+    pub fn refresh(&mut self, workspace: &Workspace, policy: &Policy) -> (Arc<Landmarks>, usize) {
         match self.changed_paths().filter(|_| self.policy == policy.digest()) {
             Some(paths) => paths.iter().for_each(|path| self.revisit(workspace, policy, path)),
             None => {
                 let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok();
-                *self = Self { policy: policy.digest(), inotify, ..Self::default() };
+                *self = Self { policy: policy.digest(), inotify, sightings: self.sightings, ..Self::default() };
                 self.walk(workspace, policy, PathBuf::new());
             }
         }
@@ -50,7 +55,12 @@ impl Survey {
             aliases: Aliases::find(workspace, policy, &self.links, &self.guarded),
             guarded: self.guarded.clone(),
         };
-        self.landmarks.get_or_insert_with(|| Arc::new(survey())).clone()
+        (self.landmarks.get_or_insert_with(|| Arc::new(survey())).clone(), self.sightings)
+    }
+
+    /// The guarded names that came or went after the first `sightings`.
+    pub fn sighted_since(&self, sightings: usize) -> Vec<PathBuf> {
+        self.sighted.iter().rev().take(self.sightings.saturating_sub(sightings)).cloned().collect()
     }
 
     /// Absent if events were lost.
@@ -67,8 +77,7 @@ impl Survey {
                     return None;
                 } else if event.mask.contains(Watch::IN_IGNORED) {
                     self.folders.remove(&event.wd);
-                } else if let (Some(folder), Some(name)) = (self.folders.get(&event.wd), event.name)
-                {
+                } else if let (Some(folder), Some(name)) = (self.folders.get(&event.wd), event.name) {
                     paths.insert(folder.join(name));
                 }
             }
@@ -77,6 +86,13 @@ impl Survey {
 
     /// Forgets all at and below a path, and looks again.
     fn revisit(&mut self, workspace: &Workspace, policy: &Policy, path: &Path) {
+        if !path.iter().any(|part| part == ".git")
+            && policy.paths().may_restrict_reading(&path.to_string_lossy(), false)
+        {
+            self.sightings += 1;
+            self.sighted.push_back(path.into());
+            self.sighted.drain(..self.sighted.len().saturating_sub(MAX_SIGHTED));
+        }
         for set in [&mut self.links, &mut self.guarded] {
             for gone in below(set, path).cloned().collect::<Vec<_>>() {
                 set.remove(&gone);
@@ -93,7 +109,7 @@ impl Survey {
     fn walk(&mut self, workspace: &Workspace, policy: &Policy, top: PathBuf) {
         let mut folders = vec![top];
         while let Some(folder) = folders.pop() {
-            let absolute = workspace.path.join(&folder);
+            let absolute = workspace.path().join(&folder);
             // Watch first: an entry made during the listing is then seen one way or the other.
             self.watch(&absolute, &folder);
             for entry in fs::read_dir(&absolute).into_iter().flatten().flatten() {
@@ -130,15 +146,10 @@ impl Survey {
         let parent = path.parent().unwrap_or(path);
         let in_guarded = self.guarded.contains(parent);
         // Of git's own folder, only the configuration and the hooks can name a workspace file.
-        if in_guarded
-            && parent.ends_with(".git")
-            && !path.ends_with("config")
-            && !path.ends_with("hooks")
-        {
+        if in_guarded && parent.ends_with(".git") && !path.ends_with("config") && !path.ends_with("hooks") {
             return false;
         }
-        if in_guarded || policy.paths().may_restrict_reading(&path.to_string_lossy(), kind.is_dir())
-        {
+        if in_guarded || policy.paths().may_restrict_reading(&path.to_string_lossy(), kind.is_dir()) {
             self.guarded.insert(path.into());
             self.landmarks = None;
         }

@@ -3,12 +3,14 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread::ThreadId;
 
 use parking_lot::{Condvar, Mutex};
 
 #[derive(Default)]
 pub struct Turns {
-    taken: Mutex<Vec<PathBuf>>,
+    /// A thread may take a turn again, as a command does when it proposes its changes.
+    taken: Mutex<Vec<(PathBuf, ThreadId)>>,
     freed: Condvar,
 }
 
@@ -17,17 +19,22 @@ pub struct Turn(Arc<Turns>, PathBuf);
 impl Turns {
     pub fn take(self: &Arc<Self>, folder: &Path) -> Turn {
         let mut taken = self.taken.lock();
-        self.freed.wait_while(&mut taken, |taken| {
-            taken.iter().any(|other| other.starts_with(folder) || folder.starts_with(other))
-        });
-        taken.push(folder.into());
+        let thread = std::thread::current().id();
+        let is_in_the_way = |(other, owner): &(PathBuf, ThreadId)| {
+            *owner != thread && (other.starts_with(folder) || folder.starts_with(other))
+        };
+        self.freed.wait_while(&mut taken, |taken| taken.iter().any(is_in_the_way));
+        taken.push((folder.into(), thread));
         Turn(self.clone(), folder.into())
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        self.0.taken.lock().retain(|folder| *folder != self.1);
+        let mut taken = self.0.taken.lock();
+        if let Some(index) = taken.iter().rposition(|(folder, _)| *folder == self.1) {
+            taken.remove(index);
+        }
         self.0.freed.notify_all();
     }
 }

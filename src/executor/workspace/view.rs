@@ -1,6 +1,6 @@
 //! Turns real paths into the facts that the gate judges.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::Metadata;
 use std::io::{self, Read};
 use std::ops::Deref;
@@ -23,6 +23,8 @@ pub struct View {
     pub policy: Arc<Policy>,
     own: Arc<[PathBuf]>,
     landmarks: Arc<Landmarks>,
+    /// How many guarded names the survey had sighted.
+    sightings: usize,
     /// The protected files that have more than one name, found when a call meets such a file.
     hard_links: OnceLock<HashMap<(u64, u64), PathBuf>>,
 }
@@ -36,13 +38,34 @@ impl Deref for View {
 }
 
 impl View {
-    pub(super) fn new(
-        workspace: Arc<Workspace>,
-        policy: Arc<Policy>,
-        own: Arc<[PathBuf]>,
-        landmarks: Arc<Landmarks>,
-    ) -> Self {
-        Self { workspace, policy, own, landmarks, hard_links: OnceLock::new() }
+    /// The workspace as it is now. `own` are the broker's folders.
+    pub fn new(workspace: Arc<Workspace>, policy: Arc<Policy>, own: Arc<[PathBuf]>) -> Self {
+        let (landmarks, sightings) = workspace.survey.lock().refresh(&workspace, &policy);
+        Self { workspace, policy, own, landmarks, sightings, hard_links: OnceLock::new() }
+    }
+
+    pub fn refreshed(&self) -> Self {
+        Self::new(self.workspace.clone(), self.policy.clone(), self.own.clone())
+    }
+
+    pub fn own(&self) -> &[PathBuf] {
+        &self.own
+    }
+
+    /// Those of the broker's folders that lie in the workspace.
+    pub(super) fn own_paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.own.iter().filter_map(|own| Some(own.strip_prefix(self.path()).ok()?.to_owned()))
+    }
+
+    /// Moves this view on to now, and gives a path that has become unreadable and is not masked. It
+    /// may have been there only for a moment. Only a thorough look notices new contents or hard links.
+    pub fn newly_protected(&mut self, masks: &BTreeSet<PathBuf>, thoroughly: bool) -> Option<PathBuf> {
+        let since = self.sightings;
+        *self = self.refreshed();
+        let mut suspects = self.survey.lock().sighted_since(since);
+        suspects.retain(|path| !self.may_read(path));
+        suspects.extend(thoroughly.then(|| self.masks().hidden).into_iter().flatten());
+        suspects.into_iter().find(|path| !path.ancestors().any(|folder| masks.contains(folder)))
     }
 
     /// Resolves a path as an agent wrote it. `~` is the user's home, as the agent would expect.
@@ -57,8 +80,7 @@ impl View {
     pub fn touch(&self, real: &Path, access: Access) -> Touch {
         let mut touch = self.name(real, access);
         if touch.place == Place::Outside {
-            touch.holds_secret =
-                real.is_file() && self.finds_secret(&touch, || std::fs::File::open(real));
+            touch.holds_secret = real.is_file() && self.finds_secret(&touch, || std::fs::File::open(real));
             return touch;
         }
         let Ok(Some(metadata)) = self.metadata(real) else { return touch };
@@ -69,19 +91,14 @@ impl View {
                 touch.place = Place::Broker;
             }
         }
-        touch.holds_secret =
-            metadata.is_file() && self.finds_secret(&touch, || self.open_file(real));
+        touch.holds_secret = metadata.is_file() && self.finds_secret(&touch, || self.open_file(real));
         touch
     }
 
     /// The facts that follow from a path's name alone.
     pub fn name(&self, real: &Path, access: Access) -> Touch {
         let absolute = self.path().join(real);
-        let place = if self
-            .own
-            .iter()
-            .any(|own| absolute.starts_with(own) && !self.path().starts_with(own))
-        {
+        let place = if self.own.iter().any(|own| absolute.starts_with(own) && !self.path().starts_with(own)) {
             Place::Broker
         } else if real.is_absolute() {
             Place::Outside
@@ -93,37 +110,27 @@ impl View {
     }
 
     /// Whether a rule asks about these contents, and they hold a secret or cannot be read.
-    pub fn finds_secret<R: Read>(
-        &self,
-        touch: &Touch,
-        open: impl FnOnce() -> io::Result<R>,
-    ) -> bool {
+    pub fn finds_secret<R: Read>(&self, touch: &Touch, open: impl FnOnce() -> io::Result<R>) -> bool {
         if !touch.names().any(|name| self.policy.paths().asks_contents(name)) {
             return false;
         }
         let mut bytes = Vec::new();
-        let length =
-            open().and_then(|contents| contents.take(MAX_SNIFFED_BYTES).read_to_end(&mut bytes));
+        let length = open().and_then(|contents| contents.take(MAX_SNIFFED_BYTES).read_to_end(&mut bytes));
         // Without its NULs, UTF-16 reads as ASCII.
         bytes.retain(|byte| *byte != 0);
-        !length.is_ok_and(|length| (length as u64) < MAX_SNIFFED_BYTES)
-            || secret::in_settings(&bytes)
+        !length.is_ok_and(|length| (length as u64) < MAX_SNIFFED_BYTES) || secret::in_settings(&bytes)
     }
 
     /// Adds what a link at `real` would lead to, and the protected names that it would redirect.
     /// `planned` holds the links that the same change makes.
     pub fn add_link(&self, touch: &mut Touch, real: &Path, planned: &HashMap<PathBuf, PathBuf>) {
-        let read_link = |absolute: &Path| match absolute
-            .strip_prefix(self.path())
-            .ok()
-            .and_then(|inside| planned.get(inside))
-        {
-            Some(target) => Some(target.clone()),
-            None => absolute.read_link().ok(),
-        };
+        let read_link =
+            |absolute: &Path| match absolute.strip_prefix(self.path()).ok().and_then(|inside| planned.get(inside)) {
+                Some(target) => Some(target.clone()),
+                None => absolute.read_link().ok(),
+            };
         // A loop leads nowhere, so the link is judged as itself.
-        let end =
-            self.resolve_with(real, true, read_link).map_or_else(|_| real.into(), |end| end.real);
+        let end = self.resolve_with(real, true, read_link).map_or_else(|_| real.into(), |end| end.real);
         touch.link = Some(Box::new(self.touch(&end, Access::Write)));
         touch.aliases.extend(self.landmarks.aliases.through(real).map(|name| shown(name)));
     }
@@ -150,24 +157,28 @@ impl View {
         paths
     }
 
+    /// The broker's own files and the user's SSH keys.
+    fn keys(&self) -> impl Iterator<Item = PathBuf> {
+        let folders = self.own.iter().cloned().chain(std::env::home_dir().map(|home| home.join(".ssh")));
+        folders.flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path())
+    }
+
+    /// The inodes of those that have a second name, which may be in the workspace.
+    pub(super) fn linked_keys(&self) -> Vec<u64> {
+        let linked = |key: PathBuf| {
+            key.symlink_metadata().ok().filter(|key| key.is_file() && key.nlink() > 1).map(|key| key.ino())
+        };
+        self.keys().filter_map(linked).collect()
+    }
+
     fn hard_link(&self, metadata: &Metadata) -> Option<&PathBuf> {
         if !metadata.is_file() || metadata.nlink() == 1 {
             return None;
         }
         let find = || {
-            let ssh = std::env::home_dir().map(|home| home.join(".ssh"));
-            let outside = self
-                .own
-                .iter()
-                .chain(&ssh)
-                .flat_map(std::fs::read_dir)
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path());
-            let with_identity = |real: PathBuf| {
-                Some((identity(&joined(self.path(), &real).symlink_metadata().ok()?), real))
-            };
-            self.guarded().into_iter().chain(outside).filter_map(with_identity).collect()
+            let with_identity =
+                |real: PathBuf| Some((identity(&joined(self.path(), &real).symlink_metadata().ok()?), real));
+            self.guarded().into_iter().chain(self.keys()).filter_map(with_identity).collect()
         };
         self.hard_links.get_or_init(find).get(&identity(metadata))
     }

@@ -40,16 +40,12 @@ impl Arguments for Edit {
         let mut bytes = Vec::new();
         file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(io_fault(&real))?;
         require_text(&real, &bytes, metadata.len())?;
-        let edited = self
-            .apply(&bytes)
-            .map_err(|fault| Fault::new(fault.code, format!("{}: {fault}", shown(&real))))?;
+        let edited =
+            self.apply(&bytes).map_err(|fault| Fault::new(fault.code, format!("{}: {fault}", shown(&real))))?;
 
         let mut set = ChangeSet::default();
-        let before = Node::File {
-            digest: Digest::of(&bytes),
-            size: bytes.len() as u64,
-            mode: metadata.mode() & 0o7777,
-        };
+        let before =
+            Node::File { digest: Digest::of(&bytes), size: bytes.len() as u64, mode: metadata.mode() & 0o7777 };
         let after = set.file(edited, metadata.mode() & 0o777);
         set.replace(&real, before, after);
         changing(format!("Edit {}", shown(&real)), view, set, facts)
@@ -58,8 +54,7 @@ impl Arguments for Edit {
 
 impl Edit {
     fn apply(&self, file: &[u8]) -> Result<Vec<u8>> {
-        let too_large =
-            || Err(Fault::new(Code::TooLarge, "fs_edit works on files of at most 128 MiB"));
+        let too_large = || Err(Fault::new(Code::TooLarge, "fs_edit works on files of at most 128 MiB"));
         if file.len() > MAX_FILE_BYTES {
             return too_large();
         }
@@ -76,33 +71,19 @@ impl Edit {
         for place in places {
             // The ending of the line where the match begins, or else of the line before it.
             if line_end.is_none_or(|at| at < place.start) {
-                let ahead = file
-                    .get(place.start..last_line_end.map_or(0, |last| last + 1))
-                    .unwrap_or_default();
-                line_end =
-                    memchr::memchr(b'\n', ahead).map(|at| place.start + at).or(last_line_end);
+                let ahead = file.get(place.start..last_line_end.map_or(0, |last| last + 1)).unwrap_or_default();
+                line_end = memchr::memchr(b'\n', ahead).map(|at| place.start + at).or(last_line_end);
             }
             edited.extend_from_slice(file.get(end..place.start).unwrap_or_default());
-            match line_end
-                .map(|at| file.get(..at).is_some_and(|line| line.ends_with(b"\r")))
-                .filter(|_| !converts)
-            {
+            match line_end.map(|at| file.get(..at).is_some_and(|line| line.ends_with(b"\r"))).filter(|_| !converts) {
                 None => edited.extend_from_slice(self.new.as_bytes()),
                 Some(is_crlf) => {
-                    let matched: Vec<_> = file
-                        .get(place.clone())
-                        .unwrap_or_default()
-                        .split_inclusive(|byte| *byte == b'\n')
-                        .collect();
+                    let matched: Vec<_> =
+                        file.get(place.clone()).unwrap_or_default().split_inclusive(|byte| *byte == b'\n').collect();
                     for (number, line) in new_lines.iter().enumerate() {
-                        match (
-                            kept.get(&number).and_then(|old| matched.get(*old)),
-                            line.strip_suffix('\n'),
-                        ) {
+                        match (kept.get(&number).and_then(|old| matched.get(*old)), line.strip_suffix('\n')) {
                             (Some(original), _) => edited.extend_from_slice(original),
-                            (None, Some(text)) if is_crlf => {
-                                edited.extend(text.bytes().chain(*b"\r\n"))
-                            }
+                            (None, Some(text)) if is_crlf => edited.extend(text.bytes().chain(*b"\r\n")),
                             (None, _) => edited.extend_from_slice(line.as_bytes()),
                         }
                     }
@@ -120,30 +101,23 @@ impl Edit {
     /// Where `old` stands. A line break in it matches LF and CRLF alike.
     fn find(&self, file: &[u8]) -> Result<Vec<Range<usize>>> {
         if self.old.is_empty() {
-            return Err(Fault::new(
-                Code::InvalidArguments,
-                "`old` is empty; fs_write creates a file",
-            ));
+            return Err(Fault::new(Code::InvalidArguments, "`old` is empty; fs_write creates a file"));
         }
         let (old, text) = (self.old.replace("\r\n", "\n"), Unified::new(file));
         // A CR at the very end is the first half of a line break, which only the real bytes have.
-        let (haystack, unified) =
-            if old.ends_with('\r') { (file, None) } else { (text.bytes.as_slice(), Some(&text)) };
+        let (haystack, unified) = if old.ends_with('\r') { (file, None) } else { (text.bytes.as_slice(), Some(&text)) };
         let old = if unified.is_some() { &old } else { &self.old };
         let mut starts: Vec<usize> = memmem::find_iter(haystack, old).collect();
         if self.all != Some(true) {
             // An occurrence that overlaps the only one found makes it ambiguous too.
             if let [only] = starts[..] {
                 starts.extend(
-                    memmem::find(haystack.get(only + 1..).unwrap_or_default(), old.as_bytes())
-                        .map(|at| only + 1 + at),
+                    memmem::find(haystack.get(only + 1..).unwrap_or_default(), old.as_bytes()).map(|at| only + 1 + at),
                 );
             }
             if starts.len() > 1 {
-                let line = |at: &usize| {
-                    (memchr_iter(b'\n', haystack.get(..*at).unwrap_or_default()).count() + 1)
-                        .to_string()
-                };
+                let line =
+                    |at: &usize| (memchr_iter(b'\n', haystack.get(..*at).unwrap_or_default()).count() + 1).to_string();
                 let lines = starts.iter().take(10).map(line).collect::<Vec<_>>().join(", ");
                 let message = format!(
                     "`old` occurs {} times (lines {lines}): add the lines around it, or pass `all: true`",
@@ -167,8 +141,7 @@ impl Edit {
 /// line keeps its own ending.
 fn kept_lines(old: &[&str], new: &[&str]) -> HashMap<usize, usize> {
     let diff = TextDiff::configure().timeout(Duration::from_millis(200)).diff_slices(old, new);
-    let runs =
-        diff.ops().iter().map(DiffOp::as_tag_tuple).filter(|(tag, ..)| *tag == DiffTag::Equal);
+    let runs = diff.ops().iter().map(DiffOp::as_tag_tuple).filter(|(tag, ..)| *tag == DiffTag::Equal);
     runs.flat_map(|(_, old, new)| new.zip(old)).collect()
 }
 
@@ -221,10 +194,7 @@ mod tests {
 
     #[test]
     fn lines_given_as_context_keep_their_endings() {
-        assert_eq!(
-            edit(b"a\r\nb\nc\r\nd\n", "a\nb\nc\nd", "a\nb\nC\nd", false).unwrap(),
-            b"a\r\nb\nC\r\nd\n"
-        );
+        assert_eq!(edit(b"a\r\nb\nc\r\nd\n", "a\nb\nc\nd", "a\nb\nC\nd", false).unwrap(), b"a\r\nb\nC\r\nd\n");
     }
 
     #[test]

@@ -49,14 +49,12 @@ impl Action for Listing {
                 let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
                 let is_late = || {
                     let first = first.lock();
-                    first.len() > MAX_ENTRIES
-                        && first.last().is_some_and(|last: &std::path::PathBuf| real > last)
+                    first.len() > MAX_ENTRIES && first.last().is_some_and(|last: &std::path::PathBuf| real > last)
                 };
                 // A protected file's name is shown; what is in a protected folder is not.
                 let folder_is_open = || {
-                    real.parent().is_none_or(|folder| {
-                        folder == walk.top || real == walk.top || walk.may_read(folder)
-                    })
+                    real.parent()
+                        .is_none_or(|folder| folder == walk.top || real == walk.top || walk.view.may_read(folder))
                 };
                 if (entry.depth() > 0 || !is_folder) && !is_late() && folder_is_open() {
                     let mut first = first.lock();

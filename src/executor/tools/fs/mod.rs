@@ -20,13 +20,7 @@ use crate::call::{Access, Code, Facts, Fault, Place, Result};
 use crate::executor::workspace::{View, io_fault, shown};
 
 /// Resolves a path that the agent wrote, and makes it one of the call's targets.
-pub(super) fn target(
-    view: &View,
-    written: &str,
-    follow: bool,
-    access: Access,
-    facts: &mut Facts,
-) -> Result<PathBuf> {
+pub(super) fn target(view: &View, written: &str, follow: bool, access: Access, facts: &mut Facts) -> Result<PathBuf> {
     let resolved = view.locate(written, follow)?;
     let touch = view.touch(&resolved.real, access);
     let is_ours = touch.place == Place::Workspace;
@@ -34,19 +28,9 @@ pub(super) fn target(
     facts.touches.push(touch);
     // A protected name that leads out of the workspace has no alias there, so it is judged itself.
     if !resolved.is_inside() {
-        facts.touches.extend(
-            resolved
-                .via
-                .iter()
-                .filter(|link| link.is_relative())
-                .map(|link| view.name(link, access)),
-        );
+        facts.touches.extend(resolved.via.iter().filter(|link| link.is_relative()).map(|link| view.name(link, access)));
     }
-    if is_ours {
-        Ok(resolved.real)
-    } else {
-        Err(Fault::new(Code::Forbidden, "the path is not in the workspace"))
-    }
+    if is_ours { Ok(resolved.real) } else { Err(Fault::new(Code::Forbidden, "the path is not in the workspace")) }
 }
 
 /// Opens a regular file.
@@ -57,8 +41,7 @@ pub(super) fn open(view: &View, real: &Path) -> Result<(File, std::fs::Metadata)
 }
 
 fn not_a_file(real: &Path, is_folder: bool) -> Fault {
-    let what =
-        if is_folder { "a folder: fs_list shows what is in it" } else { "not a regular file" };
+    let what = if is_folder { "a folder: fs_list shows what is in it" } else { "not a regular file" };
     Fault::new(Code::NotAFile, format!("{} is {what}", shown(real)))
 }
 

@@ -49,12 +49,7 @@ impl Arguments for Read {
     fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
         let real = target(&scope.view, &self.path, true, Access::Read, facts)?;
         let (file, metadata) = open(&scope.view, &real)?;
-        facts.state = Digest::of_value(&(
-            metadata.ino(),
-            metadata.size(),
-            metadata.mtime(),
-            metadata.mtime_nsec(),
-        ));
+        facts.state = Digest::of_value(&(metadata.ino(), metadata.size(), metadata.mtime(), metadata.mtime_nsec()));
         let mut file = BufReader::with_capacity(16 << 10, file);
         require_text(&real, file.fill_buf().map_err(io_fault(&real))?, metadata.len())?;
         let excerpt = self.excerpt(file).map_err(io_fault(&real))?;
@@ -75,15 +70,12 @@ impl Read {
         let (mut bytes, mut lines, mut excerpt) = (Vec::new(), 0, Excerpt::default());
         while lines < self.limit.map_or(u64::MAX, u64::from) {
             let start = bytes.len();
-            if file.by_ref().take((MAX_BYTES + 1 - start) as u64).read_until(b'\n', &mut bytes)?
-                == 0
-            {
+            if file.by_ref().take((MAX_BYTES + 1 - start) as u64).read_until(b'\n', &mut bytes)? == 0 {
                 break;
             }
             if bytes.len() > MAX_BYTES {
                 // End before the line that does not fit, or inside it if it is the only one.
-                let is_boundary =
-                    |end: &usize| bytes.get(*end).is_some_and(|byte| byte & 0xC0 != 0x80);
+                let is_boundary = |end: &usize| bytes.get(*end).is_some_and(|byte| byte & 0xC0 != 0x80);
                 let end = if lines > 0 {
                     start
                 } else {
@@ -100,11 +92,7 @@ impl Read {
             excerpt.next_offset = Some(first.saturating_add(lines));
         }
         let content = String::from_utf8_lossy(&bytes);
-        Ok(Excerpt {
-            lossy: matches!(content, std::borrow::Cow::Owned(_)),
-            content: content.into_owned(),
-            ..excerpt
-        })
+        Ok(Excerpt { lossy: matches!(content, std::borrow::Cow::Owned(_)), content: content.into_owned(), ..excerpt })
     }
 }
 

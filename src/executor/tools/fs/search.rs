@@ -65,11 +65,7 @@ impl Arguments for Search {
         // A file that was named is searched to its end, or refused as `fs_read` would refuse it.
         let mut binary = BinaryDetection::quit(0);
         if let Ok((file, metadata)) = open(&walk.view, &walk.top) {
-            require_text(
-                &walk.top,
-                BufReader::new(file).fill_buf().map_err(io_fault(&walk.top))?,
-                metadata.len(),
-            )?;
+            require_text(&walk.top, BufReader::new(file).fill_buf().map_err(io_fault(&walk.top))?, metadata.len())?;
             binary = BinaryDetection::none();
         }
         Ok(Box::new(Searching { walk, matcher, binary, first: Mutex::default() }))
@@ -83,14 +79,11 @@ impl Searching {
         let sink = sinks::Bytes(|number, line| {
             let is_late = |first: &BTreeMap<(PathBuf, u64), String>| {
                 first.len() > MAX_MATCHES
-                    && first
-                        .last_key_value()
-                        .is_some_and(|((path, line), _)| (real, number) > (path, *line))
+                    && first.last_key_value().is_some_and(|((path, line), _)| (real, number) > (path, *line))
             };
             // Judging costs more than searching, so only files that match are judged.
             if is_late(&self.first.lock())
-                || !*may_read
-                    .get_or_insert_with(|| real == self.walk.top || self.walk.may_read(real))
+                || !*may_read.get_or_insert_with(|| real == self.walk.top || self.walk.view.may_read(real))
             {
                 return Ok(false);
             }
@@ -107,16 +100,11 @@ impl Searching {
 }
 
 fn excerpt(matcher: &RegexMatcher, line: &[u8]) -> String {
-    let line =
-        line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line));
+    let line = line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line));
     if line.len() <= SHOWN_BYTES {
         return String::from_utf8_lossy(line).into_owned();
     }
-    let start = matcher
-        .find(line)
-        .ok()
-        .flatten()
-        .map_or(0, |found| found.start().saturating_sub(SHOWN_BYTES / 4));
+    let start = matcher.find(line).ok().flatten().map_or(0, |found| found.start().saturating_sub(SHOWN_BYTES / 4));
     let end = line.len().min(start + SHOWN_BYTES);
     let text = String::from_utf8_lossy(line.get(start..end).unwrap_or_default());
     let mark = |is_cut| if is_cut { "…" } else { "" };

@@ -6,10 +6,9 @@ use globset::{GlobBuilder, GlobMatcher};
 use ignore::{DirEntry, WalkBuilder, WalkState};
 
 use super::target;
-use crate::call::{Access, Cancel, Class, Code, Context, Facts, Fault, Result};
+use crate::call::{Access, Cancel, Code, Context, Facts, Fault, Result};
 use crate::executor::Scope;
 use crate::executor::workspace::{View, io_fault};
-use crate::gate;
 
 pub(super) struct Walk {
     pub view: View,
@@ -19,20 +18,12 @@ pub(super) struct Walk {
 }
 
 impl Walk {
-    pub fn new(
-        scope: &Scope,
-        path: Option<&str>,
-        glob: Option<&str>,
-        facts: &mut Facts,
-    ) -> Result<Self> {
+    pub fn new(scope: &Scope, path: Option<&str>, glob: Option<&str>, facts: &mut Facts) -> Result<Self> {
         let top = target(&scope.view, path.unwrap_or("."), true, Access::Read, facts)?;
         let compile = |glob: &str| {
-            let built = GlobBuilder::new(glob.trim_start_matches("./").trim_start_matches('/'))
-                .literal_separator(true)
-                .build();
-            let built = built
-                .map_err(|error| error.kind().clone())
-                .or_fault(Code::InvalidArguments, "glob")?;
+            let built =
+                GlobBuilder::new(glob.trim_start_matches("./").trim_start_matches('/')).literal_separator(true).build();
+            let built = built.map_err(|error| error.kind().clone()).or_fault(Code::InvalidArguments, "glob")?;
             // `compile_matcher` panics on a glob that is too big for the regex engine; a set does not.
             globset::GlobSet::new([&built])
                 .map_err(|error| error.kind().clone())
@@ -54,28 +45,14 @@ impl Walk {
         self.glob.is_some()
     }
 
-    /// Whether `fs_read` would be granted this path unasked.
-    pub fn may_read(&self, real: &Path) -> bool {
-        gate::class_of(&self.view.policy, &self.view.touch(real, Access::Read)) == Some(Class::R0)
-    }
-
     /// Calls a visitor with each real path that the glob admits. Each thread makes its own.
-    pub fn visit<V>(
-        &self,
-        depth: Option<usize>,
-        cancel: &Cancel,
-        visitor: impl Fn() -> V,
-    ) -> Result<()>
+    pub fn visit<V>(&self, depth: Option<usize>, cancel: &Cancel, visitor: impl Fn() -> V) -> Result<()>
     where
         V: FnMut(&Path, &DirEntry) + Send,
     {
         let root = self.view.path();
         let mut builder = WalkBuilder::new(root.join(&self.top));
-        builder
-            .hidden(false)
-            .require_git(false)
-            .max_depth(depth)
-            .filter_entry(|entry| entry.file_name() != ".git");
+        builder.hidden(false).require_git(false).max_depth(depth).filter_entry(|entry| entry.file_name() != ".git");
         let each = |visit: &mut V, entry: Result<DirEntry, ignore::Error>| {
             // An entry that vanished or cannot be read is not part of the answer.
             if let Ok(entry) = entry
@@ -95,11 +72,7 @@ impl Walk {
                 Box::new(move |entry| each(&mut visit, entry))
             });
         }
-        if cancel.is_set() {
-            Err(Fault::new(Code::Cancelled, "the call was cancelled"))
-        } else {
-            Ok(())
-        }
+        if cancel.is_set() { Err(Fault::new(Code::Cancelled, "the call was cancelled")) } else { Ok(()) }
     }
 
     fn admits(&self, real: &Path) -> bool {
@@ -107,8 +80,7 @@ impl Walk {
             None => true,
             Some((glob, false)) => real.file_name().is_some_and(|name| glob.is_match(name)),
             Some((glob, true)) => {
-                glob.is_match(real)
-                    || real.strip_prefix(&self.top).is_ok_and(|rest| glob.is_match(rest))
+                glob.is_match(real) || real.strip_prefix(&self.top).is_ok_and(|rest| glob.is_match(rest))
             }
         }
     }

@@ -72,10 +72,7 @@ impl Arguments for Move {
             ));
         }
         if to.starts_with(&from) {
-            return Err(Fault::new(
-                Code::InvalidArguments,
-                format!("{} cannot be moved into itself", shown(&from)),
-            ));
+            return Err(Fault::new(Code::InvalidArguments, format!("{} cannot be moved into itself", shown(&from))));
         }
         let mut set = ChangeSet::default();
         set.make_parents(view, &to, 0o777 & !scope.executor.umask)?;
@@ -92,9 +89,7 @@ impl Arguments for Delete {
         if self.path.ends_with('/') && view.children(&real).is_err() {
             return Err(Fault::new(Code::NotAFolder, format!("{} is not a folder", shown(&real))));
         }
-        if self.recursive != Some(true)
-            && view.children(&real).is_ok_and(|children| !children.is_empty())
-        {
+        if self.recursive != Some(true) && view.children(&real).is_ok_and(|children| !children.is_empty()) {
             return Err(Fault::new(
                 Code::FolderNotEmpty,
                 format!("{} is not empty: pass `recursive: true`", shown(&real)),
@@ -114,12 +109,8 @@ impl Arguments for Delete {
 
 fn require_entry(view: &View, real: &Path) -> Result<()> {
     if real.as_os_str().is_empty() {
-        return Err(Fault::new(
-            Code::InvalidArguments,
-            "the workspace itself cannot be moved or deleted",
-        ));
+        return Err(Fault::new(Code::InvalidArguments, "the workspace itself cannot be moved or deleted"));
     }
-    let entry =
-        view.metadata(real).and_then(|entry| entry.ok_or(std::io::ErrorKind::NotFound.into()));
+    let entry = view.metadata(real).and_then(|entry| entry.ok_or(std::io::ErrorKind::NotFound.into()));
     entry.map(drop).map_err(io_fault(real))
 }

@@ -1,0 +1,130 @@
+//! Runs a program in the sandbox, on a view of the workspace that hides what it may not read.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Executor;
+use super::git::{Repository, Shadow};
+use super::sandbox::{Job, Ran, Site, lent_paths};
+use super::workspace::{Built, Harvest, View, shown};
+use crate::call::{Cancel, Code, Fault, Level, Result};
+use crate::policy::Limit;
+
+/// One workspace at one moment, ready for programs to run on.
+pub struct Confined<'a> {
+    executor: &'a Executor,
+    pub view: View,
+    state: PathBuf,
+    pub masks: BTreeSet<PathBuf>,
+    /// The workspace's own repository first, if it has one.
+    shadows: Vec<Arc<Shadow>>,
+}
+
+pub struct Program {
+    pub argv: Vec<String>,
+    pub cwd: PathBuf,
+    pub env: Vec<(String, String)>,
+    pub writable: Vec<PathBuf>,
+    pub timeout: Duration,
+    pub output_bytes: usize,
+}
+
+impl Program {
+    /// With the policy's time and output limits.
+    pub fn new(view: &View, argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            argv: argv.into_iter().map(Into::into).collect(),
+            cwd: PathBuf::new(),
+            env: Vec::new(),
+            writable: Vec::new(),
+            timeout: view.policy.seconds(Limit::CommandSeconds),
+            output_bytes: (view.policy.limit(Limit::OutputKib) << 10) as usize,
+        }
+    }
+}
+
+impl<'a> Confined<'a> {
+    pub fn new(executor: &'a Executor, view: &View) -> Result<Self> {
+        let view = view.refreshed();
+        let (masks, state) = (view.masks(), executor.sandbox.state_of(view.path()));
+        // A command can write a build folder unjudged, so a `.git` there is only masked.
+        let nested = masks.repositories.iter().filter(|path| !view.has_build_name(path) && *path != Path::new(".git"));
+        let nested = nested.filter_map(|path| Repository::at(view.path().join(path).parent()?));
+        let mut shadows = Vec::new();
+        for repository in Repository::around(view.path()).into_iter().chain(nested) {
+            match executor.shadows.of(repository, &view, &masks.hidden, &executor.sandbox, &state) {
+                Ok(shadow) => shadows.push(shadow),
+                // The `.git` then stays masked, and all else works.
+                Err(fault) => {
+                    tracing::warn!(code = ?fault.code, "a repository is hidden from commands, since git cannot read it")
+                }
+            }
+        }
+        Ok(Self { executor, view, state, masks: masks.hidden, shadows })
+    }
+
+    /// The repository that the workspace belongs to.
+    pub fn shadow(&self) -> Option<&Arc<Shadow>> {
+        self.shadows.first().filter(|shadow| self.view.path().starts_with(&shadow.repository.top))
+    }
+
+    pub fn run(&self, program: Program, cancel: &Cancel) -> Result<Ran> {
+        let links: Vec<_> =
+            self.shadows.iter().map(|shadow| (shadow.repository.top.join(".git"), shadow.folder())).collect();
+        let repositories =
+            self.shadows.iter().flat_map(|shadow| [shadow.repository.top.clone(), shadow.repository.common.clone()]);
+        let site = Site {
+            policy: &self.view.policy,
+            workspace: self.view.path(),
+            state: self.state.clone(),
+            private: self.view.own().iter().cloned().chain(repositories).collect(),
+            masks: self
+                .masks
+                .iter()
+                .filter(|mask| !links.iter().any(|(link, _)| *link == self.view.path().join(mask)))
+                .cloned()
+                .collect(),
+            readable: self.shadows.iter().flat_map(|shadow| shadow.readable()).chain(lent_paths(&self.state)).collect(),
+            links,
+        };
+        // An overlay shows a file that the person makes meanwhile. If that is a credential, the
+        // command may have read it, so nothing that it wrote or printed may leave.
+        let (watch, exposed) = (RefCell::new(self.view.clone()), RefCell::new(None));
+        let is_overlay = self.executor.sandbox.level_for(self.view.path())? == Level::Overlay;
+        let exposure = |thoroughly: bool| {
+            let mut exposed = exposed.borrow_mut();
+            if is_overlay && exposed.is_none() {
+                *exposed = watch.borrow_mut().newly_protected(&self.masks, thoroughly).map(|path| {
+                    let message = format!("{} became protected while the command ran, so its output and changes are dropped: run it again", shown(&path));
+                    Fault::new(Code::Clash, message)
+                });
+            }
+            exposed.clone()
+        };
+        let interrupt = || {
+            exposure(false).or_else(|| cancel.poll().then(|| Fault::new(Code::Cancelled, "the command was cancelled")))
+        };
+        let Program { argv, cwd, env, writable, timeout, output_bytes } = program;
+        let ran = self
+            .executor
+            .sandbox
+            .run(&site, &Job { argv, cwd, env, writable, timeout, output_bytes, interrupt: &interrupt })?;
+        exposure(true).map_or(Ok(ran), Err)
+    }
+
+    /// Sorts what a program changed into source and build folders. A killed one changed no source.
+    pub fn harvest(&self, ran: &mut Ran) -> Result<(Harvest, Built)> {
+        let view = self.view.refreshed();
+        let is_tracked =
+            |folder: &Path| self.shadows.iter().any(|shadow| shadow.tracks_below(&view.path().join(folder), &view));
+        let built = Built::split_off(&view, &mut ran.layer, is_tracked);
+        let harvest = match ran.ending {
+            super::sandbox::Ending::Exited(_) => Harvest::gather(&view, &ran.layer, &self.masks)?,
+            super::sandbox::Ending::Killed(_) => Harvest::default(),
+        };
+        Ok((harvest, built))
+    }
+}

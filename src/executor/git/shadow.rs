@@ -1,0 +1,269 @@
+//! A shadow stands in for `.git` in the sandbox. It is a plain repository, whatever form the real one
+//! has, and holds copies of only what git needs: no hook's secret, no remote's token, no log. It is
+//! read-only there, and is made anew when the real one changes.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+
+use super::config::Config;
+use super::history::History;
+use super::{Git, Repository};
+use crate::call::{Code, Context, Digest, Result};
+use crate::executor::sandbox::{Sandbox, Scratch};
+use crate::executor::workspace::{View, changed_at};
+
+const OWN_FILES: &[&str] = &[
+    "HEAD",
+    "index",
+    "ORIG_HEAD",
+    "MERGE_HEAD",
+    "MERGE_MSG",
+    "MERGE_MODE",
+    "CHERRY_PICK_HEAD",
+    "REVERT_HEAD",
+    "info/sparse-checkout",
+];
+const COMMON_FILES: &[&str] = &["packed-refs", "shallow", "info/attributes", "refs", "reftable"];
+
+/// The latest shadow of each repository, by the folder that holds its state.
+#[derive(Default)]
+pub struct Shadows(Mutex<HashMap<PathBuf, Arc<Latest>>>);
+
+type Latest = Mutex<Option<Arc<Shadow>>>;
+
+pub struct Shadow {
+    pub repository: Repository,
+    pub config: Arc<Config>,
+    scratch: Scratch,
+    /// Links to the object stores that it borrows from.
+    stores: Vec<PathBuf>,
+    masks: BTreeSet<PathBuf>,
+    policy: Digest,
+    sources: Stamps,
+    config_sources: Stamps,
+    tracked_folders: OnceLock<BTreeSet<PathBuf>>,
+}
+
+/// When each of some paths had last changed.
+#[derive(Clone)]
+struct Stamps(Vec<(PathBuf, Option<SystemTime>)>);
+
+impl Stamps {
+    fn take(paths: impl IntoIterator<Item = PathBuf>) -> Self {
+        let stamps = Self(paths.into_iter().map(|path| (path.clone(), Self::of(&path))).collect());
+        // File times are coarse, so a second change within one tick would not show. What is copied
+        // after the tick has passed is sure to hold every change that has this time.
+        let newest = stamps.0.iter().filter_map(|(_, time)| time.as_ref()?.elapsed().ok()).min();
+        std::thread::sleep(newest.map_or(Duration::ZERO, |age| tick().saturating_sub(age)));
+        stamps
+    }
+
+    fn of(path: &Path) -> Option<SystemTime> {
+        path.metadata().ok().map(|entry| changed_at(&entry))
+    }
+
+    fn hold(&self) -> bool {
+        self.0.iter().all(|(path, then)| Self::of(path) == *then)
+    }
+}
+
+fn tick() -> Duration {
+    nix::time::clock_getres(nix::time::ClockId::CLOCK_REALTIME_COARSE).map_or(Duration::from_millis(10), Duration::from)
+}
+
+impl Shadows {
+    /// `state` is the workspace's, and `masks` what is hidden in it.
+    pub fn of(
+        &self,
+        repository: Repository,
+        view: &View,
+        masks: &BTreeSet<PathBuf>,
+        sandbox: &Sandbox,
+        state: &Path,
+    ) -> Result<Arc<Shadow>> {
+        let state = state.join(format!("git-{:.16}", Digest::of(repository.top.as_os_str().as_encoded_bytes())));
+        let slot = self.0.lock().entry(state.clone()).or_default().clone();
+        let mut latest = slot.lock();
+        let old = latest.take().filter(|old| old.repository == repository && old.config_sources.hold());
+        let shadow = match old {
+            Some(old) if old.policy == view.policy.digest() && old.masks == *masks && old.sources.hold() => old,
+            old => Arc::new(Shadow::cast(repository, view, masks, sandbox.scratch()?, &state, old.as_deref())?),
+        };
+        Ok(latest.insert(shadow).clone())
+    }
+}
+
+impl Shadow {
+    fn cast(
+        repository: Repository,
+        view: &View,
+        masks: &BTreeSet<PathBuf>,
+        scratch: Scratch,
+        state: &Path,
+        old: Option<&Self>,
+    ) -> Result<Self> {
+        let (config_sources, config) = match old {
+            Some(old) => (old.config_sources.clone(), old.config.clone()),
+            None => (Stamps::take(Config::files(&repository)), Arc::new(Config::read(&repository)?)),
+        };
+        let sources = Stamps::take(sources(&repository));
+        let store = History::update(&repository, view, masks, state)?;
+        let (masks, policy, tracked_folders) = (masks.clone(), view.policy.digest(), OnceLock::new());
+        let mut shadow = Self {
+            repository,
+            config,
+            scratch,
+            stores: Vec::new(),
+            masks,
+            policy,
+            sources,
+            config_sources,
+            tracked_folders,
+        };
+        let is_filtered = store.is_some();
+        shadow.fill(store).or_fault(Code::Io, "cannot prepare git for the sandbox")?;
+        if is_filtered || !shadow.repository.top.starts_with(view.path()) {
+            shadow.skip_unseen(view)?;
+        }
+        Ok(shadow)
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.scratch.path().join("git")
+    }
+
+    /// All that the sandbox must be able to read.
+    pub fn readable(&self) -> impl Iterator<Item = PathBuf> {
+        [self.folder()].into_iter().chain(self.stores.clone())
+    }
+
+    fn fill(&mut self, store: Option<PathBuf>) -> io::Result<()> {
+        let (Repository { folder: own, common, .. }, folder) = (&self.repository, self.folder());
+        ["objects/info", "info", "refs"].iter().try_for_each(|name| fs::create_dir_all(folder.join(name)))?;
+        let shared_indexes = fs::read_dir(own)?
+            .flatten()
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .filter(|name| name.starts_with("sharedindex."));
+        OWN_FILES
+            .iter()
+            .map(|name| name.to_string())
+            .chain(shared_indexes)
+            .try_for_each(|name| copy(&own.join(&name), &folder.join(&name)))?;
+        COMMON_FILES.iter().try_for_each(|name| copy(&common.join(name), &folder.join(name)))?;
+        fs::write(folder.join("config"), self.config.cleaned())?;
+        fs::write(
+            folder.join("info/exclude"),
+            self.config.excludes() + "\n" + &fs::read_to_string(common.join("info/exclude")).unwrap_or_default(),
+        )?;
+
+        let objects = common.join("objects");
+        let borrowed = fs::read_to_string(objects.join("info/alternates")).unwrap_or_default();
+        let all = || {
+            borrowed
+                .lines()
+                .filter(|line| !line.is_empty() && !line.starts_with('#'))
+                .map(|line| objects.join(line))
+                .chain([objects.clone()])
+                .collect()
+        };
+        for (number, store) in store.map_or_else(all, |store| vec![store]).into_iter().enumerate() {
+            // The real path may lie under the very `.git` that the shadow replaces.
+            let link = self.scratch.path().join(format!("objects{number}"));
+            std::os::unix::fs::symlink(store, &link)?;
+            self.stores.push(link);
+        }
+        fs::write(folder.join("objects/info/alternates"), super::lines(self.stores.iter().map(|store| store.display())))
+    }
+
+    /// Tracked files that the sandbox cannot see would pass for deleted.
+    fn skip_unseen(&self, view: &View) -> Result<()> {
+        let (folder, index) = (self.folder(), self.folder().join("index"));
+        let Ok(modified) = index.metadata().and_then(|index| index.modified()) else {
+            return Ok(());
+        };
+        let is_unseen = |path: &&[u8]| {
+            let path = self.repository.top.join(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(path));
+            path.strip_prefix(view.path())
+                .ok()
+                .is_none_or(|real| real.ancestors().any(|folder| self.masks.contains(folder)))
+        };
+        let tracked = Git::new(&folder, ["ls-files", "-z"]).bytes()?;
+        let unseen: Vec<u8> = tracked
+            .split(|byte| *byte == 0)
+            .filter(|path| !path.is_empty())
+            .filter(is_unseen)
+            .flat_map(|path| [path, b"\0"].concat())
+            .collect();
+        Git::new(&folder, ["update-index", "--skip-worktree", "-z", "--stdin"]).input(unseen).bytes()?;
+        // Git distrusts entries as new as the index, so the index must not seem newer than it is.
+        File::open(&index).and_then(|index| index.set_modified(modified)).or_fault(Code::Io, "the index")
+    }
+
+    /// Whether git tracks a file below this absolute path. If git cannot say, it may.
+    pub fn tracks_below(&self, folder: &Path, view: &View) -> bool {
+        let list = || {
+            let Ok(tracked) = Git::new(&self.folder(), ["ls-files", "-z"]).text() else {
+                return [self.repository.top.clone()].into();
+            };
+            let folders = tracked
+                .split('\0')
+                .filter_map(|path| Path::new(path).parent())
+                .filter(|folder| view.has_build_name(folder));
+            folders.map(|folder| self.repository.top.join(folder)).collect()
+        };
+        self.tracked_folders
+            .get_or_init(list)
+            .iter()
+            .any(|tracked| tracked.starts_with(folder) || *tracked == self.repository.top)
+    }
+}
+
+/// Git changes a file by renaming a new one into place, which shows in the folder's time.
+fn sources(repository: &Repository) -> Vec<PathBuf> {
+    let Repository { folder, common, .. } = repository;
+    let mut sources = vec![
+        folder.clone(),
+        common.clone(),
+        common.join("info/exclude"),
+        common.join("reftable"),
+        common.join("objects/pack"),
+    ];
+    let mut ahead = vec![common.join("refs")];
+    while let Some(folder) = ahead.pop() {
+        ahead.extend(
+            fs::read_dir(&folder)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| entry.path()),
+        );
+        sources.push(folder);
+    }
+    // A file staged in another worktree is among the objects too.
+    sources.extend(fs::read_dir(common.join("worktrees")).into_iter().flatten().flatten().map(|entry| entry.path()));
+    sources
+}
+
+/// Copies a file with its time, or a folder with its files, if it exists.
+pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let Ok(source) = from.metadata() else { return Ok(()) };
+    if source.is_dir() {
+        fs::create_dir_all(to)?;
+        return fs::read_dir(from)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .try_for_each(|entry| copy(&entry.path(), &to.join(entry.file_name())));
+    }
+    match fs::copy(from, to) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        copied => copied.and_then(|_| File::open(to)?.set_modified(source.modified()?)),
+    }
+}

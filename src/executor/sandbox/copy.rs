@@ -1,0 +1,236 @@
+//! The copy level's private copies of a workspace. Each is brought up to date before a command and
+//! compared with that state after it. Nothing runs in a copy while it is being synced or read.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+
+use super::Site;
+use crate::executor::workspace::{Layer, Root, changed_at, remove_tree};
+use crate::home::private_folder;
+
+/// File times can be this coarse.
+const TICK: Duration = Duration::from_millis(10);
+const MAX_TRANSLATED_BYTES: u64 = 1 << 20;
+
+type Stamp = (u64, SystemTime);
+/// For each path: the real file's stamp, if it could be trusted, and the copy's.
+type Manifest = BTreeMap<PathBuf, (Option<Stamp>, Stamp)>;
+/// Each copy's manifest, or nothing while a command uses it.
+type Shelves = Arc<Mutex<HashMap<PathBuf, Option<Manifest>>>>;
+
+#[derive(Default)]
+pub struct Pool(Shelves);
+
+pub struct Slot {
+    pool: Shelves,
+    folder: PathBuf,
+    workspace: PathBuf,
+    manifest: Manifest,
+}
+
+fn stamp(metadata: &Metadata) -> Stamp {
+    (metadata.ino(), changed_at(metadata))
+}
+
+impl Pool {
+    /// The first copy that no command is using, up to date.
+    pub fn take(&self, site: &Site) -> io::Result<Slot> {
+        let mut pool = self.0.lock();
+        let mut folders = (0..).map(|number| site.state.join(format!("copy{number}")));
+        let folder = folders.find(|folder| !matches!(pool.get(folder), Some(None))).unwrap_or_default();
+        let manifest = pool.insert(folder.clone(), None).flatten().unwrap_or_default();
+        drop(pool);
+        let mut slot = Slot { pool: self.0.clone(), folder, workspace: site.workspace.into(), manifest };
+        slot.sync(site).map(|()| slot)
+    }
+
+    pub fn forget(&self, state: &Path) {
+        self.0.lock().retain(|folder, _| !folder.starts_with(state));
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.pool.lock().insert(self.folder.clone(), Some(std::mem::take(&mut self.manifest)));
+    }
+}
+
+impl Slot {
+    pub fn folder(&self) -> PathBuf {
+        self.folder.clone()
+    }
+
+    pub fn home(&self) -> PathBuf {
+        self.folder.join("home")
+    }
+
+    /// Holds the copy at the workspace's whole path, so that a repository above it has a place too.
+    pub fn mirror(&self) -> PathBuf {
+        self.folder.join("fs")
+    }
+
+    pub fn tree(&self) -> PathBuf {
+        self.mirrored(&self.workspace)
+    }
+
+    fn mirrored(&self, path: &Path) -> PathBuf {
+        self.mirror().join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    fn sync(&mut self, site: &Site) -> io::Result<()> {
+        let (real, tree, began) = (Root::open(site.workspace)?, self.tree(), SystemTime::now());
+        private_folder(&tree)?;
+        for fresh in [self.home(), self.folder.join("tmp")] {
+            remove_tree(&fresh).and_then(|()| private_folder(&fresh))?;
+        }
+        let links: HashMap<_, _> = site.links.iter().map(|(path, target)| (self.mirrored(path), target)).collect();
+        let (old, mut copied) = (std::mem::take(&mut self.manifest), false);
+        let (lister, mut ahead) = (Layer::new(tree.clone(), began, false), vec![PathBuf::new()]);
+        while let Some(folder) = ahead.pop() {
+            let mut present = lister.entries(&folder)?;
+            // What cannot be read, or vanishes meanwhile, is left out.
+            for path in real.children(&folder).unwrap_or_default() {
+                let (copy, Ok(Some(source))) = (tree.join(&path), real.metadata(&path)) else {
+                    continue;
+                };
+                if site.masks.contains(&path) || links.contains_key(&copy) {
+                    continue;
+                }
+                let trusted = (changed_at(&source) + TICK < began).then(|| stamp(&source));
+                let is_kept =
+                    present.remove(&path).is_some_and(|ours| is_in_step(&path, &source, &ours, old.get(&path)));
+                if !is_kept {
+                    copied = true;
+                    remove_tree(&copy)?;
+                    match self.copy_entry(&real, &path, &source, &copy) {
+                        Err(error)
+                            if matches!(
+                                error.kind(),
+                                io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported
+                            ) =>
+                        {
+                            continue;
+                        }
+                        other => other?,
+                    }
+                }
+                if source.is_dir() {
+                    fs::set_permissions(&copy, std::os::unix::fs::PermissionsExt::from_mode(source.mode() | 0o700))?;
+                    ahead.push(path.clone());
+                }
+                self.manifest.insert(path, (trusted, stamp(&copy.symlink_metadata()?)));
+            }
+            present.keys().try_for_each(|path| remove_tree(&tree.join(path)))?;
+        }
+        for (link, target) in links {
+            remove_tree(&link).and_then(|()| symlink(target, &link))?;
+            if let Ok(path) = link.strip_prefix(&tree) {
+                self.manifest.insert(path.into(), (None, stamp(&link.symlink_metadata()?)));
+            }
+        }
+        // So that the command's first write gives a file a time that it does not have yet.
+        if copied {
+            std::thread::sleep(TICK);
+        }
+        Ok(())
+    }
+
+    fn copy_entry(&self, real: &Root, path: &Path, source: &Metadata, copy: &Path) -> io::Result<()> {
+        if source.is_dir() {
+            return fs::create_dir(copy);
+        } else if source.is_symlink() {
+            symlink(real.read_link(path)?, copy)?;
+        } else if source.is_file() {
+            let (mut from, mut to) = (real.open_file(path)?, File::create_new(copy)?);
+            io::copy(&mut from, &mut to)?;
+            to.set_permissions(source.permissions()).and_then(|()| to.set_modified(source.modified()?))?;
+        } else {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        retarget(copy, path, &self.workspace, &self.tree())
+    }
+
+    /// All that differs from the synced state.
+    pub fn into_layer(self, started: SystemTime) -> io::Result<Layer> {
+        let (mut layer, mut ahead) = (Layer::new(self.tree(), started, false), vec![PathBuf::new()]);
+        let mut seen = std::collections::HashSet::new();
+        while let Some(folder) = ahead.pop() {
+            for (path, metadata) in layer.entries(&folder)? {
+                if self.manifest.get(&path).is_none_or(|(_, synced)| *synced != stamp(&metadata)) {
+                    layer.add(&path, &metadata)?;
+                    retarget(&layer.folder.join(&path), &path, &layer.folder, &self.workspace)?;
+                }
+                ahead.extend(metadata.is_dir().then(|| path.clone()));
+                seen.insert(path);
+            }
+        }
+        let is_topmost =
+            |path: &PathBuf| path.parent().is_some_and(|folder| folder.as_os_str().is_empty() || seen.contains(folder));
+        layer.removed =
+            self.manifest.keys().filter(|path| !seen.contains(*path) && is_topmost(path)).cloned().collect();
+        Ok(layer.keeping(self))
+    }
+}
+
+fn is_in_step(path: &Path, source: &Metadata, ours: &Metadata, last: Option<&(Option<Stamp>, Stamp)>) -> bool {
+    if source.is_dir() || ours.is_dir() {
+        return source.is_dir() && ours.is_dir();
+    }
+    match last.map(|(real, copy)| (*real == Some(stamp(source)), *copy == stamp(ours))) {
+        Some((true, true)) => true,
+        Some((true, false) | (false, true)) => false,
+        // Both changed, as when a command's output was applied; or the broker has restarted.
+        _ => {
+            let look = |file: &Metadata| (file.mode(), file.len(), file.modified().ok());
+            source.is_file() && look(source) == look(ours) && !names_its_place(path)
+        }
+    }
+}
+
+/// A Python environment writes its own absolute path into its scripts and path files.
+fn names_its_place(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_script = path.parent().is_some_and(|folder| folder.ends_with("bin")) || name == "pyvenv.cfg";
+    let is_path_file = name.ends_with(".pth") || name.ends_with(".egg-link") || name.starts_with("__editable__");
+    (is_script || is_path_file)
+        && path.iter().any(|part| [".venv", "venv", ".tox", ".nox"].iter().any(|env| part == *env))
+}
+
+/// Makes a link or an environment's script name `to` where it named `from`.
+fn retarget(file: &Path, path: &Path, from: &Path, to: &Path) -> io::Result<()> {
+    let metadata = file.symlink_metadata()?;
+    if metadata.is_symlink()
+        && let Ok(rest) = file.read_link()?.strip_prefix(from)
+    {
+        fs::remove_file(file)?;
+        symlink(crate::executor::workspace::joined(to, rest), file)?;
+    } else if metadata.is_file() && metadata.len() < MAX_TRANSLATED_BYTES && names_its_place(path) {
+        let bytes = fs::read(file)?;
+        if !bytes.contains(&0) {
+            fs::remove_file(file)?;
+            let mut new = File::create_new(file)?;
+            io::Write::write_all(&mut new, &translate(&bytes, from, to))?;
+            new.set_permissions(metadata.permissions()).and_then(|()| new.set_modified(metadata.modified()?))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn translate(bytes: &[u8], from: &Path, to: &Path) -> Vec<u8> {
+    let (from, to) = (from.as_os_str().as_encoded_bytes(), to.as_os_str().as_encoded_bytes());
+    let (mut out, mut end) = (Vec::with_capacity(bytes.len()), 0);
+    for at in memchr::memmem::find_iter(bytes, from) {
+        out.extend_from_slice(bytes.get(end..at).unwrap_or_default());
+        out.extend_from_slice(to);
+        end = at + from.len();
+    }
+    out.extend_from_slice(bytes.get(end..).unwrap_or_default());
+    out
+}

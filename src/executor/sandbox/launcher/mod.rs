@@ -1,0 +1,160 @@
+//! The launcher: a fresh process of this binary that sets up one sandbox, starts one command in it,
+//! and stays as its supervisor. The command is started from a thread that has confined itself, so
+//! there is no path on which it runs unconfined.
+
+mod confine;
+mod deputy;
+mod mounts;
+mod seccomp;
+mod supervise;
+mod sys;
+mod usage;
+
+use std::fs;
+use std::io::{self, BufRead, BufReader};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitCode, Stdio};
+
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{Pid, getegid, geteuid, setsid};
+use serde::de::DeserializeOwned;
+
+use super::Level;
+use super::protocol::{Ending, Launch, Report, Stage, send};
+
+/// The first argument that makes this binary a launcher.
+pub const LAUNCHER_ARGUMENT: &str = "--sandbox-launcher";
+
+/// Says which step failed.
+trait Step<T> {
+    fn during(self, step: impl std::fmt::Display) -> Result<T, String>;
+}
+
+impl<T, E: std::fmt::Display> Step<T> for Result<T, E> {
+    fn during(self, step: impl std::fmt::Display) -> Result<T, String> {
+        self.map_err(|error| format!("{step}: {error}"))
+    }
+}
+
+/// Standard input is the socket to the broker.
+pub fn launch() -> ExitCode {
+    sys::close_inherited();
+    let Ok(control) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else {
+        return ExitCode::FAILURE;
+    };
+    let report = run(&control);
+    if send(&control, &report).is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn run(control: &UnixStream) -> Report {
+    // Leaves the person's terminal, so that the command can neither read nor type there.
+    setsid().during("a new session")?;
+    let mut messages = BufReader::new(control);
+    let stage: Stage = receive(&mut messages)?;
+    let launch: Launch;
+    if stage.level == Level::Overlay {
+        enter_namespaces()?;
+        let root = mounts::Root::build(&stage)?;
+        launch = receive(&mut messages)?;
+        join_cgroup(&launch)?;
+        root.enter(&launch)?;
+    } else {
+        // Orphans come to us instead of escaping to init.
+        prctl::set_child_subreaper(true).during("becoming a subreaper")?;
+        furnish(&stage.home, &stage)?;
+        launch = receive(&mut messages)?;
+        join_cgroup(&launch)?;
+    }
+    // The confined thread shares our memory, so the command must not be able to trace it.
+    prctl::set_dumpable(false).during("refusing tracers")?;
+    confine::limit_resources(&launch.limits)?;
+    // Blocked before the command exists, so that its end cannot be missed.
+    SigSet::from(Signal::SIGCHLD).thread_block().during("blocking SIGCHLD")?;
+    let started = std::thread::scope(|scope| {
+        std::thread::Builder::new().spawn_scoped(scope, || start(&stage, &launch)).map(|thread| thread.join())
+    });
+    match started.during("a thread")?.map_err(|_| "the confining thread failed")?? {
+        (Ok(command), requests) => {
+            let deputy = requests.map(|requests| deputy::Deputy::new(requests, &stage, &launch));
+            supervise::until_the_end(control, command, deputy.as_ref(), &launch.limits)
+        }
+        (Err(error), _) => {
+            // As a shell would: the sandbox works, and the command is at fault.
+            eprintln!("{}: {error}", launch.argv.first().map_or("", String::as_str));
+            Ok(Ending::Exited(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }))
+        }
+    }
+}
+
+fn receive<T: DeserializeOwned>(messages: &mut impl BufRead) -> Result<T, String> {
+    let mut line = String::new();
+    messages.read_line(&mut line).during("the broker's message")?;
+    serde_json::from_str(&line).during("the broker's message")
+}
+
+/// Returns in process 1 of the new namespaces. When that ends, the kernel kills all the others.
+fn enter_namespaces() -> Result<(), String> {
+    let (user, group) = (geteuid(), getegid());
+    let all = CloneFlags::CLONE_NEWUSER
+        | CloneFlags::CLONE_NEWNS
+        | CloneFlags::CLONE_NEWPID
+        | CloneFlags::CLONE_NEWNET
+        | CloneFlags::CLONE_NEWIPC;
+    unshare(all).during("user namespaces")?;
+    // The kernel takes a group map only after setgroups is given up.
+    for (file, text) in [
+        ("setgroups", "deny".into()),
+        ("uid_map", format!("{user} {user} 1")),
+        ("gid_map", format!("{group} {group} 1")),
+    ] {
+        fs::write(Path::new("/proc/self").join(file), text).during("user namespaces give no rights")?;
+    }
+    sys::continue_in_child().during("a new process tree")?;
+    sys::bring_up_loopback().during("a private loopback")
+}
+
+fn join_cgroup(launch: &Launch) -> Result<(), String> {
+    launch.cgroup.iter().try_for_each(|members| fs::write(members, "0")).during("joining the cgroup")
+}
+
+/// Fills the command's home with its settings, and with links to the toolchains and caches.
+fn furnish(home: &Path, stage: &Stage) -> Result<(), String> {
+    let place = |name: &Path| {
+        let path = home.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(home)).map(|()| path)
+    };
+    // Files first, so that none is written through a link.
+    for (name, text) in &stage.home_files {
+        place(name).and_then(|path| fs::write(path, text)).during(name.display())?;
+    }
+    for (name, target) in &stage.home_links {
+        match place(name).and_then(|path| std::os::unix::fs::symlink(target, path)) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+                return Err(error).during(name.display());
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Confines this thread, and starts the command from it. Gives the command, and the queue of
+/// system calls that the deputy must answer.
+fn start(stage: &Stage, launch: &Launch) -> Result<(io::Result<Pid>, Option<OwnedFd>), String> {
+    std::env::set_current_dir(&launch.cwd).during("entering cwd")?;
+    // Landlock opens its paths, which root may need its capabilities for.
+    confine::restrict_files(stage, launch)?;
+    sys::drop_capabilities().during("dropping capabilities")?;
+    let requests = seccomp::install(stage.level)?;
+    SigSet::all().thread_unblock().during("unblocking signals")?;
+
+    let (program, arguments) = launch.argv.split_first().ok_or("the command has no program")?;
+    let mut command = Command::new(program);
+    command.args(arguments).env_clear().envs(launch.env.iter().cloned()).stdin(Stdio::null()).process_group(0);
+    Ok((command.spawn().map(|child| Pid::from_raw(child.id().cast_signed())), requests))
+}

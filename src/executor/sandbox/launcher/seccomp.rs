@@ -1,0 +1,175 @@
+//! System call filters, for what neither Landlock nor namespaces stop.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+
+use nix::libc::{self, c_long};
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, sock_filter,
+};
+
+use super::{Level, Step, deputy, sys};
+
+type Rules = BTreeMap<c_long, Vec<SeccompRule>>;
+
+/// `setxattrat`, the first call that is newer than these lists. It and all later ones do not exist
+/// for a command, and neither do x32's, which are numbered higher still.
+const FIRST_UNKNOWN: u32 = 463;
+
+/// Ways to change the sandbox itself, and large parts of the kernel that no build needs. They appear
+/// not to exist, which programs are used to: on that answer libc falls back from `clone3`, whose
+/// flags a filter cannot read, to `clone`.
+const ABSENT: &[c_long] = &[
+    libc::SYS_unshare,
+    libc::SYS_setns,
+    libc::SYS_clone3,
+    libc::SYS_mount,
+    libc::SYS_umount2,
+    libc::SYS_pivot_root,
+    libc::SYS_open_tree,
+    libc::SYS_move_mount,
+    libc::SYS_fsopen,
+    libc::SYS_fsconfig,
+    libc::SYS_fsmount,
+    libc::SYS_fspick,
+    libc::SYS_mount_setattr,
+    libc::SYS_open_by_handle_at,
+    libc::SYS_io_uring_setup,
+    libc::SYS_io_uring_enter,
+    libc::SYS_io_uring_register,
+    libc::SYS_bpf,
+    libc::SYS_perf_event_open,
+    libc::SYS_userfaultfd,
+    libc::SYS_keyctl,
+    libc::SYS_add_key,
+    libc::SYS_request_key,
+    libc::SYS_syslog,
+    libc::SYS_kexec_load,
+    libc::SYS_init_module,
+    libc::SYS_finit_module,
+    libc::SYS_delete_module,
+    libc::SYS_reboot,
+    libc::SYS_swapon,
+    libc::SYS_swapoff,
+    libc::SYS_acct,
+    libc::SYS_quotactl,
+];
+
+/// Without namespaces these reach the host's objects, or change metadata in ways that the deputy
+/// does not offer.
+const ABSENT_IN_A_COPY: &[c_long] = &[
+    libc::SYS_shmget,
+    libc::SYS_shmat,
+    libc::SYS_shmctl,
+    libc::SYS_semget,
+    libc::SYS_semop,
+    libc::SYS_semtimedop,
+    libc::SYS_semctl,
+    libc::SYS_msgget,
+    libc::SYS_msgsnd,
+    libc::SYS_msgrcv,
+    libc::SYS_msgctl,
+    libc::SYS_mq_open,
+    libc::SYS_mq_unlink,
+    libc::SYS_pidfd_send_signal,
+    libc::SYS_ioprio_set,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_utime,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_utimes,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_futimesat,
+];
+
+const ATTRIBUTES: &[c_long] = &[
+    libc::SYS_setxattr,
+    libc::SYS_lsetxattr,
+    libc::SYS_fsetxattr,
+    libc::SYS_removexattr,
+    libc::SYS_lremovexattr,
+    libc::SYS_fremovexattr,
+];
+
+/// `FS_IOC_SETFLAGS`, `FS_IOC_FSSETXATTR`, `FS_IOC_SETVERSION` and `FS_IOC_ENABLE_VERITY` change a
+/// file through a read-only handle. `FIOSETOWN` and `SIOCSPGRP` aim a signal at another process.
+const FOREIGN_IOCTLS: [u64; 6] = [0x4008_6602, 0x401c_5820, 0x4008_7602, 0x4080_6685, 0x8901, 0x8902];
+const F_SETOWN_EX: u64 = 15;
+
+fn when(argument: u8, comparison: SeccompCmpOp, value: u64) -> Result<SeccompCondition, BackendError> {
+    SeccompCondition::new(argument, SeccompCmpArgLen::Dword, comparison, value)
+}
+
+/// One rule for each value of an argument.
+fn any_of(argument: u8, values: impl IntoIterator<Item = u64>) -> Result<Vec<SeccompRule>, BackendError> {
+    values.into_iter().map(|value| SeccompRule::new(vec![when(argument, SeccompCmpOp::Eq, value)?])).collect()
+}
+
+fn none_of(argument: u8, values: &[i32]) -> Result<SeccompRule, BackendError> {
+    SeccompRule::new(
+        values.iter().map(|value| when(argument, SeccompCmpOp::Ne, *value as u64)).collect::<Result<_, _>>()?,
+    )
+}
+
+fn always(calls: &[c_long]) -> Rules {
+    calls.iter().map(|call| (*call, Vec::new())).collect()
+}
+
+fn absent(level: Level) -> Result<Rules, BackendError> {
+    let mut rules = always(ABSENT);
+    let new_user = libc::CLONE_NEWUSER as u64;
+    rules.insert(libc::SYS_clone, vec![SeccompRule::new(vec![when(0, SeccompCmpOp::MaskedEq(new_user), new_user)?])?]);
+    let mut ioctls = any_of(1, [libc::TIOCSTI, libc::TIOCLINUX])?;
+    if level == Level::Overlay {
+        // Other families, such as vsock, are not kept in by a network namespace.
+        rules.insert(
+            libc::SYS_socket,
+            vec![none_of(0, &[libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK])?],
+        );
+    } else {
+        rules.extend(always(ABSENT_IN_A_COPY));
+        ioctls.extend(any_of(1, FOREIGN_IOCTLS)?);
+        rules.insert(libc::SYS_fcntl, any_of(1, [libc::F_SETOWN as u64, F_SETOWN_EX])?);
+        // One end of a datagram pair can still send to any socket with a name. Raw means datagram.
+        let kinds = [libc::SOCK_DGRAM, libc::SOCK_RAW]
+            .map(|kind| SeccompRule::new(vec![when(1, SeccompCmpOp::MaskedEq(0xf), kind as u64)?]));
+        rules.insert(
+            libc::SYS_socketpair,
+            kinds.into_iter().chain([none_of(0, &[libc::AF_UNIX])]).collect::<Result<_, _>>()?,
+        );
+    }
+    rules.insert(libc::SYS_ioctl, ioctls);
+    Ok(rules)
+}
+
+fn compile(rules: Rules, action: SeccompAction) -> Result<BpfProgram, BackendError> {
+    SeccompFilter::new(rules, SeccompAction::Allow, action, std::env::consts::ARCH.try_into()?)?.try_into()
+}
+
+/// Filters this thread and all that it starts. At the copy level, gives the deputy's queue.
+pub fn install(level: Level) -> Result<Option<OwnedFd>, String> {
+    let errno = |number: i32| SeccompAction::Errno(number.cast_unsigned());
+    let instruction = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut program = vec![
+        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        instruction(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, 1, FIRST_UNKNOWN),
+        instruction(libc::BPF_RET | libc::BPF_K, 0, errno(libc::ENOSYS).into()),
+    ];
+    program.extend(absent(level).and_then(|rules| compile(rules, errno(libc::ENOSYS))).during("seccomp")?);
+    seccompiler::apply_filter(&program).during("seccomp")?;
+    if level == Level::Overlay {
+        return Ok(None);
+    }
+    // Copying tools take this answer for a file system without attributes, and go on.
+    seccompiler::apply_filter(&compile(always(ATTRIBUTES), errno(libc::EOPNOTSUPP)).during("seccomp")?)
+        .during("seccomp")?;
+
+    // The library has no action for a deputy, so the filter is built with a stand-in.
+    let stand_in = SeccompAction::Trace(0);
+    let mut program = compile(always(&deputy::CALLS.concat()), stand_in.clone()).during("seccomp")?;
+    let is_stand_in = |step: &&mut sock_filter| {
+        u32::from(step.code) == libc::BPF_RET | libc::BPF_K && step.k == u32::from(stand_in.clone())
+    };
+    program.iter_mut().filter(is_stand_in).for_each(|step| step.k = libc::SECCOMP_RET_USER_NOTIF);
+    sys::install_listening_filter(&program).map(Some).during("seccomp notifications")
+}

@@ -1,0 +1,117 @@
+//! The system calls that have no safe wrapper. This is the crate's only `unsafe` code.
+
+#![allow(unsafe_code, reason = "each block makes one system call, or takes over the handle that one returned")]
+
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::path::Path;
+
+use nix::NixPath;
+use nix::errno::Errno;
+use nix::libc::{self, c_long};
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
+use nix::unistd::{ForkResult, fork};
+
+/// Whatever the broker's own parent left open must not reach the command.
+pub fn close_inherited() {
+    // SAFETY: this runs first in `main`, so nothing in this process owns a handle above 2.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+}
+
+/// Returns in a child. The parent only waits for it, and exits.
+pub fn continue_in_child() -> nix::Result<()> {
+    // SAFETY: the launcher has one thread so far, so the child inherits no held lock.
+    if let ForkResult::Parent { child } = unsafe { fork() }? {
+        while nix::sys::wait::waitpid(child, None) == Err(Errno::EINTR) {}
+        std::process::exit(0);
+    }
+    nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)
+}
+
+pub fn bring_up_loopback() -> nix::Result<()> {
+    let socket = socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
+    let mut request =
+        libc::ifreq { ifr_name: [0; _], ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as _ } };
+    [request.ifr_name[0], request.ifr_name[1]] = [b'l' as _, b'o' as _];
+    // SAFETY: SIOCSIFFLAGS reads one `ifreq`, and `request` is one.
+    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &request) }).map(drop)
+}
+
+/// Covers the mounts below too, which a remount would not.
+pub fn make_read_only(mount: &Path) -> io::Result<()> {
+    let attributes = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID,
+        attr_clr: 0,
+        propagation: 0,
+        userns_fd: 0,
+    };
+    let result = mount.with_nix_path(|path| {
+        // SAFETY: `path` is a C string and `attributes` has the size given; both outlive the call.
+        unsafe {
+            libc::syscall(
+                libc::SYS_mount_setattr,
+                libc::AT_FDCWD,
+                path.as_ptr(),
+                libc::AT_RECURSIVE,
+                &attributes,
+                size_of_val(&attributes),
+            )
+        }
+    })?;
+    Ok(Errno::result(result).map(drop)?)
+}
+
+/// With `no_new_privs` set, not even root gets them back by running a program.
+pub fn drop_capabilities() -> nix::Result<()> {
+    const VERSION_3: u32 = 0x2008_0522;
+    let (mut header, sets) = ([VERSION_3, 0], [0u32; 6]);
+    // SAFETY: version 3 takes a header of two words, and two records of three words.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()) }).map(drop)
+}
+
+pub fn install_listening_filter(program: &[seccompiler::sock_filter]) -> nix::Result<OwnedFd> {
+    let filter = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
+    // Once we have read a request, only a fatal signal may interrupt it (Linux 5.19).
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    // SAFETY: the library's `sock_filter` has the kernel's layout, and the kernel only copies it.
+    let handle =
+        Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &filter) })?;
+    // SAFETY: the call returned a new handle, which nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(handle as RawFd) })
+}
+
+/// A system call that waits for the deputy.
+pub struct Request {
+    id: u64,
+    pub pid: u32,
+    pub call: c_long,
+    pub args: [u64; 6],
+}
+
+pub enum Answer {
+    /// The deputy did it.
+    Done,
+    /// The kernel may do it.
+    Proceed,
+    Fail(Errno),
+}
+
+pub fn next_request(requests: &OwnedFd) -> nix::Result<Request> {
+    let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
+    let mut request = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
+    // SAFETY: this request fills one zeroed `seccomp_notif`, and `request` is one.
+    Errno::result(unsafe { libc::ioctl(requests.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut request) })?;
+    Ok(Request { id: request.id, pid: request.pid, call: request.data.nr.into(), args: request.data.args })
+}
+
+/// It can only fail if the process has died, and then nobody waits.
+pub fn answer(requests: &OwnedFd, request: &Request, answer: Answer) {
+    let mut response = libc::seccomp_notif_resp { id: request.id, val: 0, error: 0, flags: 0 };
+    match answer {
+        Answer::Done => {}
+        Answer::Proceed => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
+        Answer::Fail(errno) => response.error = -(errno as i32),
+    }
+    // SAFETY: this request reads one `seccomp_notif_resp`, and `response` is one.
+    unsafe { libc::ioctl(requests.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) };
+}

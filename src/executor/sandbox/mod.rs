@@ -1,0 +1,335 @@
+//! The kernel sandbox. A command runs on a layer over the workspace, never on the workspace itself,
+//! and what it left in that layer is handed back to be judged.
+//!
+//! This side runs in the broker. `launcher/` runs in a process of its own.
+
+mod caches;
+mod capture;
+mod cgroup;
+mod copy;
+mod launcher;
+mod layout;
+mod overlay;
+mod process;
+mod protocol;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use caches::lent_paths;
+pub use capture::Captured;
+pub use launcher::{LAUNCHER_ARGUMENT, launch};
+use process::Launcher;
+pub use protocol::Ending;
+use protocol::{Launch, Limits, Stage};
+
+use super::workspace::{Layer, remove_tree};
+use crate::call::{Code, Context, Digest, Fault, Level, Result};
+use crate::policy::{Limit, Policy};
+
+/// What this machine can do, found by trying it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Support {
+    /// Absent if commands are refused.
+    pub level: Option<Level>,
+    /// Why the next better level does not work.
+    pub shortfall: Option<String>,
+    /// Whether a cgroup enforces the limits on memory and processes.
+    pub cgroups: bool,
+}
+
+pub struct Sandbox {
+    folder: PathBuf,
+    support: Support,
+    cgroups: Option<cgroup::Delegation>,
+    system: Mutex<Option<Arc<layout::System>>>,
+    copies: copy::Pool,
+    lent: caches::Lent,
+    /// A launcher that has set up all that the next command in the same place will need.
+    spare: Arc<Mutex<Option<(Stage, Launcher)>>>,
+    /// Work that no caller should wait for.
+    chores: Sender<Box<dyn FnOnce() + Send>>,
+}
+
+/// Where a command runs.
+pub struct Site<'a> {
+    pub policy: &'a Policy,
+    pub workspace: &'a Path,
+    /// Where its caches persist.
+    pub state: PathBuf,
+    /// Folders to hide even if they lie in a readable part of the system.
+    pub private: Vec<PathBuf>,
+    /// Workspace paths that do not exist for the command.
+    pub masks: BTreeSet<PathBuf>,
+    /// Absolute paths at which the command finds a link instead, and where each leads.
+    pub links: Vec<(PathBuf, PathBuf)>,
+    pub readable: Vec<PathBuf>,
+}
+
+pub struct Job<'a> {
+    pub argv: Vec<String>,
+    /// Relative to the workspace.
+    pub cwd: PathBuf,
+    pub env: Vec<(String, String)>,
+    /// Folders of the broker's that this job alone may write.
+    pub writable: Vec<PathBuf>,
+    pub timeout: Duration,
+    /// How much of each stream to keep.
+    pub output_bytes: usize,
+    /// Asked again and again. An answer kills the command, and says why.
+    pub interrupt: &'a dyn Fn() -> Option<Fault>,
+}
+
+pub struct Ran {
+    pub level: Level,
+    pub ending: Ending,
+    pub stdout: Captured,
+    pub stderr: Captured,
+    pub layer: Layer,
+}
+
+impl Sandbox {
+    /// Finds the best level by running a command at it. `GRANTGATE_SANDBOX=copy` lowers it.
+    pub fn probe(folder: PathBuf) -> Result<Self> {
+        let levels: &[Level] = match std::env::var("GRANTGATE_SANDBOX").unwrap_or_default().as_str() {
+            "" | "overlay" => &[Level::Overlay, Level::Copy],
+            "copy" => &[Level::Copy],
+            _ => {
+                return Err(Fault::new(Code::InvalidRequest, "GRANTGATE_SANDBOX must be `overlay` or `copy`"));
+            }
+        };
+        let (chores, queue) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+        std::thread::Builder::new()
+            .spawn(move || queue.into_iter().for_each(|chore| chore()))
+            .or_fault(Code::Io, "cannot start a thread")?;
+        let mut sandbox = Self {
+            folder,
+            support: Support {
+                shortfall: Some("GRANTGATE_SANDBOX asks for it".into()).filter(|_| levels.len() == 1),
+                ..Support::default()
+            },
+            cgroups: None,
+            system: Mutex::default(),
+            copies: Default::default(),
+            lent: Default::default(),
+            spare: Arc::default(),
+            chores,
+        };
+        // What a crash left.
+        let _ = remove_tree(&sandbox.folder.join("runs"));
+        for &level in levels {
+            match sandbox.try_level(level) {
+                Ok(()) => {
+                    sandbox.support.level = Some(level);
+                    break;
+                }
+                Err(fault) => sandbox.support.shortfall = Some(fault.message),
+            }
+        }
+        Ok(sandbox)
+    }
+
+    fn try_level(&self, level: Level) -> Result<()> {
+        let (policy, scratch) = (Policy::compile(&[])?, self.scratch()?);
+        let workspace = scratch.path().join("workspace");
+        std::fs::create_dir_all(workspace.join("folder")).or_fault(Code::SandboxFailed, "cannot make a folder")?;
+        let (state, masks) = (scratch.path().into(), [PathBuf::from("masked")].into());
+        let site = Site {
+            policy: &policy,
+            workspace: &workspace,
+            state,
+            private: Vec::new(),
+            masks,
+            links: Vec::new(),
+            readable: Vec::new(),
+        };
+        let argv = ["sh", "-c", "rmdir folder && mkdir folder && chmod 700 folder"].map(String::from).into();
+        let job = Job {
+            argv,
+            cwd: PathBuf::new(),
+            env: Vec::new(),
+            writable: Vec::new(),
+            timeout: Duration::from_secs(30),
+            output_bytes: 1024,
+            interrupt: &|| None,
+        };
+        let ran = self.run_at(level, &site, &job, false)?;
+        self.copies.forget(&site.state);
+        match ran.ending {
+            Ending::Exited(0) => Ok(()),
+            _ => Err(Fault::new(Code::SandboxFailed, format!("a trial command failed: {}", ran.stderr.text().trim()))),
+        }
+    }
+
+    /// Takes over the broker's cgroup, if it was delegated.
+    pub fn adopt_cgroup(&mut self) {
+        self.cgroups = cgroup::Delegation::adopt();
+        self.support.cgroups = self.cgroups.is_some();
+    }
+
+    pub fn support(&self) -> &Support {
+        &self.support
+    }
+
+    /// The level for this workspace. Never anything unconfined.
+    pub fn level_for(&self, workspace: &Path) -> Result<Level> {
+        let missing = self.support.shortfall.as_deref().unwrap_or_default();
+        match self.support.level {
+            Some(Level::Overlay) if overlay::suits(workspace, &self.folder) => Ok(Level::Overlay),
+            Some(_) => Ok(Level::Copy),
+            None => Err(Fault::new(
+                Code::SandboxUnavailable,
+                format!("commands need a sandbox, and this machine has none ({missing})"),
+            )),
+        }
+    }
+
+    /// The folder in which one workspace's caches persist.
+    pub fn state_of(&self, workspace: &Path) -> PathBuf {
+        self.folder.join(format!("{:.16}", Digest::of(workspace.as_os_str().as_encoded_bytes())))
+    }
+
+    /// A private folder that is removed when it is dropped, or after a crash.
+    pub fn scratch(&self) -> Result<Scratch> {
+        Scratch::new(&self.folder)
+    }
+
+    /// An error means that the command did not start.
+    pub fn run(&self, site: &Site, job: &Job) -> Result<Ran> {
+        self.run_at(self.level_for(site.workspace)?, site, job, true)
+    }
+
+    fn run_at(&self, level: Level, site: &Site, job: &Job, expect_more: bool) -> Result<Ran> {
+        let failed = "the sandbox could not be set up";
+        let started = SystemTime::now();
+        let system = self.system(site.policy);
+        self.lent.refresh(site, &system).or_fault(Code::SandboxFailed, "cannot prepare the package caches")?;
+        let slot = (level == Level::Copy)
+            .then(|| self.copies.take(site))
+            .transpose()
+            .or_fault(Code::SandboxFailed, "cannot copy the workspace")?;
+        let stage = system.stage(site, level, slot.as_ref().map(copy::Slot::home));
+        let spare = self.spare.lock().take_if(|(staged, launcher)| *staged == stage && launcher.is_alive());
+        let mut launcher = spare.map_or_else(|| Launcher::start(&self.folder, &stage), |(_, launcher)| Ok(launcher))?;
+
+        let tree = match &slot {
+            Some(slot) => slot.tree(),
+            None => overlay::prepare(launcher.scratch(), site)
+                .map(|()| site.workspace.into())
+                .or_fault(Code::SandboxFailed, failed)?,
+        };
+        let limits = Limits::of(site.policy);
+        let group = self
+            .cgroups
+            .as_ref()
+            .map(|cgroups| cgroups.group(&limits))
+            .transpose()
+            .or_fault(Code::SandboxFailed, "cannot make a cgroup")?;
+        launcher.launch(&Launch {
+            argv: job.argv.clone(),
+            env: system.environment(&stage, job),
+            cwd: tree.join(&job.cwd),
+            outer_links: site.links.iter().filter(|(path, _)| !path.starts_with(site.workspace)).cloned().collect(),
+            readable: site.readable.iter().cloned().chain(slot.as_ref().map(copy::Slot::mirror)).collect(),
+            writable: job.writable.clone(),
+            cgroup: group.as_ref().map(cgroup::Group::members),
+            tree: tree.clone(),
+            limits,
+        })?;
+        if expect_more && level == Level::Overlay {
+            self.prepare_spare(stage.clone());
+        }
+
+        let written = [slot.as_ref().map_or_else(|| launcher.scratch().into(), copy::Slot::folder), stage.cache];
+        let (mut ending, mut stdout, mut stderr) =
+            launcher.watch(job, &process::DiskUse::new(&written, started, limits.disk_bytes))?;
+        if let Some(breach) = group.and_then(|group| group.breach()) {
+            ending = Ending::Killed(breach);
+        }
+        let layer = match slot {
+            Some(slot) => {
+                [&mut stdout, &mut stderr].into_iter().for_each(|output| output.replace(&tree, site.workspace));
+                slot.into_layer(started)
+            }
+            None => overlay::into_layer(launcher.scratch(), site, started),
+        };
+        let layer = layer
+            .or_fault(Code::Io, "cannot collect the command's changes")?
+            .keeping(Later(Some(launcher), self.chores.clone()));
+        if layer.bytes > limits.disk_bytes {
+            ending = Ending::Killed(limits.disk_breach());
+        }
+        Ok(Ran { level, ending, stdout, stderr, layer })
+    }
+
+    fn prepare_spare(&self, stage: Stage) {
+        let (spare, folder) = (self.spare.clone(), self.folder.clone());
+        let _ = self.chores.send(Box::new(move || {
+            if spare.lock().as_ref().is_none_or(|(staged, _)| *staged != stage) {
+                // The lock is held meanwhile, since waiting for this one beats starting another.
+                let mut spare = spare.lock();
+                let stale = std::mem::replace(
+                    &mut *spare,
+                    Launcher::start(&folder, &stage).ok().map(|launcher| (stage, launcher)),
+                );
+                drop((spare, stale));
+            }
+        }));
+    }
+
+    fn system(&self, policy: &Policy) -> Arc<layout::System> {
+        let mut system = self.system.lock();
+        system.take_if(|system| !system.is_current(policy));
+        system.get_or_insert_with(|| Arc::new(layout::System::survey(policy))).clone()
+    }
+}
+
+/// Drops a launcher and its files out of the caller's time.
+struct Later(Option<Launcher>, Sender<Box<dyn FnOnce() + Send>>);
+
+impl Drop for Later {
+    fn drop(&mut self) {
+        let launcher = self.0.take();
+        let _ = self.1.send(Box::new(move || drop(launcher)));
+    }
+}
+
+pub struct Scratch(PathBuf);
+
+impl Scratch {
+    fn new(sandbox: &Path) -> Result<Self> {
+        let path = sandbox.join("runs").join(hex::encode(crate::call::random::<6>()?));
+        crate::home::private_folder(&path).or_fault(Code::SandboxFailed, path.display())?;
+        Ok(Self(path))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if let Err(error) = remove_tree(&self.0) {
+            tracing::warn!(%error, "cannot remove a command's scratch folder");
+        }
+    }
+}
+
+impl Limits {
+    fn of(policy: &Policy) -> Self {
+        Self {
+            cpu_seconds: policy.limit(Limit::CpuSeconds),
+            memory_bytes: policy.bytes(Limit::MemoryMib),
+            processes: policy.limit(Limit::Processes),
+            disk_bytes: policy.bytes(Limit::DiskMib),
+        }
+    }
+}

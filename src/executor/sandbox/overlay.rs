@@ -1,0 +1,89 @@
+//! The overlay level's upper layer: seeded with the masks before a command, and read after it.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use nix::sys::stat::{Mode, SFlag, mknod};
+use nix::unistd::{getegid, geteuid};
+
+use super::Site;
+use crate::executor::workspace::Layer;
+
+/// A user namespace maps one user and one group, and the overlay cannot copy up anyone else's files.
+/// Nor may its layers contain each other.
+pub fn suits(workspace: &Path, sandbox: &Path) -> bool {
+    let is_ours = |owner: fs::Metadata| (owner.uid(), owner.gid()) == (geteuid().as_raw(), getegid().as_raw());
+    workspace.metadata().is_ok_and(is_ours) && !sandbox.starts_with(workspace)
+}
+
+fn inner_links<'a>(site: &'a Site) -> impl Iterator<Item = (&'a Path, &'a PathBuf)> {
+    site.links.iter().filter_map(|(path, target)| Some((path.strip_prefix(site.workspace).ok()?, target)))
+}
+
+/// A whiteout hides the name whatever the person saves there later, and tools that would fail on an
+/// unreadable `.env` get on well with an absent one.
+pub fn prepare(scratch: &Path, site: &Site) -> io::Result<()> {
+    let upper = scratch.join("upper");
+    let mirror =
+        |folder: &Path| fs::set_permissions(upper.join(folder), site.workspace.join(folder).metadata()?.permissions());
+    mirror(Path::new(""))?;
+    let masks = site.masks.iter().map(|path| (path.as_path(), None));
+    for (path, target) in masks.chain(inner_links(site).map(|(path, target)| (path, Some(target)))) {
+        let missing: Vec<_> = path.ancestors().skip(1).take_while(|folder| !upper.join(folder).exists()).collect();
+        missing.iter().rev().try_for_each(|folder| fs::create_dir(upper.join(folder)).and_then(|()| mirror(folder)))?;
+        if let Some(folder) = path.parent() {
+            crate::executor::workspace::open_up(&upper.join(folder))?;
+        }
+        match target {
+            Some(target) => symlink(target, upper.join(path))?,
+            None => mknod(&upper.join(path), SFlag::S_IFCHR, Mode::empty(), 0)?,
+        }
+    }
+    Ok(())
+}
+
+pub fn into_layer(scratch: &Path, site: &Site, started: SystemTime) -> io::Result<Layer> {
+    let mut layer = Layer::new(scratch.join("upper"), started, true);
+    let links: HashMap<_, _> = inner_links(site).collect();
+    // Each folder, and whether it hides all that was below it.
+    let mut ahead = vec![(PathBuf::new(), false)];
+    while let Some((folder, is_opaque)) = ahead.pop() {
+        let entries = layer.entries(&folder)?;
+        if is_opaque {
+            // `rm -r d; mkdir d` leaves no whiteout for what was in `d`, only a mark on `d`.
+            let lower = site.workspace.join(&folder);
+            let names = lower
+                .symlink_metadata()
+                .is_ok_and(|entry| entry.is_dir())
+                .then(|| fs::read_dir(lower))
+                .into_iter()
+                .flatten()
+                .flatten()
+                .flatten();
+            layer
+                .removed
+                .extend(names.map(|entry| folder.join(entry.file_name())).filter(|path| !entries.contains_key(path)));
+        }
+        for (path, metadata) in entries {
+            let is_our_link = || {
+                links
+                    .get(path.as_path())
+                    .is_some_and(|target| layer.folder.join(&path).read_link().is_ok_and(|now| now == **target))
+            };
+            if metadata.file_type().is_char_device() && metadata.rdev() == 0 {
+                layer.removed.extend((!site.masks.contains(&path)).then_some(path));
+            } else if !is_our_link() {
+                layer.add(&path, &metadata)?;
+                if metadata.is_dir() {
+                    let mark = xattr::get(layer.folder.join(&path), "user.overlay.opaque")?;
+                    ahead.push((path, is_opaque || mark.as_deref() == Some(b"y")));
+                }
+            }
+        }
+    }
+    Ok(layer)
+}

@@ -1,0 +1,93 @@
+//! What the broker and a launcher say to each other: JSON lines on a socket pair.
+
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::Level;
+use crate::call::{Code, Fault};
+
+/// The first message: all that stays the same from one command to the next in one place.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Stage {
+    pub level: Level,
+    /// The system and the toolchains.
+    pub readable: Vec<PathBuf>,
+    /// What is hidden within them.
+    pub holes: Vec<PathBuf>,
+    /// The command's own home, which lasts as long as the command.
+    pub home: PathBuf,
+    /// Relative to it.
+    pub home_links: Vec<(PathBuf, PathBuf)>,
+    pub home_files: Vec<(PathBuf, String)>,
+    pub tmp: PathBuf,
+    pub cache: PathBuf,
+    /// The size of the in-memory root, which holds the home and `/tmp`.
+    pub root_bytes: u64,
+}
+
+/// The second message: one command.
+#[derive(Serialize, Deserialize)]
+pub struct Launch {
+    pub argv: Vec<String>,
+    pub env: Vec<(String, String)>,
+    /// The workspace, as the command sees it.
+    pub tree: PathBuf,
+    pub cwd: PathBuf,
+    /// Links to make above the workspace.
+    pub outer_links: Vec<(PathBuf, PathBuf)>,
+    pub readable: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
+    pub cgroup: Option<PathBuf>,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Limits {
+    pub cpu_seconds: u64,
+    pub memory_bytes: u64,
+    pub processes: u64,
+    pub disk_bytes: u64,
+}
+
+/// The launcher's one answer. It comes when no process of the command is left.
+pub type Report = Result<Ending, String>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Ending {
+    Exited(i32),
+    Killed(Fault),
+}
+
+impl Limits {
+    fn breach(what: &str, key: &str) -> Fault {
+        Fault::new(
+            Code::LimitReached,
+            format!("the command was killed for using more than {what} (the policy's limits.{key})"),
+        )
+    }
+
+    pub fn cpu_breach(&self) -> Fault {
+        Self::breach(&format!("{} seconds of CPU", self.cpu_seconds), "cpu_seconds")
+    }
+
+    pub fn memory_breach(&self) -> Fault {
+        Self::breach(&format!("{} MiB of memory", self.memory_bytes >> 20), "memory_mib")
+    }
+
+    pub fn process_breach(&self) -> Fault {
+        Self::breach(&format!("{} processes and threads", self.processes), "processes")
+    }
+
+    pub fn disk_breach(&self) -> Fault {
+        Self::breach(&format!("{} MiB of disk", self.disk_bytes >> 20), "disk_mib")
+    }
+}
+
+pub fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    socket.write_all(&line)
+}

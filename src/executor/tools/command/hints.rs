@@ -1,0 +1,61 @@
+//! Says when the sandbox is the likely cause of a failure, and what to do. These are guesses from
+//! the command's output, and decide nothing.
+
+use crate::call::Level;
+use crate::executor::confined::Confined;
+use crate::executor::workspace::shown;
+
+const NETWORK: &[&str] = &[
+    "could not resolve",
+    "couldn't resolve",
+    "failure in name resolution",
+    "name or service not known",
+    "network is unreachable",
+    "eai_again",
+    "enotfound",
+    "enetunreach",
+    "no such host",
+    "failed to lookup address",
+    "dial tcp",
+];
+const REFUSED: &[&str] = &["permission denied", "operation not permitted", "eacces", "eperm", "read-only file system"];
+
+pub fn for_failure(outputs: &[&str], level: Level, confined: &Confined) -> Vec<String> {
+    let output = outputs.join("\n").to_lowercase();
+    let says = |signs: &[&str]| signs.iter().any(|sign| output.contains(sign));
+    let mut hints = Vec::new();
+    if says(NETWORK) {
+        hints.push("The sandbox has no network.".into());
+    }
+    if says(&[
+        ".lock'",
+        "unable to create",
+        "cannot lock ref",
+        "could not lock config",
+        "insufficient permission for adding",
+    ]) && says(REFUSED)
+    {
+        hints.push("In the sandbox, git can only read the repository.".into());
+    } else if says(REFUSED) && level == Level::Copy {
+        hints.push("The sandbox is at the copy level: use paths relative to the workspace, and $TMPDIR for /tmp. It has no sockets, terminals or shared memory; `grantgate doctor` tells the person how to get the overlay level, which has.".into());
+    } else if says(REFUSED) {
+        hints.push("In the sandbox only the workspace, /tmp and a throw-away home can be written. Install packages into the project, as into a .venv.".into());
+    }
+    if says(&[": not found", "command not found", "(os error 2)"]) {
+        hints.push("If a program is installed but not found, the sandbox cannot see its folder: the person can add that to `sandbox.read` in the policy.".into());
+    }
+    if says(&["cross-device link"]) {
+        hints.push(
+            "In the sandbox rename(2) cannot move a folder that existed before the command: use `mv` or fs_move."
+                .into(),
+        );
+    }
+    let is_named = |mask: &&std::path::PathBuf| {
+        !mask.ends_with(".git")
+            && mask.file_name().is_some_and(|name| output.contains(&name.to_string_lossy().to_lowercase()))
+    };
+    if let Some(mask) = confined.masks.iter().find(is_named) {
+        hints.push(format!("{} is protected, so it does not exist in the sandbox. If it is test data, the person can list it under `fixtures` in the policy.", shown(mask)));
+    }
+    hints
+}

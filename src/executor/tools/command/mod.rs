@@ -1,0 +1,234 @@
+//! `command_run`. The policy chooses the program, the sandbox confines it, and the gate judges what
+//! it changed. The command's text is never read for safety.
+
+mod hints;
+mod tested;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::changing::MAX_LISTED;
+use super::fs::target;
+use super::{Action, Arguments};
+use crate::call::{Access, Code, Digest, Facts, Fault, Format, Json, Preview, Result, Status, count};
+use crate::executor::confined::{Confined, Program};
+use crate::executor::sandbox::{Ending, Ran};
+use crate::executor::workspace::{Harvest, View, shown};
+use crate::executor::{Done, Run, Scope};
+use crate::ledger::Stage;
+use crate::policy::Limit;
+
+/// The kernel's limit on one argument.
+const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
+
+/// Run a declared command in a sandbox, with no network and no standard input. What it changes in
+/// the workspace is applied when it ends, and listed in `changes`. Processes that it leaves running
+/// are killed. Credential files do not exist for it, and git is read-only.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CommandRun {
+    /// One of the declared commands.
+    name: String,
+    /// Added to the command. `shell` takes one: the script.
+    args: Option<Words>,
+    /// A folder in the workspace. Its top by default.
+    cwd: Option<String>,
+    /// Seconds after which it is killed.
+    timeout_s: Option<u64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "`args` must be a list of strings")]
+#[schemars(inline)]
+enum Words {
+    Many(Vec<String>),
+    One(String),
+}
+
+struct Running {
+    name: String,
+    view: View,
+    argv: Vec<String>,
+    cwd: PathBuf,
+    timeout: Duration,
+    /// It is a test command, and runs the whole suite.
+    runs_tests: bool,
+}
+
+impl Arguments for CommandRun {
+    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let (view, invalid) = (&scope.view, |why: String| Fault::new(Code::InvalidArguments, why));
+        let declared = view.policy.commands().get(&self.name).ok_or_else(|| {
+            let names: Vec<_> = view.policy.commands().keys().map(String::as_str).collect();
+            invalid(format!("no such command is declared; the policy declares: {}", names.join(", ")))
+        })?;
+        let cwd =
+            target(view, self.cwd.as_deref().or(declared.cwd.as_deref()).unwrap_or("."), true, Access::Read, facts);
+        facts.targets = vec![self.name.clone()];
+        let cwd = cwd?;
+        let words = match self.args {
+            Some(Words::Many(words)) => words,
+            Some(Words::One(word)) => vec![word],
+            None => Vec::new(),
+        };
+        if words.iter().any(|word| word.contains('\0') || word.len() > MAX_ARGUMENT_BYTES) {
+            return Err(invalid(
+                "an argument holds a NUL, or is 128 KiB or longer: write the script to a file, and run that".into(),
+            ));
+        }
+        declared.check(&words).map_err(|why| invalid(format!("`{}` {why}", self.name)))?;
+        let longest = view.policy.limit(Limit::CommandMaxSeconds);
+        let seconds = self.timeout_s.unwrap_or_else(|| view.policy.limit(Limit::CommandSeconds).min(longest));
+        if !(1..=longest).contains(&seconds) {
+            return Err(invalid(format!("`timeout_s` must be from 1 to {longest}")));
+        }
+        scope.executor.sandbox.level_for(view.path())?;
+        if !view.metadata(&cwd).is_ok_and(|entry| entry.is_some_and(|entry| entry.is_dir())) {
+            return Err(Fault::new(Code::NotAFolder, format!("cwd: {} is not a folder", shown(&cwd))));
+        }
+        let runs_tests = declared.runs_all_tests(&words)
+            && (self.cwd.is_none() || shown(&cwd) == declared.cwd.as_deref().unwrap_or("."));
+        let argv = [declared.run.clone(), words].concat();
+        facts.state = Digest::of_value(&(&argv, shown(&cwd)));
+        Ok(Box::new(Running {
+            name: self.name,
+            view: view.clone(),
+            argv,
+            cwd,
+            timeout: Duration::from_secs(seconds),
+            runs_tests,
+        }))
+    }
+}
+
+impl Action for Running {
+    fn preview(&self) -> Preview {
+        Preview::new(format!("Run {} in {}", self.name, shown(&self.cwd))).with(
+            "Program and arguments",
+            Format::Text,
+            self.argv.join("\n"),
+        )
+    }
+
+    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
+        let confined = Confined::new(run.executor, &self.view)?;
+        let tree_before = self.runs_tests.then(|| tested::tree(&confined, run.cancel));
+        let program = Program { cwd: self.cwd, timeout: self.timeout, ..Program::new(&self.view, self.argv) };
+        let mut ran = confined.run(program, run.cancel)?;
+
+        let mut report = Report::new(&ran, &confined);
+        if let Err(fault) = report.apply(&confined, &mut ran, run) {
+            report.done.error = Some(fault);
+        }
+        // At the copy level, this frees the copy for the next program.
+        drop(ran);
+        if let Some(before) = tree_before.filter(|_| report.done.error.is_none()) {
+            match tested::confirm(before, run, &self.view) {
+                Ok(tree) => report.done.tested = Some(tree),
+                Err(fault) => report.notes.push(format!("`tests passed` is not recorded: {fault}.")),
+            }
+        }
+        Ok(report.finish())
+    }
+}
+
+struct Report {
+    done: Done,
+    result: Map<String, Value>,
+    notes: Vec<String>,
+}
+
+impl Report {
+    fn new(ran: &Ran, confined: &Confined) -> Self {
+        let (stdout, stderr) = (ran.stdout.text(), ran.stderr.text());
+        let (exit_code, error) = match &ran.ending {
+            Ending::Exited(0) => (Some(0), None),
+            Ending::Exited(code) => {
+                (Some(*code), Some(Fault::new(Code::CommandFailed, format!("the command exited with status {code}"))))
+            }
+            Ending::Killed(fault) => {
+                (None, Some(Fault::new(fault.code, format!("{fault}. No source file was changed"))))
+            }
+        };
+        let notes =
+            if error.is_some() { hints::for_failure(&[&stdout, &stderr], ran.level, confined) } else { Vec::new() };
+        let mut result = Map::from_iter([
+            ("exit_code".into(), json!(exit_code)),
+            ("stdout".into(), stdout.into()),
+            ("stderr".into(), stderr.into()),
+        ]);
+        for (name, dropped) in [("stdout_dropped", ran.stdout.dropped), ("stderr_dropped", ran.stderr.dropped)] {
+            result.extend((dropped > 0).then(|| (name.into(), dropped.into())));
+        }
+        Self { done: Done { error, sandbox: Some(ran.level), ..Done::succeeded(&()) }, result, notes }
+    }
+
+    /// Hands the command's changes to the gate as a proposal of their own.
+    fn apply(&mut self, confined: &Confined, ran: &mut Ran, run: &Run) -> Result<()> {
+        if ran.layer.present.is_empty() && ran.layer.removed.is_empty() {
+            return Ok(());
+        }
+        let _turn = run.executor.turns.take(confined.view.path());
+        let (Harvest { set, withheld, clashes }, built) = confined.harvest(ran)?;
+        if !withheld.is_empty() {
+            self.notes
+                .push(format!("{} withheld: see `withheld`. Do not try another way.", count(withheld.len(), "change")));
+            self.result.insert("withheld".into(), json!(withheld.iter().take(MAX_LISTED).collect::<Vec<_>>()));
+        }
+        let applied =
+            (!set.steps.is_empty()).then(|| super::apply_changes::propose(&set, &confined.view, run)).transpose()?;
+        if !matches!(&ran.ending, Ending::Killed(fault) if fault.code == Code::LimitReached) {
+            built.merge(&confined.view.refreshed(), &ran.layer)?;
+        }
+        if let Some(proposal) = applied {
+            self.done.follow_up = Some(proposal.id);
+            let cause = proposal.reasons.first().map_or("", |reason| &reason.message);
+            match (proposal.stage, proposal.outcome) {
+                (Stage::Succeeded, Some(outcome)) => self.done.changes = outcome.changes,
+                (Stage::Pending, _) => {
+                    self.notes.push(format!("None of its changes is applied yet: they wait as {} until a person reviews them, because {cause}.", proposal.id));
+                    let paths: Vec<_> =
+                        set.summary(&confined.view).into_iter().take(MAX_LISTED).map(|change| change.path).collect();
+                    self.result.insert("held".into(), json!({ "id": proposal.id, "class": proposal.class, "paths": paths, "reasons": proposal.reasons }));
+                }
+                (_, outcome) => {
+                    let cause = outcome
+                        .and_then(|outcome| outcome.error)
+                        .map(|fault| fault.message)
+                        .or(proposal.why)
+                        .unwrap_or_default();
+                    return Err(Fault::new(
+                        Code::Clash,
+                        format!("the command ran, but none of its changes was applied: {cause}"),
+                    ));
+                }
+            }
+        }
+        if clashes.is_empty() {
+            return Ok(());
+        }
+        self.result.insert("clashes".into(), json!(clashes.iter().take(MAX_LISTED).collect::<Vec<_>>()));
+        let files = count(clashes.len(), "file");
+        Err(Fault::new(
+            Code::Clash,
+            format!(
+                "someone else changed {files} that the command changed too. Their version is kept (see `clashes`), and the rest is applied"
+            ),
+        ))
+    }
+
+    fn finish(self) -> Done {
+        let Self { done, mut result, notes } = self;
+        result.insert("changes".into(), json!(done.changes.iter().take(MAX_LISTED).collect::<Vec<_>>()));
+        result.insert("changed".into(), done.changes.len().into());
+        result.extend((!notes.is_empty()).then(|| ("notes".into(), notes.into())));
+        result.extend(done.tested.iter().map(|tree| ("tests_passed".into(), tree.as_str().into())));
+        result.extend(done.error.iter().map(|fault| ("error".into(), json!(fault))));
+        let status = if done.error.is_some() { Status::Failed } else { Status::Succeeded };
+        Done { status, result: Json::of(&result), ..done }
+    }
+}

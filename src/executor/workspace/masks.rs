@@ -1,0 +1,61 @@
+//! What a command must not see: all that `fs_read` would not be granted unasked.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use super::View;
+use crate::call::{Access, Class};
+use crate::gate;
+
+#[derive(Default)]
+pub struct Masks {
+    /// None lies below another.
+    pub hidden: BTreeSet<PathBuf>,
+    /// The `.git` entries, for which a command gets a cleaned stand-in.
+    pub repositories: Vec<PathBuf>,
+}
+
+impl View {
+    /// Whether `fs_read` would be granted this path unasked.
+    pub fn may_read(&self, real: &Path) -> bool {
+        gate::class_of(&self.policy, &self.touch(real, Access::Read)) == Some(Class::R0)
+    }
+
+    pub fn masks(&self) -> Masks {
+        let (mut masks, mut linked) = (Masks::default(), BTreeSet::new());
+        let mut candidates: BTreeSet<_> = self.guarded().into_iter().collect();
+        candidates.extend(self.own_paths());
+        for path in candidates {
+            let Ok(Some(entry)) = self.metadata(&path) else { continue };
+            let is_covered = path.ancestors().any(|folder| masks.hidden.contains(folder));
+            if path.ends_with(".git") && !is_covered {
+                masks.repositories.push(path.clone());
+            } else if !is_covered && self.may_read(&path) {
+                continue;
+            }
+            linked.extend((entry.is_file() && entry.nlink() > 1).then(|| entry.ino()));
+            masks.hidden.extend((!is_covered).then_some(path));
+        }
+        linked.extend(self.linked_keys());
+        // A second name is found only by looking at every file, so that is done only if there is one.
+        if !linked.is_empty() {
+            self.hide_inodes(&linked, &mut masks.hidden);
+        }
+        masks
+    }
+
+    fn hide_inodes(&self, inodes: &BTreeSet<u64>, hidden: &mut BTreeSet<PathBuf>) {
+        let mut ahead = vec![PathBuf::new()];
+        while let Some(folder) = ahead.pop() {
+            for entry in std::fs::read_dir(self.path().join(&folder)).into_iter().flatten().flatten() {
+                let path = folder.join(entry.file_name());
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    ahead.extend((!hidden.contains(&path)).then_some(path));
+                } else if inodes.contains(&entry.ino()) && !self.may_read(&path) {
+                    hidden.insert(path);
+                }
+            }
+        }
+    }
+}

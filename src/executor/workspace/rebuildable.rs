@@ -1,0 +1,138 @@
+//! Build folders, such as `target`. They can be rebuilt, so a command's changes to them skip the
+//! journal. They are still no way out: a file is replaced and never written into, no link is
+//! followed, and what is R4 stays as it is.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::Metadata;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use super::{Layer, View, io_fault};
+use crate::call::{Access, Result};
+
+/// The part of a layer that lies in build folders.
+#[derive(Default)]
+pub struct Built {
+    present: BTreeMap<PathBuf, Metadata>,
+    removed: Vec<PathBuf>,
+}
+
+impl View {
+    /// Whether the policy gives some folder of this path a build folder's name.
+    pub fn has_build_name(&self, path: &Path) -> bool {
+        path.iter().any(|part| self.policy.build_folders().iter().any(|name| part == name.as_str()))
+    }
+}
+
+impl Built {
+    /// Takes the build folders' entries out of a layer. `is_tracked` asks git about a folder.
+    pub fn split_off(view: &View, layer: &mut Layer, is_tracked: impl Fn(&Path) -> bool) -> Self {
+        let mut known = HashMap::new();
+        let is_folder = |entry: Option<&Metadata>| entry.is_none_or(Metadata::is_dir);
+        let is_build_folder = |folder: &Path| {
+            is_folder(layer.present.get(folder))
+                && view.metadata(folder).is_ok_and(|entry| is_folder(entry.as_ref()))
+                && (is_ignored(view, folder)
+                    || [view.path(), &layer.folder].iter().any(|top| calls_itself_a_cache(&top.join(folder))))
+                && !is_tracked(folder)
+        };
+        let mut is_built = |path: &Path| {
+            let named = path
+                .ancestors()
+                .filter(|folder| folder.file_name().is_some_and(|name| view.has_build_name(Path::new(name))));
+            named
+                .collect::<Vec<_>>()
+                .into_iter()
+                .rev()
+                .any(|folder| *known.entry(folder.to_owned()).or_insert_with(|| is_build_folder(folder)))
+        };
+        let present: Vec<_> = layer.present.keys().filter(|path| is_built(path)).cloned().collect();
+        let (removed, others) = layer.removed.iter().cloned().partition(|path| is_built(path));
+        layer.removed = others;
+        Self { present: present.into_iter().filter_map(|path| layer.present.remove_entry(&path)).collect(), removed }
+    }
+
+    /// Gives the number of entries that changed. One whose folder is not there is left out.
+    pub fn merge(&self, view: &View, layer: &Layer) -> Result<usize> {
+        let mut changed = 0;
+        for path in &self.removed {
+            changed += remove(view, path).map_err(io_fault(path))?;
+        }
+        for (path, entry) in &self.present {
+            let mut touch = view.touch(path, Access::Write);
+            touch.holds_secret |=
+                entry.is_file() && view.finds_secret(&touch, || std::fs::File::open(layer.folder.join(path)));
+            let has_folder = || {
+                path.parent().is_some_and(|folder| {
+                    view.metadata(folder).is_ok_and(|entry| entry.is_some_and(|entry| entry.is_dir()))
+                })
+            };
+            let is_redirection = entry.is_symlink() && !view.policy.paths().passing_through(&touch.path).is_empty();
+            if view.forbids(&touch).is_none() && !is_redirection && has_folder() {
+                changed += put(view, layer, path, entry).map_err(io_fault(path))?;
+            }
+        }
+        Ok(changed)
+    }
+}
+
+fn put(view: &View, layer: &Layer, path: &Path, entry: &Metadata) -> io::Result<usize> {
+    let source = layer.folder.join(path);
+    if entry.is_dir() {
+        return view.make_folders(path).map(|()| 0);
+    }
+    if view.metadata(path)?.is_some_and(|old| old.is_dir()) {
+        remove(view, path)?;
+    }
+    match entry.file_type() {
+        kind if kind.is_symlink() => view.put_link(path, &source.read_link()?)?,
+        kind if kind.is_file() && layer.is_disposable => view.put_moved(path, &source)?,
+        kind if kind.is_file() => view.put_copy(path, &source)?,
+        _ => return Ok(0),
+    }
+    Ok(1)
+}
+
+fn remove(view: &View, top: &Path) -> io::Result<usize> {
+    let (mut found, mut ahead) = (Vec::new(), vec![top.to_owned()]);
+    while let Some(path) = ahead.pop() {
+        if view.forbids(&view.touch(&path, Access::Delete)).is_none() {
+            ahead.extend(view.children(&path).unwrap_or_default());
+            found.push(path);
+        }
+    }
+    for path in found.iter().rev() {
+        match view.vacate(path) {
+            Err(error) if !matches!(error.kind(), io::ErrorKind::DirectoryNotEmpty | io::ErrorKind::NotFound) => {
+                return Err(error);
+            }
+            _ => {}
+        }
+    }
+    Ok(found.len())
+}
+
+/// By the ignore files as they stand in the workspace, so a command cannot exempt its own writes.
+fn is_ignored(view: &View, folder: &Path) -> bool {
+    let absolute = view.path().join(folder);
+    for above in absolute.ancestors().skip(1) {
+        let mut rules = GitignoreBuilder::new(above);
+        // A file that is absent or has a bad line gives the rules that it has.
+        [".git/info/exclude", ".gitignore"].iter().for_each(|file| drop(rules.add(above.join(file))));
+        let found = rules.build().map(|rules| rules.matched_path_or_any_parents(&absolute, true).map(|_| ()));
+        match found {
+            Ok(found) if !found.is_none() => return found.is_ignore(),
+            _ if above.join(".git").exists() => break,
+            _ => {}
+        }
+    }
+    Gitignore::global().0.matched(folder, true).is_ignore()
+}
+
+/// Cargo, uv and pytest mark their folders in one of these ways.
+fn calls_itself_a_cache(folder: &Path) -> bool {
+    let is_file = |name| folder.join(name).symlink_metadata().is_ok_and(|entry| entry.is_file());
+    is_file("CACHEDIR.TAG") || is_file("pyvenv.cfg") || folder.ends_with("__pycache__")
+}

@@ -1,0 +1,173 @@
+//! A folder, reached through an open handle.
+//!
+//! Every file is opened from the handle, by a real path, with links forbidden. A link swapped in
+//! after a path was judged therefore makes the call fail.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Metadata, Permissions};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use nix::errno::Errno;
+use nix::fcntl::{self, AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, renameat};
+use nix::sys::stat::{Mode, mkdirat};
+use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
+
+pub struct Root {
+    /// Absolute, with no link in it.
+    path: PathBuf,
+    handle: File,
+    identity: (u64, u64),
+}
+
+impl Root {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let how = OpenHow::new().flags(OFlag::O_DIRECTORY | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+        let handle = File::from(fcntl::openat2(AT_FDCWD, path, how)?);
+        Ok(Self { path: path.into(), identity: identity(&handle.metadata()?), handle })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// False once the folder has been removed or replaced, as by a new clone.
+    pub fn is_current(&self) -> bool {
+        self.path.symlink_metadata().is_ok_and(|now| identity(&now) == self.identity)
+    }
+
+    pub(super) fn open_with(&self, real: &Path, flags: OFlag) -> io::Result<File> {
+        let real = if real.as_os_str().is_empty() { Path::new(".") } else { real };
+        let resolve = ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_SYMLINKS;
+        Ok(fcntl::openat2(&self.handle, real, OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(resolve))?.into())
+    }
+
+    /// The folder that holds a path, and its name there.
+    pub(super) fn parent<'a>(&self, real: &'a Path) -> io::Result<(File, &'a OsStr)> {
+        let (folder, name) = real.parent().zip(real.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+        Ok((self.open_with(folder, OFlag::O_DIRECTORY)?, name))
+    }
+
+    /// Opens for reading. It does not block, even on a FIFO.
+    pub fn open_file(&self, real: &Path) -> io::Result<File> {
+        self.open_with(real, OFlag::O_NONBLOCK | OFlag::O_NOCTTY)
+    }
+
+    pub fn read_link(&self, real: &Path) -> io::Result<PathBuf> {
+        Ok(fcntl::readlinkat(&self.handle, real)?.into())
+    }
+
+    /// Describes the entry itself, a link included. Absent if the path leads nowhere.
+    pub fn metadata(&self, real: &Path) -> io::Result<Option<Metadata>> {
+        use nix::libc::{ELOOP, ENOENT, ENOTDIR};
+        match self.open_with(real, OFlag::O_PATH | OFlag::O_NOFOLLOW) {
+            Ok(entry) => entry.metadata().map(Some),
+            Err(error) if matches!(error.raw_os_error(), Some(ENOENT | ENOTDIR | ELOOP)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The paths in a folder, in order.
+    pub fn children(&self, real: &Path) -> io::Result<Vec<PathBuf>> {
+        let mut children = Vec::new();
+        for entry in nix::dir::Dir::from_fd(self.open_with(real, OFlag::O_DIRECTORY)?.into())?.iter() {
+            let entry = entry?;
+            let name = entry.file_name().to_bytes();
+            if name != b"." && name != b".." {
+                children.push(real.join(OsStr::from_bytes(name)));
+            }
+        }
+        children.sort();
+        Ok(children)
+    }
+}
+
+/// Changes with no journal, for what can be rebuilt. Each replaces a name and never writes into a
+/// file, so a hard link leads nowhere.
+impl Root {
+    pub fn make_folders(&self, real: &Path) -> io::Result<()> {
+        if self.metadata(real)?.is_some_and(|entry| entry.is_dir()) {
+            return Ok(());
+        }
+        self.make_folders(real.parent().unwrap_or(Path::new("")))?;
+        let (folder, name) = self.vacate(real)?;
+        match mkdirat(folder, name, Mode::from_bits_truncate(0o777)) {
+            Err(Errno::EEXIST) => Ok(()),
+            made => Ok(made?),
+        }
+    }
+
+    /// Removes a file, a link or an empty folder, if there is one.
+    pub fn vacate<'a>(&self, real: &'a Path) -> io::Result<(File, &'a OsStr)> {
+        let (folder, name) = self.parent(real)?;
+        match unlinkat(&folder, name, UnlinkatFlags::NoRemoveDir) {
+            Err(Errno::EISDIR) => unlinkat(&folder, name, UnlinkatFlags::RemoveDir)?,
+            Err(Errno::ENOENT) => {}
+            removed => removed?,
+        }
+        Ok((folder, name))
+    }
+
+    pub fn put_link(&self, real: &Path, target: &Path) -> io::Result<()> {
+        let (folder, name) = self.vacate(real)?;
+        Ok(symlinkat(target, folder, name)?)
+    }
+
+    pub fn put_copy(&self, real: &Path, source: &Path) -> io::Result<()> {
+        let (mut source, (folder, name)) = (File::open(source)?, self.vacate(real)?);
+        let (metadata, flags) =
+            (source.metadata()?, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC);
+        let mut file = File::from(openat(folder, name, flags, Mode::from_bits_truncate(metadata.mode() & 0o777))?);
+        io::copy(&mut source, &mut file)?;
+        file.set_modified(metadata.modified()?)
+    }
+
+    /// Takes the file itself where it is on the same file system, and else a copy.
+    pub fn put_moved(&self, real: &Path, source: &Path) -> io::Result<()> {
+        let (folder, name) = self.vacate(real)?;
+        match renameat(AT_FDCWD, source, folder, name) {
+            Err(Errno::EXDEV) => self.put_copy(real, source),
+            moved => Ok(moved?),
+        }
+    }
+}
+
+pub fn identity(metadata: &Metadata) -> (u64, u64) {
+    (metadata.dev(), metadata.ino())
+}
+
+/// When the entry last changed in any way. Unlike the modification time, nobody can set it.
+pub fn changed_at(metadata: &Metadata) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::new(metadata.ctime().max(0).unsigned_abs(), metadata.ctime_nsec() as u32)
+}
+
+/// Gives us back the use of a folder of ours that a command has closed.
+pub fn open_up(folder: &Path) -> io::Result<()> {
+    let metadata = folder.symlink_metadata()?;
+    let is_closed = metadata.is_dir() && metadata.mode() & 0o700 != 0o700;
+    if is_closed { fs::set_permissions(folder, Permissions::from_mode(metadata.mode() | 0o700)) } else { Ok(()) }
+}
+
+/// Removes anything of the broker's own, if it exists, whatever modes a command left on it.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Err(_) => return Ok(()),
+        Ok(entry) if !entry.is_dir() => return fs::remove_file(path),
+        Ok(_) if fs::remove_dir_all(path).is_ok() => return Ok(()),
+        Ok(_) => {}
+    }
+    let mut ahead = vec![path.to_owned()];
+    while let Some(folder) = ahead.pop() {
+        open_up(&folder)?;
+        ahead.extend(
+            fs::read_dir(folder)?
+                .flatten()
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| entry.path()),
+        );
+    }
+    fs::remove_dir_all(path)
+}

@@ -1,0 +1,76 @@
+//! Real toolchains, installed under the user's home, through the packs.
+//!
+//! `.ci/toolchains` lays out such a home, and `.ci/run` runs these tests with it.
+
+use crate::support::*;
+
+/// A world whose user has the toolchains, and a token for each registry.
+pub fn with_toolchains(policy: &str, test: impl Fn(&mut World)) {
+    let installed = std::env::var("GRANTGATE_TEST_TOOLCHAINS").expect("GRANTGATE_TEST_TOOLCHAINS names the folder that .ci/toolchains made");
+    at_each_level(policy, |world, _| {
+        world.stop();
+        world.sh(&format!("cd; mkdir .cargo .local; for name in .rustup .cargo/bin .nvm .local/bin; do ln -s '{installed}'/$name $name; done
+                           echo 'token = \"swordfish\"' > .cargo/credentials.toml; printf 'fund=false\\n//registry.example/:_authToken=swordfish\\n' > .npmrc"));
+        let folders = [".cargo/bin", ".nvm/bin", ".local/bin"].map(|folder| world.at("user").join(folder).display().to_string());
+        world.env.push(("PATH".into(), format!("{}:/usr/local/bin:/usr/bin:/bin", folders.join(":"))));
+        world.start();
+        let home = || world.sh("cd; find . -printf '%p %s %T@\\n' | sort");
+        let before = home();
+        assert_eq!(world.agent().stdout("cat ~/.npmrc ~/.cargo/credentials.toml 2>/dev/null; :"), "fund=false\n");
+        test(world);
+        assert_eq!(world.sh("cd; find . -printf '%p %s %T@\\n' | sort"), before);
+    });
+}
+
+#[track_caller]
+fn run(agent: &Caller, name: &str, args: &[&str]) -> Value {
+    agent.result("command_run", json!({ "name": name, "args": args }))
+}
+
+#[test]
+#[ignore = "needs the toolchains that .ci/run installs"]
+fn a_rust_project_builds_tests_and_formats() {
+    with_toolchains("packs = ['rust']", |world| {
+        world.write("Cargo.toml", "[package]\nname = 'sample'\nedition = '2024'\n");
+        world.write("src/lib.rs", "#[test] fn works(){assert!(std::env::temp_dir().is_dir())}");
+        let (agent, source) = (world.agent(), world.read("src/lib.rs"));
+        assert_eq!(run(&agent, "cargo-build", &[])["changes"][0]["path"], "Cargo.lock");
+        assert!(!text(&run(&agent, "cargo-build", &[])["stderr"]).contains("Compiling"));
+        assert!(text(&run(&agent, "cargo-test", &[])["stdout"]).contains("1 passed"));
+        let formatted = agent.done("command_run", json!({ "name": "cargo-fmt" }));
+        assert_ne!(world.read("src/lib.rs"), source);
+        world.cli(&["undo", text(&formatted["id"])]).ok();
+        assert_eq!(world.read("src/lib.rs"), source);
+    });
+}
+
+#[test]
+#[ignore = "needs the toolchains that .ci/run installs"]
+fn a_node_project_installs_and_tests_under_a_small_memory_limit() {
+    with_toolchains("packs = ['node']\n[limits]\nmemory_mib = 512", |world| {
+        world.write("package.json", json!({ "scripts": { "test": "node --test && dep" }, "dependencies": { "dep": "file:dep" } }).to_string());
+        world.write("dep/package.json", json!({ "name": "dep", "version": "1.0.0", "bin": "cli.js" }).to_string());
+        world.write("dep/cli.js", "#!/usr/bin/env node\nconsole.log('dep ran')");
+        world.write("a.test.js", "require('node:test')('works', () => {})");
+        world.write(".gitignore", "node_modules\n");
+        let agent = world.agent();
+        for _ in 0..2 {
+            run(&agent, "npm-install", &[]);
+            let tested = run(&agent, "npm-test", &[]);
+            assert!(text(&tested["stdout"]).contains("dep ran") && tested["tests_passed"].is_string(), "{tested}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs the toolchains that .ci/run installs"]
+fn a_python_environment_works_inside_and_outside() {
+    with_toolchains("packs = ['python']", |world| {
+        let agent = world.agent();
+        run(&agent, "venv", &[]);
+        for _ in 0..2 {
+            assert!(agent.stdout(".venv/bin/pip --version && uv pip list").contains(world.ws(".venv").to_str().unwrap()));
+        }
+        assert!(world.sh(".venv/bin/pip --version").contains(world.ws(".venv").to_str().unwrap()));
+    });
+}
