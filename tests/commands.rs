@@ -87,7 +87,7 @@ fn a_command_reads_nothing_that_fs_read_refuses() {
         write(&world.at("user/notes"), "swordfish");
         write(&world.at("beside"), "swordfish");
         world.sh("ln .env hard; ln -s .env soft; ln -s ../real.txt deep/.env; ln .aws/config hard2; git remote add origin https://me:swordfish@example.com/r
-                  git config http.extraHeader 'Authorization: swordfish'; git add -f .env; git commit -qm oops; git rm -q --cached .env; git commit -qm mended");
+                  git config http.extraHeader 'Authorization: swordfish'; git add -f .env; git commit -qm oops; git mv .env old; git commit -qm renamed; cp old .env; git rm -q old; git commit -qm mended");
         let root = world.at("").display().to_string();
         let script = format!(
             "grep -Rs . . ~ {root}/user {root}/beside {root}/ws {root}/home/*.key; git log -p --all; git cat-file --batch-all-objects --batch; git config -l; env; cat /etc/shadow"
@@ -168,6 +168,9 @@ fn git_works_in_every_kind_of_checkout() {
                 "{folder}"
             );
         }
+        let beside =
+            world.session(json!({ "workspace": world.ws("sub") })).stdout("git show HEAD:sub/a HEAD:README.md");
+        assert!(beside.starts_with("a\n") && !beside.contains("hello"), "{beside}");
         let agent = world.agent();
         assert!(
             world.sh("git commit -qm later --allow-empty").is_empty()
@@ -436,4 +439,29 @@ fn without_landlock_commands_are_refused_and_files_still_work() {
     expect(&refused, "denied R1");
     assert!(text(&refused["message"]).contains("Landlock") && !world.exists("ran"), "{refused}");
     agent.done("fs_write", json!({ "path": "a", "content": "" }));
+}
+
+#[test]
+fn nothing_is_lost_or_left_stale_when_a_part_of_a_change_is_dropped() {
+    at_each_level("[limits]\ndeleted_files = 2", |world, _| {
+        world.sh("echo target > .gitignore; mkdir build many; echo notes > build/notes; for i in 1 2 3; do echo $i > many/$i; done");
+        let agent = world.agent();
+        agent.stdout("mkdir .claude; mv README.md .claude/; mv many moved");
+        assert!(world.exists("README.md") && world.exists("moved/3"));
+        let marked = agent.shell("touch build/CACHEDIR.TAG; rm build/notes");
+        world.cli(&["undo", text(&marked["id"])]).ok();
+        assert_eq!(world.read("build/notes"), "notes\n");
+        agent.shell("echo x > AGENTS.md; mkdir target; echo stale > target/out");
+        assert!(!world.exists("target"));
+
+        let ran = std::thread::scope(|scope| {
+            let command =
+                scope.spawn(|| agent.shell(&format!("echo more >> README.md; {} 600; :", world.marked_sleep())));
+            eventually("it runs", || world.sleepers() == 1);
+            world.sh("mv README.md renamed");
+            world.wake_sleepers();
+            command.join().unwrap()
+        });
+        assert_eq!((&ran["result"]["clashes"], world.exists("README.md")), (&json!(["README.md"]), false));
+    });
 }

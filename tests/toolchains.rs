@@ -6,12 +6,14 @@ use crate::support::*;
 
 /// A world whose user has the toolchains, and a token for each registry.
 pub fn with_toolchains(policy: &str, test: impl Fn(&mut World)) {
-    let installed = std::env::var("GRANTGATE_TEST_TOOLCHAINS").expect("GRANTGATE_TEST_TOOLCHAINS names the folder that .ci/toolchains made");
+    let installed = std::env::var("GRANTGATE_TEST_TOOLCHAINS")
+        .expect("GRANTGATE_TEST_TOOLCHAINS names the folder that .ci/toolchains made");
     at_each_level(policy, |world, _| {
         world.stop();
         world.sh(&format!("cd; mkdir .cargo .local; for name in .rustup .cargo/bin .nvm .local/bin; do ln -s '{installed}'/$name $name; done
                            echo 'token = \"swordfish\"' > .cargo/credentials.toml; printf 'fund=false\\n//registry.example/:_authToken=swordfish\\n' > .npmrc"));
-        let folders = [".cargo/bin", ".nvm/bin", ".local/bin"].map(|folder| world.at("user").join(folder).display().to_string());
+        let folders =
+            [".cargo/bin", ".nvm/bin", ".local/bin"].map(|folder| world.at("user").join(folder).display().to_string());
         world.env.push(("PATH".into(), format!("{}:/usr/local/bin:/usr/bin:/bin", folders.join(":"))));
         world.start();
         let home = || world.sh("cd; find . -printf '%p %s %T@\\n' | sort");
@@ -48,7 +50,10 @@ fn a_rust_project_builds_tests_and_formats() {
 #[ignore = "needs the toolchains that .ci/run installs"]
 fn a_node_project_installs_and_tests_under_a_small_memory_limit() {
     with_toolchains("packs = ['node']\n[limits]\nmemory_mib = 512", |world| {
-        world.write("package.json", json!({ "scripts": { "test": "node --test && dep" }, "dependencies": { "dep": "file:dep" } }).to_string());
+        world.write(
+            "package.json",
+            json!({ "scripts": { "test": "node --test && dep" }, "dependencies": { "dep": "file:dep" } }).to_string(),
+        );
         world.write("dep/package.json", json!({ "name": "dep", "version": "1.0.0", "bin": "cli.js" }).to_string());
         world.write("dep/cli.js", "#!/usr/bin/env node\nconsole.log('dep ran')");
         world.write("a.test.js", "require('node:test')('works', () => {})");
@@ -69,7 +74,9 @@ fn a_python_environment_works_inside_and_outside() {
         let agent = world.agent();
         run(&agent, "venv", &[]);
         for _ in 0..2 {
-            assert!(agent.stdout(".venv/bin/pip --version && uv pip list").contains(world.ws(".venv").to_str().unwrap()));
+            assert!(
+                agent.stdout(".venv/bin/pip --version && uv pip list").contains(world.ws(".venv").to_str().unwrap())
+            );
         }
         assert!(world.sh(".venv/bin/pip --version").contains(world.ws(".venv").to_str().unwrap()));
     });

@@ -7,7 +7,8 @@ use serde_json::json;
 use crate::measure::{race, race_paced, ratio};
 use crate::rig::Rig;
 
-const BUBBLEWRAP: &[&str] = &["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "true"];
+const BUBBLEWRAP: &[&str] =
+    &["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "true"];
 
 pub fn run() {
     start_up();
@@ -33,13 +34,28 @@ fn start_up() {
 
 fn cargo() {
     let rig = Rig::start("packs = ['rust']");
-    rig.write("Cargo.toml", "[package]\nname = 'sample'\nedition = '2024'\n[dependencies]\nregex = '1'\nserde_json = '1'\n");
-    let module = |n| (0..40).map(|f| format!("pub fn f{f}(s: &str) -> String {{ format!(\"{{:?}}\", s.split('{}').collect::<Vec<_>>()) }}\n", n % 10)).collect::<String>();
+    rig.write(
+        "Cargo.toml",
+        "[package]\nname = 'sample'\nedition = '2024'\n[dependencies]\nregex = '1'\nserde_json = '1'\n",
+    );
+    let module = |n| {
+        (0..40)
+            .map(|f| {
+                format!(
+                    "pub fn f{f}(s: &str) -> String {{ format!(\"{{:?}}\", s.split('{}').collect::<Vec<_>>()) }}\n",
+                    n % 10
+                )
+            })
+            .collect::<String>()
+    };
     (0..30).for_each(|n| rig.write(&format!("src/m{n}.rs"), module(n)));
     let modules: String = (0..30).map(|n| format!("pub mod m{n};\n")).collect();
     let version = std::cell::Cell::new(0);
     let edit = || {
-        let body = format!("println!(\"{{:?}} {{}}\", regex::Regex::new(&m0::f0(\"\")), serde_json::json!({}))", version.replace(version.get() + 1));
+        let body = format!(
+            "println!(\"{{:?}} {{}}\", regex::Regex::new(&m0::f0(\"\")), serde_json::json!({}))",
+            version.replace(version.get() + 1)
+        );
         rig.write("src/main.rs", format!("#![allow(dead_code)]\n{modules}fn main() {{ {body} }}\n"));
     };
     edit();
@@ -49,7 +65,12 @@ fn cargo() {
     rig.commit();
     let (agent, args) = (rig.agent(), json!({ "name": "cargo-build", "args": ["--offline"] }));
     let inside = || drop(agent.call("command_run", &args));
-    let [inside, outside] = race(20, [&mut || [&edit as &dyn Fn(), &inside].iter().for_each(|step| step()), &mut || [&edit as &dyn Fn(), &outside].iter().for_each(|step| step())]);
+    let [inside, outside] = race(
+        20,
+        [&mut || [&edit as &dyn Fn(), &inside].iter().for_each(|step| step()), &mut || {
+            [&edit as &dyn Fn(), &outside].iter().for_each(|step| step())
+        }],
+    );
     ratio("an incremental cargo build, against outside", inside, outside, "at most 1.1x");
 }
 

@@ -58,6 +58,7 @@ impl Broker {
 
     /// Leaves the whole log signed.
     pub fn finish_stop(&self) -> Result<()> {
+        self.executor.close();
         self.ledger.write().event(None, "stop", "");
         self.checkpoint().map(drop)
     }

@@ -69,6 +69,8 @@ pub enum Access {
     #[default]
     Read,
     Write,
+    /// A file's contents leave this path for another.
+    Move,
     /// A file's contents go away.
     Delete,
 }

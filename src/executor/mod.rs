@@ -129,6 +129,10 @@ impl Executor {
         self.sandbox.support()
     }
 
+    pub fn close(&self) {
+        self.sandbox.close();
+    }
+
     fn held(&self, command: ProposalId) -> PathBuf {
         self.held.join(command.to_string())
     }

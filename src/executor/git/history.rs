@@ -2,7 +2,8 @@
 //!
 //! If a repository has none, the sandbox reads its objects directly. Otherwise it gets a store of its
 //! own, with every reachable object except those, and a placeholder under each of their names. So
-//! git works there, and no diff, log or hook can show such a file.
+//! git works there, and no diff, log or hook can show such a file. A workspace that is a subfolder
+//! always gets such a store, without the files beside it.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -44,64 +45,144 @@ impl History {
         // The tips first: what arrives between the two is then looked at twice, and never missed.
         new.tips =
             repository.git(["rev-list", "--no-walk", "--all", "--reflog"]).text()?.lines().map(String::from).collect();
-        let mut objects = objects_since(repository, &old.tips)?;
-        new.found.extend(protected_blobs(repository, view, &objects)?);
+        let mut blobs = blobs_since(repository, &old.tips)?;
+        new.found.extend(protected_blobs(repository, view, &blobs)?);
         new.found.extend(stored_copies(repository, view, masks)?);
         new.hidden = &new.found - &readable_anyway(repository, view, &new.found)?;
 
-        if !new.hidden.is_empty() {
-            if new.hidden != old.hidden || !store.exists() {
+        let needs_store = !new.hidden.is_empty() || !repository.top.starts_with(view.path());
+        if needs_store {
+            let mut known_tips = old.tips.clone();
+            if new.hidden != old.hidden || old.tips.is_empty() || !store.exists() {
                 remove_tree(&store)
                     .and_then(|()| private_folder(&store.join("pack")))
                     .or_fault(Code::Io, store.display())?;
-                objects = objects_since(repository, &BTreeSet::new())?;
-                write_placeholders(repository, &store, &new.hidden)?;
+                known_tips.clear();
+                blobs = blobs_since(repository, &known_tips)?;
             }
-            // The index is listed each time, so what the store has already is left out.
-            let wanted = lines(objects.lines().map(id_of).filter(|id| !new.hidden.contains(*id)));
-            let known = repository
-                .git(["cat-file", "--batch-check=%(objectname)"])
-                .env("GIT_OBJECT_DIRECTORY", &store)
-                .input(wanted)
-                .text()?;
-            let missing = lines(known.lines().filter_map(|line| line.strip_suffix(" missing")));
-            if !missing.is_empty() {
-                repository
-                    .git([
-                        "pack-objects".as_ref(),
-                        "-q".as_ref(),
-                        "--window=0".as_ref(),
-                        store.join("pack/pack").as_os_str(),
-                    ])
-                    .input(missing)
-                    .bytes()?;
-            }
+            new.fill(repository, view, &store, &blobs, &known_tips)?;
         }
         if new != old {
             private_folder(state).or_fault(Code::Io, state.display())?;
             write_durably(&file, Json::of(&new).text().as_bytes())?;
         }
-        Ok((!new.hidden.is_empty()).then_some(store))
+        Ok(needs_store.then_some(store))
+    }
+
+    /// Adds to the store what has come since `tips`.
+    fn fill(
+        &self,
+        repository: &Repository,
+        view: &View,
+        store: &Path,
+        blobs: &[Blob],
+        tips: &BTreeSet<String>,
+    ) -> Result<()> {
+        // Git reads the rules above a subfolder from the index.
+        let is_ours = |path: &str| {
+            repository.top.join(path).starts_with(view.path())
+                || [".gitignore", ".gitattributes"].iter().any(|name| Path::new(path).ends_with(name))
+        };
+        let shown: BTreeSet<_> = blobs
+            .iter()
+            .filter(|blob| is_ours(&blob.path) && !self.hidden.contains(&blob.id))
+            .map(|blob| &blob.id)
+            .collect();
+        for id in &shown {
+            let _ = fs::remove_file(loose(store, id));
+        }
+        let list = [
+            "rev-list",
+            "--objects",
+            "--no-object-names",
+            "--filter=blob:none",
+            "--all",
+            "--reflog",
+            "--indexed-objects",
+            "--missing=allow-any",
+            "--ignore-missing",
+            "--stdin",
+        ];
+        let others = repository.git(list).input(excluding(tips)).text()?;
+        let lacking = |ids: String| {
+            let known = repository
+                .git(["cat-file", "--batch-check=%(objectname)"])
+                .env("GIT_OBJECT_DIRECTORY", store)
+                .input(ids)
+                .text()?;
+            Result::<_>::Ok(lines(known.lines().filter_map(|line| line.strip_suffix(" missing"))))
+        };
+        // A partial clone lacks some blobs itself.
+        let wanted = lacking(lines(others.lines()))? + &lines(existing_blobs(repository, lacking(lines(&shown))?)?);
+        if !wanted.is_empty() {
+            repository
+                .git([
+                    "pack-objects".as_ref(),
+                    "-q".as_ref(),
+                    "--window=0".as_ref(),
+                    store.join("pack/pack").as_os_str(),
+                ])
+                .input(wanted)
+                .bytes()?;
+        }
+        // A commit can be made only if every entry of the index has an object.
+        let staged = blobs.iter().filter(|blob| blob.is_staged).map(|blob| &blob.id);
+        write_placeholders(repository, store, &lacking(lines(staged.chain(&self.hidden)))?)
     }
 }
 
-fn id_of(line: &str) -> &str {
-    line.split(' ').next().unwrap_or(line)
+/// A file's contents, and one path at which they stood.
+pub struct Blob {
+    pub id: String,
+    pub path: String,
+    is_staged: bool,
 }
 
-/// Each line is an object's id and, for a blob or a tree, a path at which it stood.
-fn objects_since(repository: &Repository, tips: &BTreeSet<String>) -> Result<String> {
-    let arguments = [
-        "rev-list",
-        "--objects",
-        "--all",
-        "--reflog",
-        "--indexed-objects",
-        "--missing=allow-any",
-        "--ignore-missing",
-        "--stdin",
-    ];
-    repository.git(arguments).input(lines(tips.iter().map(|tip| format!("^{tip}")))).text()
+fn excluding(tips: &BTreeSet<String>) -> String {
+    lines(tips.iter().map(|tip| format!("^{tip}")))
+}
+
+/// The options with which `git log` lists every path of every blob, for [`blobs_in_log`].
+pub const RAW_LOG: [&str; 9] =
+    ["log", "--format=", "--raw", "-z", "--no-abbrev", "--no-renames", "-m", "--root", "--no-show-signature"];
+
+/// Reads `:MODE MODE ID ID STATUS`, NUL, path, NUL. Deletions and submodules have no blob.
+pub fn blobs_in_log(log: &str) -> Vec<Blob> {
+    let (mut fields, mut blobs) = (log.split('\0').filter(|field| !field.trim().is_empty()), Vec::new());
+    while let (Some(info), Some(path)) = (fields.next(), fields.next()) {
+        if let [_, mode, _, id, _] = info.split_whitespace().collect::<Vec<_>>()[..]
+            && !matches!(mode, "000000" | "160000")
+        {
+            blobs.push(Blob { id: id.into(), path: path.into(), is_staged: false });
+        }
+    }
+    blobs
+}
+
+/// The blobs of the commits since `tips`, and of every worktree's index.
+fn blobs_since(repository: &Repository, tips: &BTreeSet<String>) -> Result<Vec<Blob>> {
+    let log = repository
+        .git(RAW_LOG.iter().chain(&["--all", "--reflog", "--ignore-missing", "--stdin"]))
+        .input(excluding(tips));
+    let mut blobs = blobs_in_log(&log.text()?);
+    let linked =
+        fs::read_dir(repository.common.join("worktrees")).into_iter().flatten().flatten().map(|entry| entry.path());
+    for folder in linked.chain([repository.common.clone()]).filter(|folder| folder.join("index").exists()) {
+        blobs.extend(staged(Git::new(&folder, ["ls-files", "--stage", "-z"]))?);
+    }
+    Ok(blobs)
+}
+
+/// Reads `MODE ID STAGE`, a tab, path, NUL.
+pub fn staged(ls_files: Git) -> Result<Vec<Blob>> {
+    let listing = ls_files.text()?;
+    let entries =
+        listing.split('\0').filter(|entry| !entry.starts_with("160000")).filter_map(|entry| entry.split_once('\t'));
+    Ok(entries
+        .filter_map(|(info, path)| {
+            Some(Blob { id: info.split(' ').nth(1)?.into(), path: path.into(), is_staged: true })
+        })
+        .collect())
 }
 
 /// The facts about a path of the repository, by its name alone.
@@ -112,15 +193,15 @@ pub fn touch_of(repository: &Repository, view: &View, path: &str) -> Touch {
     }
 }
 
-/// The blobs among these objects that `fs_read` would refuse under the name that they had.
-fn protected_blobs(repository: &Repository, view: &View, objects: &str) -> Result<Vec<String>> {
+/// The blobs among these that `fs_read` would refuse under the name that they had.
+fn protected_blobs(repository: &Repository, view: &View, blobs: &[Blob]) -> Result<Vec<String>> {
     let is_refused = |touch: &Touch| gate::class_of(&view.policy, touch) != Some(Class::R0);
     let suspect = |(id, path)| {
         Some((id, Touch { holds_secret: true, ..touch_of(repository, view, path) }))
             .filter(|(_, touch)| is_refused(touch))
     };
     let suspects: Vec<(&str, Touch)> =
-        objects.lines().filter_map(|line| line.split_once(' ')).filter_map(suspect).collect();
+        blobs.iter().map(|blob| (blob.id.as_str(), blob.path.as_str())).filter_map(suspect).collect();
     let blobs = existing_blobs(repository, lines(suspects.iter().map(|(id, _)| id)))?;
     let mut protected = Vec::new();
     for (id, touch) in suspects.into_iter().filter(|(id, _)| blobs.contains(*id)) {
@@ -167,25 +248,28 @@ fn readable_anyway(repository: &Repository, view: &View, blobs: &BTreeSet<String
     if blobs.is_empty() {
         return Ok(BTreeSet::new());
     }
-    let index = repository.git(["ls-files", "--stage", "-z"]).text()?;
-    let twins = index
-        .split('\0')
-        .filter_map(|entry| entry.split_once('\t'))
-        .filter(|(info, _)| info.split(' ').any(|word| blobs.contains(word)));
-    let real = |(_, path): (&str, &str)| Some(repository.top.join(path).strip_prefix(view.path()).ok()?.to_owned());
+    let twins =
+        staged(repository.git(["ls-files", "--stage", "-z"]))?.into_iter().filter(|blob| blobs.contains(&blob.id));
+    let real = |blob: Blob| Some(repository.top.join(blob.path).strip_prefix(view.path()).ok()?.to_owned());
     Ok(hash_files(repository, view, twins.filter_map(real).filter(|real| view.may_read(real)))?
         .lines()
         .map(String::from)
         .collect())
 }
 
+pub fn loose(store: &Path, id: &str) -> PathBuf {
+    id.split_at_checked(2).map(|(folder, name)| store.join(folder).join(name)).unwrap_or_default()
+}
+
 /// Git does not check a blob's name against its contents when it reads one.
-fn write_placeholders(repository: &Repository, store: &Path, ids: &BTreeSet<String>) -> Result<()> {
-    let file =
-        |id: &str| id.split_at_checked(2).map(|(folder, name)| store.join(folder).join(name)).unwrap_or_default();
-    let write: Git = repository.git(["hash-object", "-w", "--stdin"]).env("GIT_OBJECT_DIRECTORY", store);
-    let placeholder = fs::read(file(&write.input(PLACEHOLDER).text()?)).or_fault(Code::Io, "the placeholder")?;
+fn write_placeholders(repository: &Repository, store: &Path, ids: &str) -> Result<()> {
+    if ids.is_empty() {
+        return Ok(());
+    }
+    let write = repository.git(["hash-object", "-w", "--stdin"]).env("GIT_OBJECT_DIRECTORY", store);
+    let placeholder =
+        fs::read(loose(store, &write.input(PLACEHOLDER).text()?)).or_fault(Code::Io, "the placeholder")?;
     let copy =
         |file: PathBuf| private_folder(file.parent().unwrap_or(store)).and_then(|()| fs::write(&file, &placeholder));
-    ids.iter().map(|id| file(id)).filter(|file| !file.exists()).try_for_each(copy).or_fault(Code::Io, "the placeholder")
+    ids.lines().map(|id| loose(store, id)).try_for_each(copy).or_fault(Code::Io, "the placeholder")
 }

@@ -128,7 +128,7 @@ impl Shadow {
         };
         let is_filtered = store.is_some();
         shadow.fill(store).or_fault(Code::Io, "cannot prepare git for the sandbox")?;
-        if is_filtered || !shadow.repository.top.starts_with(view.path()) {
+        if is_filtered {
             shadow.skip_unseen(view)?;
         }
         Ok(shadow)
@@ -159,7 +159,9 @@ impl Shadow {
         fs::write(folder.join("config"), self.config.cleaned())?;
         fs::write(
             folder.join("info/exclude"),
-            self.config.excludes() + "\n" + &fs::read_to_string(common.join("info/exclude")).unwrap_or_default(),
+            self.config.excludes()
+                + "\n__pycache__/\n"
+                + &fs::read_to_string(common.join("info/exclude")).unwrap_or_default(),
         )?;
 
         let objects = common.join("objects");

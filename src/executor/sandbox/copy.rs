@@ -154,7 +154,7 @@ impl Slot {
         } else {
             return Err(io::ErrorKind::Unsupported.into());
         }
-        retarget(copy, path, &self.workspace, &self.tree())
+        retarget(copy, names_its_place(path), &self.workspace, &self.tree())
     }
 
     /// All that differs from the synced state.
@@ -165,7 +165,7 @@ impl Slot {
             for (path, metadata) in layer.entries(&folder)? {
                 if self.manifest.get(&path).is_none_or(|(_, synced)| *synced != stamp(&metadata)) {
                     layer.add(&path, &metadata)?;
-                    retarget(&layer.folder.join(&path), &path, &layer.folder, &self.workspace)?;
+                    retarget(&layer.folder.join(&path), true, &layer.folder, &self.workspace)?;
                 }
                 ahead.extend(metadata.is_dir().then(|| path.clone()));
                 seen.insert(path);
@@ -203,17 +203,17 @@ fn names_its_place(path: &Path) -> bool {
         && path.iter().any(|part| [".venv", "venv", ".tox", ".nox"].iter().any(|env| part == *env))
 }
 
-/// Makes a link or an environment's script name `to` where it named `from`.
-fn retarget(file: &Path, path: &Path, from: &Path, to: &Path) -> io::Result<()> {
+/// Makes a link, or a small text file, name `to` where it named `from`.
+fn retarget(file: &Path, text_too: bool, from: &Path, to: &Path) -> io::Result<()> {
     let metadata = file.symlink_metadata()?;
     if metadata.is_symlink()
         && let Ok(rest) = file.read_link()?.strip_prefix(from)
     {
         fs::remove_file(file)?;
         symlink(crate::executor::workspace::joined(to, rest), file)?;
-    } else if metadata.is_file() && metadata.len() < MAX_TRANSLATED_BYTES && names_its_place(path) {
+    } else if metadata.is_file() && metadata.len() < MAX_TRANSLATED_BYTES && text_too {
         let bytes = fs::read(file)?;
-        if !bytes.contains(&0) {
+        if !bytes.contains(&0) && memchr::memmem::find(&bytes, from.as_os_str().as_encoded_bytes()).is_some() {
             fs::remove_file(file)?;
             let mut new = File::create_new(file)?;
             io::Write::write_all(&mut new, &translate(&bytes, from, to))?;

@@ -174,6 +174,12 @@ impl Sandbox {
         self.support.cgroups = self.cgroups.is_some();
     }
 
+    /// Ends the spare launcher, and removes every scratch folder.
+    pub fn close(&self) {
+        self.spare.lock().take();
+        let _ = remove_tree(&self.folder.join("runs"));
+    }
+
     pub fn support(&self) -> &Support {
         &self.support
     }

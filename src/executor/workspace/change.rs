@@ -1,7 +1,7 @@
 //! Change sets. Every change to a workspace is a list of steps, each with the state that it expects
 //! and the state that it leaves, so the list can be judged whole, checked, and run backwards.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
@@ -87,6 +87,11 @@ impl Node {
         let (mut hasher, mode) = (Hasher::default(), file.metadata()?.mode() & 0o7777);
         let size = io::copy(&mut io::BufReader::with_capacity(1 << 16, &mut file), &mut hasher)?;
         Ok(Self::File { digest: hasher.finish(), size, mode })
+    }
+
+    /// The digest of a file that is not empty.
+    pub fn contents(&self) -> Option<Digest> {
+        if let &Self::File { digest, size: 1.., .. } = self { Some(digest) } else { None }
     }
 
     pub fn is_folder(&self) -> bool {
@@ -274,12 +279,21 @@ impl ChangeSet {
         };
         let links: HashMap<_, _> = arrivals.iter().flatten().filter_map(link).collect();
 
+        let arriving: HashSet<_> = arrivals.iter().flatten().filter_map(|(_, node, _)| node.contents()).collect();
         let judge = |(step, arrivals): (&Step, Vec<Arrival>)| {
             let mut touches = Vec::new();
             for (path, node, source) in arrivals {
-                let deletes = matches!(step, Step::Replace { before: Node::File { .. }, .. })
-                    && !matches!(node, Node::File { .. });
-                let mut touch = view.touch(&path, if deletes { Access::Delete } else { Access::Write });
+                let access = match step {
+                    Step::Replace { before: Node::File { digest, .. }, .. } if !matches!(node, Node::File { .. }) => {
+                        if arriving.contains(digest) {
+                            Access::Move
+                        } else {
+                            Access::Delete
+                        }
+                    }
+                    _ => Access::Write,
+                };
+                let mut touch = view.touch(&path, access);
                 match (node, &source) {
                     (Node::File { .. }, Some(source)) => {
                         touch.holds_secret |= view.finds_secret(&touch, || view.open_file(source))
@@ -290,7 +304,7 @@ impl ChangeSet {
                     (Node::Link { .. }, _) => view.add_link(&mut touch, &path, &links),
                     _ => {}
                 }
-                touches.extend(source.map(|source| view.touch(&source, Access::Write)));
+                touches.extend(source.map(|source| view.touch(&source, Access::Move)));
                 touches.push(touch);
             }
             touches

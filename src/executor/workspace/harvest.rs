@@ -46,9 +46,8 @@ impl Harvest {
             ));
         }
         let (mut harvest, mut kept) = (Self::default(), HashSet::new());
-        let is_folder = |path: &Path| view.metadata(path).is_ok_and(|entry| entry.is_some_and(|entry| entry.is_dir()));
         let displaced =
-            layer.present.iter().filter(|(path, entry)| !entry.is_dir() && is_folder(path)).map(|(path, _)| path);
+            layer.present.iter().filter(|(path, entry)| !entry.is_dir() && view.is_folder(path)).map(|(path, _)| path);
         for top in layer.removed.iter().chain(displaced) {
             harvest.remove(view, layer, top, masks, &mut kept)?;
         }
@@ -78,6 +77,9 @@ impl Harvest {
         for (rest, node) in view.tree(top)?.into_iter().rev() {
             let path = joined(top, &rest);
             if path.ancestors().any(|folder| masks.contains(folder)) {
+                if masks.contains(&path) {
+                    self.withhold(&path, "it is protected, and stays where it is".into());
+                }
                 kept.insert(path);
             } else if !layer.present.contains_key(&path) {
                 self.set.replace(&path, node, Node::Absent);
@@ -121,7 +123,9 @@ impl Harvest {
         masks: &BTreeSet<PathBuf>,
         mut kept: HashSet<PathBuf>,
     ) -> Result<()> {
-        let touches = self.set.touches(view)?;
+        let (touches, vanished) = (self.set.touches(view)?, view.vanished_since(layer.started));
+        // Contents that will not arrive where the command moved them stay where they were.
+        let mut stranded = HashSet::new();
         for (step, touches) in self.set.steps.clone().iter().zip(touches) {
             let Step::Replace { path, before, after } = step else { continue };
             let is_masked =
@@ -130,24 +134,32 @@ impl Harvest {
                 if !path.ancestors().any(|folder| kept.contains(folder)) {
                     self.withhold(path, reason);
                 }
-            } else if !before.is_folder()
-                && (is_changed_since(view, layer, path)
-                    || (*after == Node::Absent && was_moved_here(view, layer, path)))
-            {
+            } else if match (before, after) {
+                (Node::Folder { .. }, _) | (Node::Absent, Node::Folder { .. }) => false,
+                (Node::Absent, _) => path.ancestors().any(|gone| vanished.contains(gone)),
+                (_, after) => {
+                    is_changed_since(view, layer, path) || (*after == Node::Absent && was_moved_here(view, layer, path))
+                }
+            } {
                 self.clashes.push(shown(path));
             } else {
                 continue;
             }
+            stranded.extend(after.contents());
             kept.insert(path.clone());
+        }
+        for step in &self.set.steps {
+            if let Step::Replace { path, before, after: Node::Absent } = step
+                && before.contents().is_some_and(|digest| stranded.contains(&digest))
+            {
+                kept.insert(path.clone());
+            }
         }
         let occupied: HashSet<_> = kept.iter().flat_map(|path| path.ancestors()).map(Path::to_owned).collect();
         let mut folders = HashSet::new();
         self.set.steps.retain(|step| {
             let Step::Replace { path, before, after } = step else { return true };
-            let has_folder = |folder: &Path| {
-                folders.contains(folder)
-                    || view.metadata(folder).is_ok_and(|entry| entry.is_some_and(|entry| entry.is_dir()))
-            };
+            let has_folder = |folder: &Path| folders.contains(folder) || view.is_folder(folder);
             let is_blocked =
                 kept.contains(path) || (before.is_folder() && !after.is_folder() && occupied.contains(path));
             let is_taken = !is_blocked && path.parent().is_some_and(has_folder);

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::{Layer, View, io_fault};
+use super::harvest::Withheld;
+use super::{Layer, View, changed_at, io_fault};
 use crate::call::{Access, Result};
 
 /// The part of a layer that lies in build folders.
@@ -31,11 +32,13 @@ impl Built {
     pub fn split_off(view: &View, layer: &mut Layer, is_tracked: impl Fn(&Path) -> bool) -> Self {
         let mut known = HashMap::new();
         let is_folder = |entry: Option<&Metadata>| entry.is_none_or(Metadata::is_dir);
+        // A command's own mark counts only on a folder that it made.
+        let marked_at =
+            |folder: &Path| if view.path().join(folder).exists() { view.path() } else { &layer.folder }.join(folder);
         let is_build_folder = |folder: &Path| {
             is_folder(layer.present.get(folder))
                 && view.metadata(folder).is_ok_and(|entry| is_folder(entry.as_ref()))
-                && (is_ignored(view, folder)
-                    || [view.path(), &layer.folder].iter().any(|top| calls_itself_a_cache(&top.join(folder))))
+                && (is_ignored(view, folder) || calls_itself_a_cache(&marked_at(folder)))
                 && !is_tracked(folder)
         };
         let mut is_built = |path: &Path| {
@@ -54,64 +57,57 @@ impl Built {
         Self { present: present.into_iter().filter_map(|path| layer.present.remove_entry(&path)).collect(), removed }
     }
 
-    /// Gives the number of entries that changed. One whose folder is not there is left out.
-    pub fn merge(&self, view: &View, layer: &Layer) -> Result<usize> {
-        let mut changed = 0;
-        for path in &self.removed {
-            changed += remove(view, path).map_err(io_fault(path))?;
-        }
-        for (path, entry) in &self.present {
+    /// Gives what was withheld. An entry whose folder is not there is left out.
+    pub fn merge(&self, view: &View, layer: &Layer) -> Result<Vec<Withheld>> {
+        self.removed.iter().try_for_each(|path| remove(view, layer, path).map_err(io_fault(path)))?;
+        let mut withheld = Vec::new();
+        for (path, entry) in
+            self.present.iter().filter(|(path, _)| path.parent().is_some_and(|folder| view.is_folder(folder)))
+        {
             let mut touch = view.touch(path, Access::Write);
             touch.holds_secret |=
                 entry.is_file() && view.finds_secret(&touch, || std::fs::File::open(layer.folder.join(path)));
-            let has_folder = || {
-                path.parent().is_some_and(|folder| {
-                    view.metadata(folder).is_ok_and(|entry| entry.is_some_and(|entry| entry.is_dir()))
-                })
-            };
             let is_redirection = entry.is_symlink() && !view.policy.paths().passing_through(&touch.path).is_empty();
-            if view.forbids(&touch).is_none() && !is_redirection && has_folder() {
-                changed += put(view, layer, path, entry).map_err(io_fault(path))?;
+            match view
+                .forbids(&touch)
+                .or_else(|| is_redirection.then(|| "a link here would redirect protected names".into()))
+            {
+                Some(reason) => withheld.push(Withheld { path: touch.path, reason }),
+                None => put(view, layer, path, entry).map_err(io_fault(path))?,
             }
         }
-        Ok(changed)
+        Ok(withheld)
     }
 }
 
-fn put(view: &View, layer: &Layer, path: &Path, entry: &Metadata) -> io::Result<usize> {
+fn put(view: &View, layer: &Layer, path: &Path, entry: &Metadata) -> io::Result<()> {
     let source = layer.folder.join(path);
-    if entry.is_dir() {
-        return view.make_folders(path).map(|()| 0);
-    }
-    if view.metadata(path)?.is_some_and(|old| old.is_dir()) {
-        remove(view, path)?;
+    if !entry.is_dir() && view.is_folder(path) {
+        remove(view, layer, path)?;
     }
     match entry.file_type() {
-        kind if kind.is_symlink() => view.put_link(path, &source.read_link()?)?,
-        kind if kind.is_file() && layer.is_disposable => view.put_moved(path, &source)?,
-        kind if kind.is_file() => view.put_copy(path, &source)?,
-        _ => return Ok(0),
+        kind if kind.is_dir() => view.make_folders(path),
+        kind if kind.is_symlink() => view.put_link(path, &source.read_link()?),
+        kind if kind.is_file() && layer.is_disposable => view.put_moved(path, &source),
+        kind if kind.is_file() => view.put_copy(path, &source),
+        _ => Ok(()),
     }
-    Ok(1)
 }
 
-fn remove(view: &View, top: &Path) -> io::Result<usize> {
+/// Keeps what is R4, and what someone else has put there since the command began.
+fn remove(view: &View, layer: &Layer, top: &Path) -> io::Result<()> {
     let (mut found, mut ahead) = (Vec::new(), vec![top.to_owned()]);
     while let Some(path) = ahead.pop() {
-        if view.forbids(&view.touch(&path, Access::Delete)).is_none() {
+        let is_new = view.metadata(&path)?.is_some_and(|entry| !entry.is_dir() && changed_at(&entry) > layer.started);
+        if !is_new && view.forbids(&view.touch(&path, Access::Delete)).is_none() {
             ahead.extend(view.children(&path).unwrap_or_default());
             found.push(path);
         }
     }
-    for path in found.iter().rev() {
-        match view.vacate(path) {
-            Err(error) if !matches!(error.kind(), io::ErrorKind::DirectoryNotEmpty | io::ErrorKind::NotFound) => {
-                return Err(error);
-            }
-            _ => {}
-        }
-    }
-    Ok(found.len())
+    found.iter().rev().try_for_each(|path| match view.vacate(path) {
+        Err(error) if !matches!(error.kind(), io::ErrorKind::DirectoryNotEmpty | io::ErrorKind::NotFound) => Err(error),
+        _ => Ok(()),
+    })
 }
 
 /// By the ignore files as they stand in the workspace, so a command cannot exempt its own writes.

@@ -70,6 +70,10 @@ impl Root {
         }
     }
 
+    pub fn is_folder(&self, real: &Path) -> bool {
+        self.metadata(real).is_ok_and(|entry| entry.is_some_and(|entry| entry.is_dir()))
+    }
+
     /// The paths in a folder, in order.
     pub fn children(&self, real: &Path) -> io::Result<Vec<PathBuf>> {
         let mut children = Vec::new();
@@ -89,7 +93,7 @@ impl Root {
 /// file, so a hard link leads nowhere.
 impl Root {
     pub fn make_folders(&self, real: &Path) -> io::Result<()> {
-        if self.metadata(real)?.is_some_and(|entry| entry.is_dir()) {
+        if self.is_folder(real) {
             return Ok(());
         }
         self.make_folders(real.parent().unwrap_or(Path::new("")))?;

@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fs::{self, FileType};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags as Watch, InitFlags, Inotify, WatchDescriptor};
@@ -37,6 +38,8 @@ pub(super) struct Survey {
     /// The latest guarded names in events, and how many there have been.
     sighted: VecDeque<PathBuf>,
     sightings: usize,
+    /// The latest paths that were removed, and when that was noticed.
+    pub vanished: VecDeque<(SystemTime, PathBuf)>,
     /// Absent when the sets above have changed.
     landmarks: Option<Arc<Landmarks>>,
 }
@@ -99,10 +102,15 @@ impl Survey {
                 self.landmarks = None;
             }
         }
-        if let Ok(Some(metadata)) = workspace.metadata(path)
-            && self.note(policy, path, metadata.file_type())
-        {
-            self.walk(workspace, policy, path.into());
+        match workspace.metadata(path) {
+            Ok(Some(metadata)) if self.note(policy, path, metadata.file_type()) => {
+                self.walk(workspace, policy, path.into())
+            }
+            Ok(None) => {
+                self.vanished.push_back((SystemTime::now(), path.into()));
+                self.vanished.drain(..self.vanished.len().saturating_sub(MAX_SIGHTED));
+            }
+            _ => {}
         }
     }
 

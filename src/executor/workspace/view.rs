@@ -57,6 +57,17 @@ impl View {
         self.own.iter().filter_map(|own| Some(own.strip_prefix(self.path()).ok()?.to_owned()))
     }
 
+    /// The paths that someone removed after a moment.
+    pub(super) fn vanished_since(&self, moment: std::time::SystemTime) -> BTreeSet<PathBuf> {
+        self.survey
+            .lock()
+            .vanished
+            .iter()
+            .filter(|(noticed, _)| *noticed > moment)
+            .map(|(_, path)| path.clone())
+            .collect()
+    }
+
     /// Moves this view on to now, and gives a path that has become unreadable and is not masked. It
     /// may have been there only for a moment. Only a thorough look notices new contents or hard links.
     pub fn newly_protected(&mut self, masks: &BTreeSet<PathBuf>, thoroughly: bool) -> Option<PathBuf> {

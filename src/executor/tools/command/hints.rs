@@ -34,6 +34,7 @@ pub fn for_failure(outputs: &[&str], level: Level, confined: &Confined) -> Vec<S
         "could not lock config",
         "insufficient permission for adding",
     ]) && says(REFUSED)
+        || says(&["could not write index"])
     {
         hints.push("In the sandbox, git can only read the repository.".into());
     } else if says(REFUSED) && level == Level::Copy {

@@ -20,7 +20,7 @@ use crate::executor::sandbox::{Ending, Ran};
 use crate::executor::workspace::{Harvest, View, shown};
 use crate::executor::{Done, Run, Scope};
 use crate::ledger::Stage;
-use crate::policy::Limit;
+use crate::policy::{Limit, Source};
 
 /// The kernel's limit on one argument.
 const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
@@ -64,7 +64,17 @@ impl Arguments for CommandRun {
         let (view, invalid) = (&scope.view, |why: String| Fault::new(Code::InvalidArguments, why));
         let declared = view.policy.commands().get(&self.name).ok_or_else(|| {
             let names: Vec<_> = view.policy.commands().keys().map(String::as_str).collect();
-            invalid(format!("no such command is declared; the policy declares: {}", names.join(", ")))
+            let declares_it =
+                |(_, source): &(&str, Source)| source.text.contains(&format!("[command.{}]\ndescription", self.name));
+            let pack = Source::packs()
+                .into_iter()
+                .find(declares_it)
+                .map(|(pack, _)| format!(" (the person can add the `{pack}` pack)"));
+            invalid(format!(
+                "no such command is declared{}; the policy declares: {}",
+                pack.unwrap_or_default(),
+                names.join(", ")
+            ))
         })?;
         let cwd =
             target(view, self.cwd.as_deref().or(declared.cwd.as_deref()).unwrap_or("."), true, Access::Read, facts);
@@ -87,7 +97,7 @@ impl Arguments for CommandRun {
             return Err(invalid(format!("`timeout_s` must be from 1 to {longest}")));
         }
         scope.executor.sandbox.level_for(view.path())?;
-        if !view.metadata(&cwd).is_ok_and(|entry| entry.is_some_and(|entry| entry.is_dir())) {
+        if !view.is_folder(&cwd) {
             return Err(Fault::new(Code::NotAFolder, format!("cwd: {} is not a folder", shown(&cwd))));
         }
         let runs_tests = declared.runs_all_tests(&words)
@@ -173,16 +183,27 @@ impl Report {
             return Ok(());
         }
         let _turn = run.executor.turns.take(confined.view.path());
-        let (Harvest { set, withheld, clashes }, built) = confined.harvest(ran)?;
+        let (Harvest { set, mut withheld, clashes }, built) = confined.harvest(ran)?;
+        let applied =
+            (!set.steps.is_empty()).then(|| super::apply_changes::propose(&set, &confined.view, run)).transpose()?;
+        // What was built from sources that did not land would pass for a build of those that stand.
+        let sources_landed = match &ran.ending {
+            Ending::Exited(_) => {
+                clashes.is_empty() && applied.as_ref().is_none_or(|proposal| proposal.stage == Stage::Succeeded)
+            }
+            Ending::Killed(fault) => {
+                fault.code != Code::LimitReached
+                    && ran.layer.removed.is_empty()
+                    && ran.layer.present.values().all(|entry| entry.is_dir())
+            }
+        };
+        if sources_landed {
+            withheld.extend(built.merge(&confined.view.refreshed(), &ran.layer)?);
+        }
         if !withheld.is_empty() {
             self.notes
                 .push(format!("{} withheld: see `withheld`. Do not try another way.", count(withheld.len(), "change")));
             self.result.insert("withheld".into(), json!(withheld.iter().take(MAX_LISTED).collect::<Vec<_>>()));
-        }
-        let applied =
-            (!set.steps.is_empty()).then(|| super::apply_changes::propose(&set, &confined.view, run)).transpose()?;
-        if !matches!(&ran.ending, Ending::Killed(fault) if fault.code == Code::LimitReached) {
-            built.merge(&confined.view.refreshed(), &ran.layer)?;
         }
         if let Some(proposal) = applied {
             self.done.follow_up = Some(proposal.id);

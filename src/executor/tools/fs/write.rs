@@ -59,10 +59,8 @@ impl Arguments for Write {
 impl Arguments for Move {
     fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
         let view = &scope.view;
-        let (from, to) = (
-            target(view, &self.from, false, Access::Write, facts),
-            target(view, &self.to, false, Access::Write, facts),
-        );
+        let (from, to) =
+            (target(view, &self.from, false, Access::Move, facts), target(view, &self.to, false, Access::Write, facts));
         let (from, to) = (from?, to?);
         require_entry(view, &from)?;
         if view.metadata(&to).map_err(io_fault(&to))?.is_some() {
