@@ -87,7 +87,7 @@ fn a_command_reads_nothing_that_fs_read_refuses() {
         write(&world.at("user/notes"), "swordfish");
         write(&world.at("beside"), "swordfish");
         world.sh("ln .env hard; ln -s .env soft; ln -s ../real.txt deep/.env; ln .aws/config hard2; git remote add origin https://me:swordfish@example.com/r
-                  git config http.extraHeader 'Authorization: swordfish'; git add -f .env; git commit -qm oops; git mv .env old; git commit -qm renamed; cp old .env; git rm -q old; git commit -qm mended");
+                  git config http.extraHeader 'Authorization: swordfish'; git add -f .env; git commit -qm oops; git mv .env old; git commit -qm renamed; cp old .env; ln -f .env hard; git rm -q old; git commit -qm mended");
         let root = world.at("").display().to_string();
         let script = format!(
             "grep -Rs . . ~ {root}/user {root}/beside {root}/ws {root}/home/*.key; git log -p --all; git cat-file --batch-all-objects --batch; git config -l; env; cat /etc/shadow"
@@ -379,9 +379,9 @@ fn random_file_operations_give_what_they_give_outside() {
         "rm -r A && mkdir A",
     ];
     let operation = (prop::sample::select(verbs.to_vec()), path(), path()).prop_filter_map(
-        "nothing comes out of a withheld path",
+        "nothing is carried to or from a withheld path",
         |(verb, a, b)| {
-            let carries = verb.contains('B') && (a.contains('.') || a == "d");
+            let carries = verb.contains('B') && (a.contains('.') || b.contains('.') || a == "d");
             // A write through a dangling link makes its target, which a protected link would protect.
             (!(carries || verb.starts_with("ln") && a.contains('.'))).then(|| verb.replace('A', a).replace('B', b))
         },

@@ -96,6 +96,7 @@ impl History {
             "--objects",
             "--no-object-names",
             "--filter=blob:none",
+            "--filter-provided-objects",
             "--all",
             "--reflog",
             "--indexed-objects",
