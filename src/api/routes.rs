@@ -7,8 +7,9 @@ use serde::Deserialize;
 
 use super::guard::Caller::{Agent, Anyone, Host, Operator};
 use super::table::{Input, Table};
-use crate::broker::{Approval, Denial, Execution, Hold, NewSession, Request};
+use crate::broker::{Approval, ClearMarks, Denial, Execution, Hold, Message, NewMandate, NewSession, Request};
 use crate::call::SessionId;
+use crate::executor::NewSecret;
 use crate::ledger::Filter;
 
 /// The name under which the holder of `operator.key` is recorded.
@@ -37,6 +38,7 @@ pub(super) fn all() -> Table {
     for_agents(&mut api);
     for_hosts(&mut api);
     for_operators(&mut api);
+    for_rights(&mut api);
     api.route(
         "GET /v1/tools",
         Anyone,
@@ -80,6 +82,12 @@ fn for_hosts(api: &mut Table) {
     api.route("POST /v1/sessions", Host, "Open or resume a session", |broker, input: Input<NewSession>| {
         broker.open_session(input.body)
     });
+    api.route(
+        "POST /v1/sessions/{id}/messages",
+        Host,
+        "Pass on what the person typed",
+        |broker, input: Input<Message>| broker.hear(input.id.parse()?, &input.body),
+    );
 }
 
 fn for_operators(api: &mut Table) {
@@ -121,4 +129,36 @@ fn for_operators(api: &mut Table) {
     api.route("POST /v1/checkpoints", Operator, "Sign the head of the audit now", |broker, _: Input<Nothing>| {
         broker.checkpoint()
     });
+}
+
+/// How the operator gives and takes rights.
+fn for_rights(api: &mut Table) {
+    api.route("GET /v1/mandates", Operator, "The mandates in force", |broker, _: Input<Nothing>| Ok(broker.mandates()));
+    api.route("POST /v1/mandates", Operator, "Give a mandate", |broker, input: Input<NewMandate>| {
+        broker.add_mandate(OPERATOR, input.body)
+    });
+    api.route("DELETE /v1/mandates/{id}", Operator, "Revoke a mandate", |broker, input: Input<Nothing>| {
+        broker.revoke_mandate(OPERATOR, input.id.parse()?)
+    });
+    api.route("GET /v1/secrets", Operator, "The stored secrets, without their values", |broker, _: Input<Nothing>| {
+        Ok(broker.secrets())
+    });
+    api.route("POST /v1/secrets", Operator, "Store a secret", |broker, input: Input<NewSecret>| {
+        broker.set_secret(OPERATOR, input.body)
+    });
+    api.route("DELETE /v1/secrets/{id}", Operator, "Remove a secret", |broker, input: Input<Nothing>| {
+        broker.remove_secret(OPERATOR, &input.id)
+    });
+    api.route("GET /v1/marks", Operator, "The labels that have stuck to files", |broker, _: Input<Nothing>| {
+        Ok(broker.marks())
+    });
+    api.route("POST /v1/marks/clear", Operator, "Take labels off files", |broker, input: Input<ClearMarks>| {
+        broker.clear_marks(OPERATOR, &input.body)
+    });
+    api.route(
+        "POST /v1/sessions/{id}/renew",
+        Operator,
+        "Give a session its budgets afresh",
+        |broker, input: Input<Nothing>| broker.renew(OPERATOR, input.id.parse()?),
+    );
 }

@@ -4,11 +4,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::pipeline::Submission;
-use super::{Answer, Broker};
-use crate::call::{Cancel, Class, Code, Deadline, Digest, Fault, Preview, ProposalId, Result, name_of};
+use super::{Answer, Broker, Extent, NewMandate};
+use crate::call::{Cancel, Class, Code, Deadline, Digest, Facts, Fault, Manner, Preview, ProposalId, Result, name_of};
 use crate::gate::Remedy;
 use crate::ledger::{Origin, Proposal, Stage, Step};
-use crate::policy::Limit;
+use crate::policy::{Limit, Terms};
 
 const MAX_NOTE_BYTES: usize = 4 << 10;
 
@@ -32,6 +32,8 @@ pub struct Approval {
     pub confirm: Option<String>,
     /// The digest of the review that the person saw.
     pub digest: Option<Digest>,
+    /// For R2: also give a mandate for the same tool and targets, in the same workspace.
+    pub allow: Option<Extent>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -90,6 +92,12 @@ impl Broker {
             self.end_for(&mut state, id, &fault);
             drop(state);
             return self.require_pending(id).and(Err(fault));
+        }
+        if let Some(extent) = approval.allow {
+            let place = setting.checkout.unwrap_or(setting.workspace);
+            let workspace = Some(place).filter(|place| place.is_absolute());
+            let terms = terms_like(&proposal, &prepared.facts)?;
+            self.give_mandate(&mut state, person, NewMandate { terms, workspace, extent })?;
         }
         let deadline = Deadline::after(state.policy.seconds(Limit::ApprovalSeconds));
         let approved = Step::Decided {
@@ -151,6 +159,21 @@ impl Broker {
         let proposal = self.proposal(id)?;
         if proposal.stage == Stage::Pending { Ok(proposal) } else { Err(not_pending(&proposal)) }
     }
+}
+
+/// The terms that cover calls like this one, and no others.
+fn terms_like(proposal: &Proposal, facts: &Facts) -> Result<Terms> {
+    let targets: Vec<_> = facts.aims().iter().map(|aim| aim.value.clone()).collect();
+    let refuse =
+        |why| Err(Fault::new(Code::InvalidRequest, format!("{} can only be approved once: {why}", proposal.id)));
+    if proposal.class != Some(Class::R2) || proposal.origin != Origin::Agent {
+        return refuse("a mandate covers only an agent's R2 calls");
+    }
+    if targets.iter().any(|target| target.contains('*')) {
+        return refuse("a mandate would read the `*` in its target as a pattern");
+    }
+    let get_only = facts.outward.as_ref().is_some_and(|outward| outward.manner != Manner::Send);
+    Ok(Terms { tool: facts.tool.clone(), targets, get_only, commit: None })
 }
 
 fn shown_digest(proposal: &Proposal) -> Digest {

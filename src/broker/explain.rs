@@ -55,11 +55,12 @@ fn tell(proposal: &Proposal, record: &Record) -> (usize, Vec<String>) {
                 Origin::Agent => "The agent".into(),
                 Origin::Operator => "The operator".into(),
                 Origin::Command(id) => format!("For what the command {id} changed, the broker"),
+                Origin::Redirect(id) => format!("For the redirect that {id} met, the broker"),
             };
             (0, vec![format!("{who} proposed {tool}.")])
         }
         Step::Identified { workspace, standing } => {
-            let mut lines = vec![format!("Session {}, working in {workspace}.", standing.session)];
+            let mut lines = vec![format!("Session {} ({}), working in {workspace}.", standing.session, standing.label)];
             lines.extend(standing.hold.iter().map(|why| format!("It was on hold ({why}).")));
             lines.extend(proposal.targets.iter().map(|target| format!("Target: {target}")));
             (1, lines)

@@ -7,9 +7,12 @@
 
 mod answer;
 mod approvals;
+mod course;
 mod explain;
 mod hold;
 mod idempotency;
+mod mandates;
+mod marks;
 mod payloads;
 mod pipeline;
 mod principal;
@@ -17,6 +20,7 @@ mod proposals;
 mod sessions;
 mod startup;
 mod upkeep;
+mod words;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
@@ -30,17 +34,22 @@ use serde::{Deserialize, Serialize};
 
 pub use answer::{Answer, Verdict};
 pub use approvals::{Approval, Denial, Review};
+pub use course::{Course, Rise};
 pub use explain::{Explanation, StepText};
 pub use hold::Hold;
+use mandates::Mandates;
+pub use mandates::{Extent, Mandate, NewMandate};
+pub use marks::{ClearMarks, Mark};
 use payloads::Payloads;
 pub use pipeline::{Execution, Request};
 use principal::Credentials;
 pub use principal::Principal;
 use proposals::Open;
 pub use sessions::{NewSession, Session, SessionKey};
+pub use words::{Message, Named};
 
 use crate::call::{Digest, ProposalId, Result, SessionId};
-use crate::executor::{Executor, Support, ToolInfo};
+use crate::executor::{Executor, Marks, NewSecret, SecretInfo, Support, ToolInfo};
 use crate::grant::Authority;
 use crate::home::Home;
 use crate::ledger::{Filter, Head, Ledger, Proposal, Stage};
@@ -53,6 +62,7 @@ pub struct Broker {
     executor: Executor,
     credentials: Credentials,
     payloads: Payloads,
+    marks: Marks,
     last_proposal: AtomicI64,
     state: Mutex<State>,
     /// Signalled when a proposal changes its stage.
@@ -69,6 +79,7 @@ struct State {
     /// The sessions in use. The others are in the ledger.
     sessions: HashMap<SessionId, Session>,
     last_session: SessionId,
+    mandates: Mandates,
     open: BTreeMap<ProposalId, Open>,
     /// Idempotency keys whose first call has not been answered yet.
     keys_in_use: HashSet<Digest>,
@@ -126,6 +137,27 @@ impl Broker {
             pending: state.pending().count(),
             unknown: unknown.iter().map(|proposal| proposal.id).collect(),
         })
+    }
+
+    pub fn secrets(&self) -> Vec<SecretInfo> {
+        self.executor.vault.list()
+    }
+
+    pub fn set_secret(&self, person: &str, secret: NewSecret) -> Result<Vec<SecretInfo>> {
+        let detail = format!("{} for [{}] by {person}", secret.name, secret.hosts.join(", "));
+        let secrets = self.executor.vault.set(secret)?;
+        self.record("secret_set", detail).map(|()| secrets)
+    }
+
+    pub fn remove_secret(&self, person: &str, name: &str) -> Result<Vec<SecretInfo>> {
+        let secrets = self.executor.vault.remove(name)?;
+        self.record("secret_removed", format!("{name} by {person}")).map(|()| secrets)
+    }
+
+    /// Puts something that the operator did on record.
+    fn record(&self, event: &str, detail: String) -> Result<()> {
+        self.ledger.write().event(None, event, detail);
+        self.commit()
     }
 
     pub fn log(&self, filter: &Filter) -> Result<Vec<Proposal>> {

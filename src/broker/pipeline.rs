@@ -9,7 +9,7 @@ use super::payloads::Waiting;
 use super::{Answer, Broker};
 use crate::call::{Call, Cancel, Code, Digest, Fault, Json, ProposalId, Result, SessionId, Timestamp};
 use crate::executor::{Done, Errand, Prepared, Setting, Undo};
-use crate::gate::{self, Decision};
+use crate::gate::{self, Decision, Remedy, Standing};
 use crate::grant::{self, Presented};
 use crate::ledger::{Origin, Outcome, Proposal, Reach, Receipt, Stage, Step};
 
@@ -112,17 +112,22 @@ impl Broker {
         if self.ledger.is_failing() {
             self.commit()?;
         }
-        let mut setting = self.setting(submission.session)?;
-        setting.standing.by_operator = submission.origin == Origin::Operator;
+        let setting = self.setting(submission.session)?;
         let prepared = self.executor.prepare(&setting, &submission.call, submission.origin);
         if let Some(id) = self.repeated(submission, &prepared)? {
             self.collect(id, &prepared)?;
             return Ok((id, prepared));
         }
 
-        let verdict = gate::decide(&setting.policy, &setting.standing, &prepared.facts);
+        let standing = self.standing_for(&mut self.state.lock(), submission.session, &prepared.facts)?;
+        let standing = Standing { by_operator: submission.origin == Origin::Operator, ..standing };
+        let mut verdict = gate::decide(&setting.policy, &standing, &prepared.facts);
+        // The request that met a redirect cannot wait for a person.
+        if matches!((&verdict.decision, submission.origin), (Decision::Ask, Origin::Redirect(_))) {
+            (verdict.decision, verdict.remedies) = (Decision::Deny, vec![Remedy::ProposeAgain]);
+        }
         let id = ProposalId(self.last_proposal.fetch_add(1, Ordering::Relaxed) + 1);
-        let Setting { policy, workspace, standing, .. } = setting;
+        let Setting { policy, workspace, .. } = setting;
         let steps = [
             Step::Proposed {
                 tool: submission.call.tool.clone(),
@@ -155,21 +160,25 @@ impl Broker {
         let spent = presented.verify(prepared).and_then(|verified| {
             let mut state = self.state.lock();
             let permit = self.judge_again(&mut state, id, Stage::Granted, &verified.prepared().facts)?;
+            // Charges are queued first, so that no commit holds the spend without them.
+            let proposal = state.open_mut(id)?.proposal.clone();
+            self.charge(&mut state, &proposal, &verified.prepared().facts, permit.charges())?;
             let open = state.open_mut(id)?;
             open.start(cancel);
-            Ok((self.ledger.spend(verified, permit, &mut open.proposal)?, open.proposal.clone()))
+            Ok((self.ledger.spend(verified, permit, &mut open.proposal)?, proposal))
         });
         let (spent, proposal) = spent.map_err(|fault| self.refuse_grant(id, fault))?;
         let session = proposal.session;
-        let propose = |call| {
-            self.proposal(self.judge_and_run(&Submission::internal(session, Origin::Command(id), call), cancel)?.id)
+        let proceed = |origin, call| {
+            let answer = self.judge_and_run(&Submission::internal(session, origin, call), cancel)?;
+            Ok((self.proposal(answer.id)?, answer.result))
         };
-        self.executor.perform(spent, Errand { id, cancel, propose: &propose }, |done| self.finish(proposal, done))
+        self.executor.perform(spent, Errand { id, cancel, proceed: &proceed }, |done| self.finish(proposal, done))
     }
 
     /// Signs the receipt and commits the outcome. Only then does the result leave.
     pub(super) fn finish(&self, mut proposal: Proposal, done: Done) -> Result<Answer> {
-        let Done { status, result, error, changes, sandbox, follow_up, tested } = done;
+        let Done { status, result, error, changes, sandbox, follow_up, tested, label } = done;
         let sandbox = sandbox.or(self.executor.sandbox().level);
         let mut outcome = Outcome {
             status,
@@ -186,6 +195,7 @@ impl Broker {
         let kept = proposal.idempotency.map_or(Ok(()), |_| self.payloads.keep_result(proposal.id, &result));
         {
             let mut state = self.state.lock();
+            self.follow_course(&mut state, &proposal, &outcome, &label)?;
             self.ledger.write().step(&mut proposal, Step::Executed(Reach::Reached(outcome)));
             self.forget(&mut state, &proposal);
         }

@@ -156,7 +156,11 @@ impl Broker {
         }
         let approved = proposal.class.filter(|_| stage == Stage::Pending || !proposal.approvers.is_empty());
         let (session, by_operator) = (proposal.session, proposal.origin == Origin::Operator);
-        let standing = Standing { approved, by_operator, ..self.standing(state, session)? };
+        let judged_at = proposal.label.clone();
+        let standing = Standing { approved, by_operator, ..self.standing_for(state, session, facts)? };
+        if facts.outward.is_some() && approved.is_some() && standing.label != judged_at {
+            return Err(superseded("the session's label has risen since the call was judged"));
+        }
         let verdict = gate::decide(&state.policy, &standing, facts);
         match verdict.decision {
             Decision::Grant(permit) => Ok(permit),

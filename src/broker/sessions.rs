@@ -8,10 +8,10 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, State};
-use crate::call::{Code, Context, Digest, Fault, ProposalId, Result, SessionId, Timestamp};
+use super::words::Words;
+use super::{Broker, Course, Message, State};
+use crate::call::{Code, Digest, Fault, ProposalId, Result, SessionId, Timestamp};
 use crate::executor::Setting;
-use crate::gate::Standing;
 use crate::ledger::Shelf;
 use crate::policy::Limit;
 
@@ -22,7 +22,10 @@ const MAX_NAME_BYTES: usize = 256;
 pub struct Session {
     pub id: SessionId,
     pub name: Option<String>,
+    /// Empty if it has none.
     pub workspace: PathBuf,
+    /// For a worktree session, the checkout that it branched from.
+    pub checkout: Option<PathBuf>,
     pub parent: Option<SessionId>,
     /// The first of its family: itself, unless it has a parent.
     pub root: SessionId,
@@ -31,21 +34,33 @@ pub struct Session {
     pub hold: Option<String>,
     /// When it lately proposed something R4.
     pub forbidden_attempts: Vec<Timestamp>,
+    /// Kept in the root, for the whole family.
+    pub course: Course,
+    #[serde(skip)]
+    pub(super) words: Words,
     #[serde(skip)]
     pub(super) open: BTreeSet<ProposalId>,
     #[serde(skip)]
     pub(super) last_used: Timestamp,
 }
 
+impl Session {
+    pub fn has_workspace(&self) -> bool {
+        !self.workspace.as_os_str().is_empty()
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NewSession {
-    /// An absolute path. By default the parent's workspace, or the folder where the broker started.
+    /// An absolute path. By default the parent's workspace, or else none.
     pub workspace: Option<PathBuf>,
     /// Opening the same name in the same workspace again resumes the session, history and all.
     pub name: Option<String>,
-    /// Makes it a child, which shares its parent's holds.
+    /// Makes it a child, which shares its parent's label, budgets and holds.
     pub parent: Option<SessionId>,
+    /// The first thing that the person typed.
+    pub prompt: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -80,7 +95,9 @@ impl Broker {
                 self.add_session(&mut state, session, parent.as_ref(), name_key)?
             }
         };
+        self.standing(&mut state, id)?;
         drop(state);
+        request.prompt.map(|text| self.hear(id, &Message { text })).transpose()?;
         self.commit().map(|()| SessionKey { id, key: self.credentials.session_key(id) })
     }
 
@@ -88,7 +105,7 @@ impl Broker {
         let path = match (asked, parent) {
             (Some(path), _) => path,
             (None, Some(parent)) => return Ok(parent.workspace.clone()),
-            (None, None) => std::env::current_dir().or_fault(Code::InvalidWorkspace, "the broker's folder is gone")?,
+            (None, None) => return Ok(PathBuf::new()),
         };
         let workspace = self.executor.check_workspace(&path, &state.policy, &state.own)?;
         if parent.is_some_and(|parent| parent.workspace != workspace) {
@@ -139,7 +156,8 @@ impl Broker {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 let stored = self.ledger.read().get(Shelf::Session, id)?;
-                entry.insert(stored.ok_or_else(|| Fault::new(Code::NotFound, format!("there is no session {id}")))?)
+                let stored = stored.ok_or_else(|| Fault::new(Code::NotFound, format!("there is no session {id}")))?;
+                entry.insert(Session { words: self.load_words(id)?, ..stored })
             }
         };
         session.last_used = Timestamp::now();
@@ -155,18 +173,16 @@ impl Broker {
         self.ledger.write().put(Shelf::Session, session.id, session);
     }
 
-    pub(super) fn standing(&self, state: &mut State, id: SessionId) -> Result<Standing> {
-        let hold = self.root_mut(state, id)?.hold.clone().or_else(|| state.hold.clone());
-        Ok(Standing { session: id, hold, ..Standing::default() })
-    }
-
     /// Identifies a caller: where it works, and under which rules.
     pub(super) fn setting(&self, id: SessionId) -> Result<Setting> {
         let mut state = self.state.lock();
-        let workspace = self.session_mut(&mut state, id)?.workspace.clone();
+        let session = self.session_mut(&mut state, id)?;
+        let (workspace, checkout) = (session.workspace.clone(), session.checkout.clone());
         Ok(Setting {
             standing: self.standing(&mut state, id)?,
             workspace,
+            checkout,
+            marks: self.marks.clone(),
             policy: state.policy.clone(),
             own: state.own.clone(),
         })

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use parking_lot::{Condvar, Mutex};
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, Credentials, Open, Payloads, State};
+use super::{Broker, Credentials, Mandates, Mark, Open, Payloads, State};
 use crate::call::{Cancel, Code, Context, Deadline, Fault, Result};
-use crate::executor::Executor;
+use crate::executor::{Executor, Marks};
 use crate::grant::Authority;
 use crate::home::{Home, Key};
 use crate::ledger::{Ledger, Proposal, Shelf, Stage};
@@ -42,12 +42,20 @@ impl Broker {
             own: std::iter::once(home.path().into()).chain(activated.folder.clone()).collect(),
             hold: reader.get(Shelf::Setting, "hold")?.flatten(),
             last_session: reader.get(Shelf::Setting, "last_session")?.unwrap_or_default(),
+            mandates: Mandates::new(
+                reader.all(Shelf::Mandate)?,
+                reader.get(Shelf::Setting, "last_mandate")?.unwrap_or_default(),
+            ),
             policy: Arc::new(policy),
             sessions: Default::default(),
             open: Default::default(),
             keys_in_use: Default::default(),
             stopping: false,
         };
+        let marks = Marks::default();
+        for Mark { path, label } in reader.all(Shelf::Mark)? {
+            marks.raise(&path, &label);
+        }
         drop(reader);
 
         let mut queue = ledger.write();
@@ -71,6 +79,7 @@ impl Broker {
             last_proposal: last_proposal.0.into(),
             state: Mutex::new(state),
             changed: Condvar::new(),
+            marks,
             ledger,
             home,
             _claim: claim,

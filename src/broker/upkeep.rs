@@ -37,6 +37,7 @@ impl Broker {
         let is_open = |id| self.state.lock().open.contains_key(&id);
         self.executor.prune(&self.policy(), is_open);
         self.payloads.prune(is_open);
+        self.expire_mandates(&mut self.state.lock());
         let now = Timestamp::now();
         self.state.lock().sessions.retain(|_, session| !session.open.is_empty() || now.since(session.last_used) < IDLE);
     }

@@ -1,12 +1,14 @@
 //! What a call really touches, as plain data. Facts hold no payload, so the audit can keep them and
 //! the gate can be run on them again.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::Not;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Fault, SessionId};
+use super::{Class, Destination, Digest, Fault, Label, Outward, SessionId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -28,6 +30,53 @@ pub struct Facts {
     /// Why the call cannot succeed, if that is known already.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<Fault>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outward: Option<Outward>,
+    /// What the tool itself finds grave about the call, such as a forced push.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub objections: Vec<Objection>,
+    /// The label of the data that it handles, besides the paths that it touches.
+    #[serde(skip_serializing_if = "Label::is_lowest")]
+    pub carries: Label,
+    /// The label of its result.
+    #[serde(skip_serializing_if = "Label::is_lowest")]
+    pub gives: Label,
+    /// Absolute paths outside the working files that it writes, and that its label must stick to.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub marks: Vec<String>,
+    /// The arguments that budgets sum, in millionths.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub amounts: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Objection {
+    pub rule: String,
+    pub class: Class,
+    pub message: String,
+}
+
+impl Facts {
+    /// Makes each destination a target. Facts are logged, so one that may hold a credential is cut.
+    pub fn set_outward(&mut self, mut outward: Outward) {
+        let mut seen = std::collections::BTreeSet::new();
+        outward.destinations.retain(|destination| seen.insert((destination.key(), destination.whole)));
+        if outward.credential.is_some() {
+            for destination in &mut outward.destinations {
+                *destination = Destination::new(&destination.kind, format!("({} withheld)", destination.kind));
+            }
+        }
+        self.targets = outward.destinations.iter().map(|destination| destination.value.clone()).collect();
+        self.outward = Some(outward);
+    }
+
+    /// What a mandate would have to cover: the destinations, or else the targets.
+    pub fn aims(&self) -> Cow<'_, [Destination]> {
+        match &self.outward {
+            Some(outward) => Cow::Borrowed(&outward.destinations),
+            None => self.targets.iter().map(|target| Destination::new("target", target)).collect(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -36,6 +85,7 @@ pub enum Effect {
     Read,
     Change,
     Command,
+    Outward,
 }
 
 /// One path that a call reads or changes.
@@ -55,6 +105,9 @@ pub struct Touch {
     /// Where it leads, if the call leaves a link here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link: Option<Box<Touch>>,
+    /// The label that stuck to it when a session wrote it.
+    #[serde(skip_serializing_if = "Label::is_lowest")]
+    pub mark: Label,
 }
 
 impl Touch {

@@ -51,3 +51,4 @@ macro_rules! identifier {
 
 identifier!(ProposalId, "p", "proposal");
 identifier!(SessionId, "s", "session");
+identifier!(MandateId, "m", "mandate");

@@ -22,7 +22,7 @@ const KEY_FORMATS: &str = r"(?x-u)
     | \bsk-[A-Za-z0-9]{48}
     | \bAIza[A-Za-z0-9_-]{35}
     | \bSG\.[A-Za-z0-9_-]{22}\.[A-Za-z0-9_-]{43}
-    | \bgg[hosx]_[a-z0-9_]*[0-9a-f]{64}";
+    | \bgg[a-z]_[a-z0-9_]*[0-9a-f]{64}";
 
 /// A settings file that gives a secret a literal value, rather than `${VARIABLE}`.
 const SETTINGS: &str = r#"(?xi-u)
@@ -33,6 +33,23 @@ const SETTINGS: &str = r#"(?xi-u)
 
 static SECRET_SETTING: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(&format!("(?:{KEY_FORMATS})|(?:{SETTINGS})")).ok());
+
+static KEY: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(KEY_FORMATS).ok());
+
+/// Whether any text holds a key or a token of a well-known format. Code that handles keys names
+/// their first line, and documentation has examples; neither is one.
+pub fn has_key(bytes: &[u8]) -> bool {
+    let is_real = |found: regex::bytes::Match| {
+        let (text, rest) = (found.as_bytes(), bytes.get(found.end()..).unwrap_or_default());
+        if text.starts_with(b"-----") {
+            let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/".contains(byte);
+            return rest.get(..400).unwrap_or(rest).split(|byte| !is_base64(byte)).any(|run| run.len() >= 32);
+        }
+        let tail = text.last_chunk::<12>();
+        !text.ends_with(b"EXAMPLE") && !tail.is_some_and(|[first, rest @ ..]| rest.iter().all(|byte| byte == first))
+    };
+    KEY.as_ref().is_none_or(|pattern| pattern.find_iter(bytes).any(is_real))
+}
 
 /// Whether a key file or a settings file holds a credential.
 pub fn in_settings(bytes: &[u8]) -> bool {

@@ -52,6 +52,15 @@ pub fn visible(line: &str) -> String {
     shown
 }
 
+/// For names that the operator chooses, and that stand in paths and logs.
+pub fn check_name(name: &str) -> Result<(), String> {
+    let is_plain = name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) && !name.starts_with('.');
+    match (1..=64).contains(&name.len()) && is_plain {
+        true => Ok(()),
+        false => Err("a name has 1 to 64 letters, digits, `-`, `_` or `.`".into()),
+    }
+}
+
 /// `1 file`, `2 files`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -22,6 +22,9 @@ pub struct AsAgent {
     /// The session's name. Calls under one name in one workspace share their history.
     #[arg(long, value_name = "NAME", default_value = "cli")]
     session: String,
+    /// Your own words, in which destinations count as named.
+    #[arg(long, value_name = "TEXT")]
+    prompt: Option<String>,
     /// How long to wait for a person. By default, until the proposal expires at a terminal, and
     /// not at all in a script.
     #[arg(long, value_name = "SECONDS")]
@@ -46,8 +49,12 @@ impl AsAgent {
     pub(super) fn connect(&self, context: &Context) -> Result<Client> {
         let workspace = self.workspace.clone().unwrap_or_else(|| ".".into());
         let workspace = workspace.canonicalize().or_fault(Code::InvalidWorkspace, workspace.display())?;
-        let session =
-            NewSession { workspace: Some(workspace), name: Some(self.session.clone()), ..NewSession::default() };
+        let session = NewSession {
+            workspace: Some(workspace),
+            name: Some(self.session.clone()),
+            prompt: self.prompt.clone(),
+            ..NewSession::default()
+        };
         Ok(Client::connect(&context.home, Key::Host)?.open_session(&session)?.1)
     }
 

@@ -13,6 +13,9 @@ pub struct Approve {
     /// For R3: the target, typed back. At a terminal you are asked for it.
     #[arg(long, value_name = "TARGET")]
     confirm: Option<String>,
+    /// For R2: any of these also gives a mandate for the same tool and targets.
+    #[command(flatten)]
+    lasting: super::mandate::Lasting,
 }
 
 #[derive(clap::Args)]
@@ -65,8 +68,10 @@ impl Approve {
                 confirm = std::io::stdin().lines().next().transpose().or_fault(Code::Io, "standard input")?;
             }
         }
-        let answer: Answer = operator
-            .post(&format!("/v1/proposals/{id}/approve"), &Approval { confirm, digest: Some(review.digest) })?;
+        let answer: Answer = operator.post(
+            &format!("/v1/proposals/{id}/approve"),
+            &Approval { confirm, digest: Some(review.digest), allow: self.lasting.extent() },
+        )?;
         let outcome = answer.status.map(|_| answer.message.clone());
         context.out.show(&answer, |_| {
             [format!("Approved {id}: {}", review.preview.headline)].into_iter().chain(outcome).collect()

@@ -1,11 +1,10 @@
 //! What happened: `log`, `explain` and `session`.
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-
 use super::output::table;
 use super::{Context, Exit};
-use crate::broker::{Explanation, Session};
-use crate::call::{ProposalId, Result, SessionId, name_of};
+use crate::broker::{Course, Explanation, Session};
+use crate::call::{Json, ProposalId, Result, SessionId, name_of};
+use crate::client::segment;
 use crate::ledger::Proposal;
 
 #[derive(clap::Args)]
@@ -29,8 +28,10 @@ pub struct Log {
 
 #[derive(clap::Subcommand)]
 pub enum SessionCommand {
-    /// Every session, with its workspace and its hold.
+    /// Every session, with its workspace, its label and its hold.
     List,
+    /// Give a session its budgets afresh.
+    Renew { id: SessionId },
 }
 
 impl Log {
@@ -42,9 +43,7 @@ impl Log {
             ("stage", self.stage),
             ("before", self.before.map(String::from)),
         ];
-        let pair = |(name, value): (&str, Option<String>)| {
-            Some(format!("&{name}={}", utf8_percent_encode(&value?, NON_ALPHANUMERIC)))
-        };
+        let pair = |(name, value): (&str, Option<String>)| Some(format!("&{name}={}", segment(&value?)));
         let query: String = filters.into_iter().filter_map(pair).collect();
         let mut proposals: Vec<Proposal> = context.operator()?.get(&format!("/v1/log?limit={}{query}", self.limit))?;
         proposals.reverse();
@@ -71,6 +70,10 @@ pub(super) fn explain(context: &Context, id: ProposalId) -> Result<Exit> {
 
 impl SessionCommand {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
+        if let Self::Renew { id } = self {
+            let course: Course = context.operator()?.post(&format!("/v1/sessions/{id}/renew"), &Json::default())?;
+            return Ok(context.out.show(&course, |_| vec![format!("The budgets of {id} start again.")]));
+        }
         let sessions: Vec<Session> = context.operator()?.get("/v1/sessions")?;
         let row = |session: &Session| {
             let hold = session.hold.as_ref().map(|why| format!("ON HOLD ({why})")).unwrap_or_default();
@@ -79,6 +82,7 @@ impl SessionCommand {
                 session.opened.into(),
                 session.name.clone().unwrap_or_default(),
                 session.workspace.display().to_string(),
+                session.parent.map_or_else(|| session.course.label.to_string(), |parent| format!("child of {parent}")),
                 hold,
             ]
         };

@@ -5,8 +5,11 @@ mod calls;
 mod decide;
 mod doctor;
 mod history;
+mod label;
+mod mandate;
 mod output;
 mod plan;
+mod secret;
 mod serve;
 
 use std::process::ExitCode;
@@ -62,6 +65,15 @@ enum Command {
     /// List the sessions.
     #[command(subcommand)]
     Session(history::SessionCommand),
+    /// Give, list and revoke mandates.
+    #[command(subcommand)]
+    Mandate(mandate::MandateCommand),
+    /// Store tokens that the executor attaches for the agent.
+    #[command(subcommand)]
+    Secret(secret::SecretCommand),
+    /// List or clear the labels that have stuck to files.
+    #[command(subcommand)]
+    Label(label::LabelCommand),
     /// Verify or export the audit log.
     #[command(subcommand)]
     Audit(audit::Audit),
@@ -111,6 +123,9 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         Command::Log(log) => log.run(context),
         Command::Explain { id } => history::explain(context, id),
         Command::Session(command) => command.run(context),
+        Command::Mandate(command) => command.run(context),
+        Command::Secret(command) => command.run(context),
+        Command::Label(command) => command.run(context),
         Command::Audit(audit) => audit.run(context),
         Command::Hold { session, reason } => decide::hold(context, session, reason),
         Command::Resume { session } => decide::resume(context, session),

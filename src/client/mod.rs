@@ -12,6 +12,11 @@ use crate::call::{Code, Context, Fault, Json, ProposalId, Result};
 use crate::home::{Home, Key};
 use crate::ledger::Stage;
 
+/// A value as it stands in a path or a query.
+pub fn segment(value: &str) -> String {
+    percent_encoding::utf8_percent_encode(value, percent_encoding::NON_ALPHANUMERIC).to_string()
+}
+
 /// One principal's connection to the broker.
 #[derive(Clone)]
 pub struct Client {

@@ -10,7 +10,7 @@ use super::Executor;
 use super::git::{Repository, Shadow};
 use super::sandbox::{Job, Ran, Site, lent_paths};
 use super::workspace::{Built, Harvest, View, shown};
-use crate::call::{Cancel, Code, Fault, Level, Result};
+use crate::call::{Cancel, Code, Digest, Fault, Level, Result};
 use crate::policy::Limit;
 
 /// One workspace at one moment, ready for programs to run on.
@@ -50,6 +50,9 @@ impl<'a> Confined<'a> {
     pub fn new(executor: &'a Executor, view: &View) -> Result<Self> {
         let view = view.refreshed();
         let (masks, state) = (view.masks(), executor.sandbox.state_of(view.path()));
+        // Caches and copies last, so those of a raised session are kept apart, by label.
+        let state =
+            if view.is_raised() { state.with_extension(Digest::of_value(&view.label).to_string()) } else { state };
         // A command can write a build folder unjudged, so a `.git` there is only masked.
         let nested = masks.repositories.iter().filter(|path| !view.has_build_name(path) && *path != Path::new(".git"));
         let nested = nested.filter_map(|path| Repository::at(view.path().join(path).parent()?));

@@ -5,7 +5,9 @@
 mod confined;
 mod git;
 mod sandbox;
+mod smtp;
 mod tools;
+mod vault;
 mod workspace;
 
 use std::collections::HashMap;
@@ -18,10 +20,12 @@ use sandbox::Sandbox;
 pub use sandbox::{LAUNCHER_ARGUMENT, Support, launch};
 use tools::{Action, Tool};
 pub use tools::{ToolInfo, Undo};
+pub use vault::{Detector, NewSecret, SecretInfo, Vault};
+pub use workspace::Marks;
 use workspace::{Journal, Turn, Turns, View, Workspace};
 
 use crate::call::{
-    Access, Binding, Call, Cancel, Change, Class, Code, Context, Effect, Facts, Fault, Json, Level, Preview,
+    Access, Binding, Call, Cancel, Change, Class, Code, Context, Effect, Facts, Fault, Json, Label, Level, Preview,
     ProposalId, Result, Status,
 };
 use crate::gate::{self, Standing};
@@ -33,6 +37,9 @@ use crate::policy::Policy;
 const MAX_IDLE_WORKSPACES: usize = 32;
 
 pub struct Executor {
+    pub vault: Vault,
+    /// The empty folder that stands in for a session with no workspace.
+    nowhere: PathBuf,
     journal: Journal,
     /// Changes by commands, while the gate or a person decides on them.
     held: PathBuf,
@@ -49,7 +56,11 @@ pub struct Setting {
     pub policy: Arc<Policy>,
     /// The broker's home and the policy's folder.
     pub own: Arc<[PathBuf]>,
+    /// Empty for a session with no workspace.
     pub workspace: PathBuf,
+    /// For a worktree session, the checkout that it branched from.
+    pub checkout: Option<PathBuf>,
+    pub marks: Marks,
     pub standing: Standing,
 }
 
@@ -73,6 +84,8 @@ pub struct Done {
     pub follow_up: Option<ProposalId>,
     /// The git tree on which it passed the tests.
     pub tested: Option<String>,
+    /// What the result adds to the label that was known beforehand.
+    pub label: Label,
 }
 
 /// What a tool works with while it prepares.
@@ -85,16 +98,31 @@ struct Scope<'a> {
 pub struct Errand<'a> {
     pub id: ProposalId,
     pub cancel: &'a Cancel,
-    /// Judges a call that follows from this one, and runs it if it is granted.
-    pub propose: &'a dyn Fn(Call) -> Result<Proposal>,
+    pub proceed: &'a dyn Fn(Origin, Call) -> Result<Sequel>,
 }
+
+/// A call that followed from another, as it was judged and perhaps run, and its result.
+pub type Sequel = (Proposal, Option<Json>);
 
 /// What a tool works with while it performs.
 struct Run<'a> {
     executor: &'a Executor,
     id: ProposalId,
     cancel: &'a Cancel,
-    propose: &'a dyn Fn(Call) -> Result<Proposal>,
+    proceed: &'a dyn Fn(Origin, Call) -> Result<Sequel>,
+}
+
+impl Run<'_> {
+    /// Proposes an internal call for what this one changed. It may have to wait for a person.
+    fn propose(&self, call: Call) -> Result<Proposal> {
+        Ok((self.proceed)(Origin::Command(self.id), call)?.0)
+    }
+
+    /// Makes a call in the agent's name, if that needs nobody's approval.
+    #[expect(dead_code)]
+    fn follow(&self, call: Call) -> Result<Sequel> {
+        (self.proceed)(Origin::Redirect(self.id), call)
+    }
 }
 
 impl Executor {
@@ -105,6 +133,8 @@ impl Executor {
         let mut sandbox = Sandbox::probe(home.folder("sandbox")?)?;
         sandbox.adopt_cgroup();
         Ok(Self {
+            vault: Vault::open(home)?,
+            nowhere: home.folder("nowhere")?,
             sandbox,
             held: home.folder("held")?,
             shadows: Default::default(),
@@ -171,7 +201,8 @@ impl Executor {
     }
 
     pub fn prepare(&self, setting: &Setting, call: &Call, origin: Origin) -> Prepared {
-        let tools = if origin == Origin::Agent { tools::FOR_AGENTS } else { tools::INTERNAL };
+        let tools =
+            if matches!(origin, Origin::Agent | Origin::Redirect(_)) { tools::FOR_AGENTS } else { tools::INTERNAL };
         let tool = tools.iter().find(|tool| tool.name == call.tool);
         let mut facts = Facts {
             tool: call.tool.clone(),
@@ -181,13 +212,19 @@ impl Executor {
         };
         let mut turn = None;
         let action = tool.ok_or_else(|| Fault::new(Code::NotFound, "no such tool")).and_then(|tool| {
-            let workspace = self.workspace(&setting.workspace)?;
+            let has_workspace = !setting.workspace.as_os_str().is_empty();
+            if !has_workspace && tool.effect != Effect::Outward {
+                return Err(Fault::new(Code::InvalidWorkspace, "this session was opened with no workspace"));
+            }
+            let workspace = self.workspace(if has_workspace { &setting.workspace } else { &self.nowhere })?;
             turn = (tool.effect == Effect::Change).then(|| self.turns.take(workspace.path()));
-            let scope =
-                Scope { executor: self, view: View::new(workspace, setting.policy.clone(), setting.own.clone()) };
+            let scope = Scope { executor: self, view: View::new(workspace, setting) };
             (tool.prepare)(&call.args, &scope, &mut facts)
         });
         facts.fault = action.as_ref().err().cloned();
+        for destination in facts.outward.iter_mut().flat_map(|outward| &mut outward.destinations) {
+            destination.configured |= self.vault.serves(destination);
+        }
         Prepared { binding: Binding::new(setting.standing.session, &facts), facts, action, _turn: turn }
     }
 
@@ -196,8 +233,8 @@ impl Executor {
     pub fn perform<T>(&self, spent: Spent<Prepared>, errand: Errand, record: impl FnOnce(Done) -> T) -> T {
         match spent.release() {
             Ok(Prepared { action, _turn, .. }) => {
-                let Errand { id, cancel, propose } = errand;
-                let done = action.and_then(|action| action.perform(&Run { executor: self, id, cancel, propose }));
+                let Errand { id, cancel, proceed } = errand;
+                let done = action.and_then(|action| action.perform(&Run { executor: self, id, cancel, proceed }));
                 record(done.unwrap_or_else(Done::from))
             }
             Err(fault) => record(fault.into()),
@@ -206,6 +243,9 @@ impl Executor {
 
     /// Rolls back a change that a crash interrupted. Says whether there was one.
     pub fn recover(&self, workspace: &Path, id: ProposalId) -> Result<bool> {
+        if self.journal.load(id)?.is_none() {
+            return Ok(false);
+        }
         self.journal.recover(&Workspace::open(workspace)?, id)
     }
 
@@ -250,6 +290,7 @@ impl Done {
             sandbox: None,
             follow_up: None,
             tested: None,
+            label: Label::default(),
         }
     }
 }

@@ -19,8 +19,13 @@ pub(super) struct Findings {
 
 impl Findings {
     pub fn raise(&mut self, class: Class, rule: &str, message: impl Into<String>) {
-        self.class = self.class.max(Some(class));
+        self.at_least(class);
         self.note(rule, Some(class), message.into());
+    }
+
+    /// For a class that a later question explains.
+    pub fn at_least(&mut self, class: Class) {
+        self.class = self.class.max(Some(class));
     }
 
     /// Denies a call whose class still stands.
@@ -58,8 +63,10 @@ impl Findings {
     }
 
     /// Whether the class needs nobody, or has the person's word that it needs.
-    pub fn is_settled_by(&self, standing: &Standing) -> bool {
-        self.class <= Some(Class::R1) || self.class <= standing.approved || standing.by_operator
+    pub fn is_settled_by(&self, standing: &Standing, is_covered: bool) -> bool {
+        self.class <= Some(if is_covered { Class::R2 } else { Class::R1 })
+            || self.class <= standing.approved
+            || standing.by_operator
     }
 
     pub fn conclude(mut self, decision: Decision) -> Verdict {

@@ -2,49 +2,40 @@
 //! same input always gives the same verdict. Only this module can build a [`Permit`].
 
 mod findings;
+mod origin;
+mod sensitivity;
+mod standing;
 mod target;
+mod trajectory;
 mod verdict;
 
-use std::ops::Not;
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use findings::Findings;
+pub use sensitivity::label_of;
+pub use standing::{Standing, Tie};
 pub use target::{class_of, objection};
-pub use verdict::{Decision, Permit, Reason, Remedy, Verdict};
+pub use trajectory::TESTS_PASSED;
+pub use verdict::{Charges, Decision, Permit, Reason, Remedy, Verdict};
 
-use crate::call::{Access, Binding, Class, Code, Effect, Facts, SessionId, name_of};
+use crate::call::{Access, Binding, Class, Code, Effect, Facts, name_of};
 use crate::policy::{Limit, Policy};
 
-/// What the broker knows about the session, as far as it bears on one call.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Standing {
-    pub session: SessionId,
-    /// Why the session or the whole broker is on hold.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub hold: Option<String>,
-    /// The class at which a person approved this very call, against this very state.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub approved: Option<Class>,
-    /// The operator made the call, as with `undo`.
-    #[serde(skip_serializing_if = "Not::not")]
-    pub by_operator: bool,
-}
-
 pub fn decide(policy: &Policy, standing: &Standing, facts: &Facts) -> Verdict {
-    let mut findings = Findings::default();
-    tool(policy, facts, &mut findings);
+    let (mut findings, mut charges) = (Findings::default(), Charges::default());
     target::ask(policy, facts, &mut findings);
+    // A mandate for a recipient says nothing about a protected attachment.
+    let may_be_covered = facts.outward.is_none() || findings.class() < Some(Class::R2);
+    tool(policy, standing, facts, &mut findings);
     irreversibility(policy, facts, &mut findings);
-    hold(standing, facts, &mut findings);
+    let label = sensitivity::ask(policy, standing, facts, &mut findings);
+    trajectory::ask(policy, standing, facts, &mut findings, &mut charges);
+    let is_covered = origin::ask(policy, standing, facts, &label, &mut findings, &mut charges) && may_be_covered;
+    charges.label = label.join(&facts.gives);
 
     let decision = match findings.class().and_then(Class::grantable) {
         None => Decision::Deny,
         Some(_) if findings.is_refused() => Decision::Deny,
-        Some(class) if findings.is_settled_by(standing) => {
-            Decision::Grant(Permit::new(class, Binding::new(standing.session, facts), policy.digest()))
+        Some(class) if findings.is_settled_by(standing, is_covered) => {
+            Decision::Grant(Permit::new(class, Binding::new(standing.session, facts), policy.digest(), charges))
         }
         Some(_) => match &facts.fault {
             // Nobody is asked to approve what is sure to fail.
@@ -59,13 +50,14 @@ pub fn decide(policy: &Policy, standing: &Standing, facts: &Facts) -> Verdict {
 }
 
 /// The class that every call of this tool starts from.
-fn tool(policy: &Policy, facts: &Facts, findings: &mut Findings) {
+fn tool(policy: &Policy, standing: &Standing, facts: &Facts, findings: &mut Findings) {
     match facts.effect {
         Some(Effect::Read) => findings.raise(Class::R0, "read", "it only reads"),
         Some(Effect::Change) => findings.raise(Class::R1, "local-change", "it changes files in the workspace"),
         Some(Effect::Command) => {
             findings.raise(Class::R1, "sandboxed", "it runs in the sandbox, and what it changes is judged afterwards")
         }
+        Some(Effect::Outward) => findings.at_least(Class::R2),
         None => findings.reject(
             "undeclared-tool",
             format!("no tool called `{}` is declared", facts.tool),
@@ -79,6 +71,16 @@ fn tool(policy: &Policy, facts: &Facts, findings: &mut Findings) {
     }
     if let Some(fault) = facts.fault.as_ref().filter(|fault| fault.code == Code::SandboxUnavailable) {
         findings.refuse(&name_of(&fault.code), &fault.message, Remedy::AskPerson);
+    }
+    for objection in &facts.objections {
+        findings.raise(objection.class, &objection.rule, &objection.message);
+    }
+    if policy.is_worktree_only()
+        && facts.effect == Some(Effect::Change)
+        && !standing.in_worktree
+        && !standing.by_operator
+    {
+        findings.refuse("worktree-only", "the policy allows changes only in a worktree session", Remedy::AskPerson);
     }
     let Some(rule) = policy.tool(&facts.tool) else { return };
     if let Some(class) = rule.class {
@@ -102,14 +104,5 @@ fn irreversibility(policy: &Policy, facts: &Facts, findings: &mut Findings) {
             "wide-delete",
             format!("it deletes {deleted} files, and more than {limit} need a review"),
         );
-    }
-}
-
-fn hold(standing: &Standing, facts: &Facts, findings: &mut Findings) {
-    if let Some(why) = &standing.hold
-        && facts.effect != Some(Effect::Read)
-        && !standing.by_operator
-    {
-        findings.refuse("hold", format!("only reading is allowed during a hold ({why})"), Remedy::AwaitResume);
     }
 }

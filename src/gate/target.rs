@@ -1,19 +1,34 @@
 //! The first question: what does the call really touch?
 
 use super::{Decision, Findings, Reason, Remedy};
-use crate::call::{Access, Class, Facts, Place, Touch};
+use crate::call::{Access, Class, Facts, Manner, Place, Touch};
 use crate::policy::{On, PathRule, Policy, When};
 
 pub(super) fn ask(policy: &Policy, facts: &Facts, findings: &mut Findings) {
     for touch in &facts.touches {
         judge(policy, touch, findings);
     }
+    let Some(outward) = &facts.outward else { return };
+    for destination in &outward.destinations {
+        for rule in destination.names().flat_map(|name| policy.targets().matching(name)) {
+            if rule.on == On::Any || outward.manner == Manner::Send {
+                raise_by(rule, &destination.value, findings);
+            }
+        }
+    }
+}
+
+fn raise_by(rule: &PathRule, subject: &str, findings: &mut Findings) {
+    if let Some(class) = &rule.class {
+        let why = rule.why.as_deref().unwrap_or("the policy says so");
+        findings.raise(*class.get_ref(), rule.name.get_ref(), format!("{subject} is protected: {why}"));
+    }
 }
 
 /// The class that one path gives a call. Absent if the path is out of bounds.
 pub fn class_of(policy: &Policy, touch: &Touch) -> Option<Class> {
     let mut findings = Findings::default();
-    findings.raise(Class::R0, "", "");
+    findings.at_least(Class::R0);
     judge(policy, touch, &mut findings);
     findings.class()
 }
@@ -41,8 +56,7 @@ fn judge(policy: &Policy, touch: &Touch, findings: &mut Findings) {
         }
         for rule in rules.into_iter().filter(|rule| applies(rule, touch)) {
             let subject = if name == path { path.clone() } else { format!("{path} (also reached as {name})") };
-            let why = rule.why.as_deref().unwrap_or("the policy says so");
-            findings.raise(*rule.class.get_ref(), rule.name.get_ref(), format!("{subject} is protected: {why}"));
+            raise_by(rule, &subject, findings);
         }
     }
     if let Some(end) = &touch.link

@@ -1,9 +1,11 @@
 //! What the gate answers.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::call::{Binding, Class, Digest, Grantable};
+use crate::call::{Binding, Class, Digest, Grantable, Label, MandateId};
 
 #[derive(Debug)]
 pub struct Verdict {
@@ -29,11 +31,26 @@ pub struct Permit {
     class: Grantable,
     binding: Binding,
     policy: Digest,
+    charges: Box<Charges>,
+}
+
+/// What spending the grant takes, and leaves.
+#[derive(Clone, Debug, Default)]
+pub struct Charges {
+    /// The session's label afterwards.
+    pub label: Label,
+    /// One use of each.
+    pub mandates: BTreeSet<MandateId>,
+    pub budgets: Vec<(String, u64)>,
 }
 
 impl Permit {
-    pub(super) fn new(class: Grantable, binding: Binding, policy: Digest) -> Self {
-        Self { class, binding, policy }
+    pub(super) fn new(class: Grantable, binding: Binding, policy: Digest, charges: Charges) -> Self {
+        Self { class, binding, policy, charges: Box::new(charges) }
+    }
+
+    pub fn charges(&self) -> &Charges {
+        &self.charges
     }
 
     pub fn class(&self) -> Grantable {
@@ -75,6 +92,14 @@ pub enum Remedy {
     ProposeAgain,
     /// Leave it, and tell the person what you needed.
     AskPerson,
+    /// The person can say yes to such calls in advance, with `grantgate mandate add`.
+    AskForMandate { tool: String, targets: Vec<String> },
+    /// Run a declared test command on these files, then propose again.
+    RunTests,
+    /// First make a call that records this effect.
+    CauseEffect { effect: String },
+    /// Run the command again, with these in `hosts`.
+    AllowHosts { hosts: Vec<String> },
 }
 
 impl Remedy {
@@ -87,6 +112,12 @@ impl Remedy {
             Self::StayInWorkspace => "Use a path inside the workspace.",
             Self::ProposeAgain => "If it is still needed, propose it again.",
             Self::AskPerson => "Do not try another way: tell the person what you needed.",
+            Self::RunTests => "Run the project's declared test command, then try again.",
+            Self::AskForMandate { tool, .. } => {
+                return format!("If more such calls follow, ask the person for a mandate for {tool}.");
+            }
+            Self::CauseEffect { effect } => return format!("First make a call that records `{effect}`."),
+            Self::AllowHosts { hosts } => return format!("Run it again with these in `hosts`: {}.", hosts.join(", ")),
         }
         .into()
     }

@@ -37,6 +37,8 @@ pub enum Shelf {
     Policy,
     Session,
     SessionName,
+    Mandate,
+    Mark,
 }
 
 pub struct Ledger {
@@ -170,7 +172,11 @@ impl Queue {
     }
 
     pub fn put(&mut self, shelf: Shelf, key: impl ToString, value: &impl Serialize) {
-        self.batch.documents.insert((shelf, key.to_string()), Json::of(value));
+        self.batch.documents.insert((shelf, key.to_string()), Some(Json::of(value)));
+    }
+
+    pub fn remove(&mut self, shelf: Shelf, key: impl ToString) {
+        self.batch.documents.insert((shelf, key.to_string()), None);
     }
 
     fn append(&mut self, record: &Record) {

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Origin, Outcome, Reach, Record, Step};
-use crate::call::{Class, Digest, ProposalId, SessionId, Status, Timestamp};
+use crate::call::{Class, Digest, Label, ProposalId, SessionId, Status, Timestamp};
 use crate::gate::{Reason, Remedy};
 
 /// How far a proposal has come.
@@ -58,6 +58,8 @@ pub struct Proposal {
     pub tool: String,
     pub targets: Vec<String>,
     pub stage: Stage,
+    /// The session's label when it was judged.
+    pub label: Label,
     pub class: Option<Class>,
     pub reasons: Vec<Reason>,
     pub remedies: Vec<Remedy>,
@@ -114,7 +116,8 @@ impl Proposal {
                     self.remedies = vec![Remedy::ProposeAgain];
                 }
             }
-            Step::Identified { .. } | Step::Granted(Reach::NotReached { .. }) | Step::Event { .. } => {}
+            Step::Identified { standing, .. } => self.label = standing.label,
+            Step::Granted(Reach::NotReached { .. }) | Step::Event { .. } => {}
         }
     }
 }

@@ -67,6 +67,8 @@ pub enum Origin {
     Operator,
     /// The broker, for what this command changed.
     Command(ProposalId),
+    /// The broker, for the redirect that this request met.
+    Redirect(ProposalId),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -30,7 +30,8 @@ const SCHEMA: &str = "
 pub(super) struct Batch {
     pub records: Vec<(Head, Option<ProposalId>, Json)>,
     pub proposals: BTreeMap<ProposalId, Row>,
-    pub documents: BTreeMap<(Shelf, String), Json>,
+    /// An absent value removes the document.
+    pub documents: BTreeMap<(Shelf, String), Option<Json>>,
 }
 
 pub(super) struct Row {
@@ -101,11 +102,17 @@ impl Store {
                 .execute(params![id.0, row.session.0, row.tool, class, name_of(&row.stage), key])?;
         }
         for ((shelf, key), value) in &batch.documents {
-            self.0.prepare_cached("REPLACE INTO documents VALUES (?, ?, ?)")?.execute(params![
-                name_of(shelf),
-                key,
-                value.text()
-            ])?;
+            match value {
+                Some(value) => self.0.prepare_cached("REPLACE INTO documents VALUES (?, ?, ?)")?.execute(params![
+                    name_of(shelf),
+                    key,
+                    value.text()
+                ])?,
+                None => self
+                    .0
+                    .prepare_cached("DELETE FROM documents WHERE shelf = ? AND key = ?")?
+                    .execute(params![name_of(shelf), key])?,
+            };
         }
         self.0.prepare_cached("COMMIT")?.execute([]).map(drop)
     }

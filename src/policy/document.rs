@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::call::Class;
+use crate::call::{Class, Label, Secrecy, Trust};
 
 pub type Words = Vec<Spanned<String>>;
 
@@ -23,6 +23,100 @@ pub struct Document {
     pub limits: BTreeMap<Limit, Spanned<u64>>,
     pub path: Vec<PathRule>,
     pub tool: BTreeMap<Spanned<String>, ToolRule>,
+    /// The label of all that is in a workspace.
+    pub workspace: Option<LabelRule>,
+    /// Files may be changed only in a worktree session.
+    pub worktree_only: Option<bool>,
+    /// Rules like those for paths, for destinations.
+    pub target: Vec<PathRule>,
+    pub contact: Vec<ContactRule>,
+    pub mandate: Vec<Spanned<super::Terms>>,
+    pub budget: BTreeMap<Spanned<String>, Budget>,
+    pub network: Network,
+    pub mail: Option<Spanned<Mail>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LabelRule {
+    /// Untrusted, unless it is stated.
+    pub trust: Option<Trust>,
+    /// Internal, unless it is stated.
+    pub class: Option<Secrecy>,
+    /// Who may read it already.
+    pub readers: Option<Words>,
+}
+
+impl LabelRule {
+    pub fn label(&self) -> Label {
+        let label = Label::of(self.trust.unwrap_or(Trust::Untrusted), self.class.unwrap_or(Secrecy::Internal));
+        with_readers(label, self.readers.as_ref())
+    }
+}
+
+pub(super) fn with_readers(label: Label, readers: Option<&Words>) -> Label {
+    match readers {
+        Some(readers) => label.read_by(readers.iter().flat_map(|text| crate::call::pattern::check(text.get_ref()))),
+        None => label,
+    }
+}
+
+/// Destinations that the operator knows.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ContactRule {
+    #[serde(rename = "match")]
+    pub patterns: Words,
+    /// The highest class that they may be sent. Internal, unless it is stated.
+    pub cleared: Option<Secrecy>,
+}
+
+/// A limit on what a session and its children do in all.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Budget {
+    /// `calls`, `bytes`, or the name of an argument.
+    pub sum: String,
+    pub limit: Spanned<f64>,
+    /// Every outward call, if it is empty.
+    #[serde(default)]
+    pub tools: Words,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Network {
+    /// Endpoints, as `host:port`, that may have a loopback or private address.
+    pub private: Vec<String>,
+    /// The URL of a proxy for every connection.
+    pub proxy: Option<String>,
+    /// PEM files of further certificate authorities.
+    pub ca: Vec<std::path::PathBuf>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Mail {
+    pub host: String,
+    /// 465 for `tls`, 587 for `starttls` and 25 for `none`, unless it is stated.
+    pub port: Option<u16>,
+    #[serde(default)]
+    pub security: MailSecurity,
+    /// The sender, as `Name <address>` or an address.
+    pub from: String,
+    pub user: Option<String>,
+    /// The name of the stored secret that is the user's password.
+    pub secret: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MailSecurity {
+    Tls,
+    #[default]
+    Starttls,
+    /// Only for a server on this machine.
+    None,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -47,16 +141,25 @@ pub enum Limit {
     Processes,
     DiskMib,
     OutputKib,
+    FetchMib,
+    FetchSeconds,
+    DownloadMib,
+    MailMib,
+    OutcomeSeconds,
 }
 
-/// Raises the class of calls that touch certain paths.
+/// Raises the class of calls that touch certain paths, or labels what is there.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PathRule {
     pub name: Spanned<String>,
     /// Completes "this path is protected because ...".
     pub why: Option<String>,
-    pub class: Spanned<Class>,
+    pub class: Option<Spanned<Class>>,
+    /// How secret the files are.
+    pub label: Option<Secrecy>,
+    /// Who may read them already.
+    pub readers: Option<Words>,
     #[serde(default)]
     pub on: On,
     #[serde(default)]
@@ -96,6 +199,14 @@ pub struct ToolRule {
     pub class: Option<Class>,
     /// Refuse every call of this tool.
     pub deny: bool,
+    /// Effects that must have happened in the session, such as `tests_passed`.
+    pub requires: Words,
+    /// Effects that must not have.
+    pub excludes: Words,
+    /// Effects that a call of it leaves.
+    pub records: Words,
+    /// Grant a destination that the person named, if it may already read all that the session has read.
+    pub grant_named: bool,
 }
 
 /// What a command sees outside the workspace.

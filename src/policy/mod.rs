@@ -1,10 +1,12 @@
 //! Turns TOML into a checked, compiled [`Policy`]. A policy that exists is valid, and holds the
 //! built-in R4 rules.
 
+mod check;
 mod command;
 mod compile;
 mod document;
 mod error;
+mod outward;
 mod paths;
 mod pattern;
 mod source;
@@ -13,13 +15,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use command::{Command, Whole};
-pub use document::{Limit, On, PathRule, SandboxRules, ToolRule, When};
+pub use document::{Budget, Limit, Mail, MailSecurity, Network, On, PathRule, SandboxRules, ToolRule, When};
 pub use error::{PolicyError, PolicyErrors};
+pub use outward::{OutwardRules, Terms, UNIT};
 pub use paths::PathRules;
 pub use pattern::Patterns;
 pub use source::Source;
 
-use crate::call::Digest;
+use crate::call::{Digest, Label};
 
 #[derive(Debug)]
 pub struct Policy {
@@ -31,13 +34,78 @@ pub struct Policy {
     commands: BTreeMap<String, Command>,
     sandbox: SandboxRules,
     build_folders: Vec<String>,
+    targets: PathRules,
+    outward: OutwardRules,
+    workspace: Label,
+    worktree_only: bool,
 }
 
 /// The tools that the executor implements.
-pub const BUILT_IN_TOOLS: &[&str] =
-    &["fs_read", "fs_list", "fs_search", "fs_write", "fs_edit", "fs_move", "fs_delete", "command_run"];
+pub const BUILT_IN_TOOLS: &[&str] = &[
+    "fs_read",
+    "fs_list",
+    "fs_search",
+    "fs_write",
+    "fs_edit",
+    "fs_move",
+    "fs_delete",
+    "command_run",
+    "mail_send",
+    "http_fetch",
+    "git_status",
+    "git_diff",
+    "git_log",
+    "git_switch",
+    "git_restore",
+    "git_commit",
+    "git_merge",
+    "git_fetch",
+    "git_push",
+    "git_promote",
+];
 
 impl Policy {
+    /// Private, so that no policy in use lacks the built-in rules.
+    fn empty() -> Self {
+        Self {
+            digest: Digest::default(),
+            limits: BTreeMap::new(),
+            paths: PathRules::default(),
+            tools: BTreeMap::new(),
+            commands: BTreeMap::new(),
+            sandbox: SandboxRules::default(),
+            build_folders: Vec::new(),
+            targets: PathRules::default(),
+            outward: OutwardRules::default(),
+            workspace: Label::default(),
+            worktree_only: false,
+        }
+    }
+
+    pub fn targets(&self) -> &PathRules {
+        &self.targets
+    }
+
+    pub fn outward(&self) -> &OutwardRules {
+        &self.outward
+    }
+
+    pub fn network(&self) -> &Network {
+        &self.outward.network
+    }
+
+    pub fn workspace_label(&self) -> &Label {
+        &self.workspace
+    }
+
+    pub fn is_worktree_only(&self) -> bool {
+        self.worktree_only
+    }
+
+    pub fn declares(&self, tool: &str) -> bool {
+        BUILT_IN_TOOLS.contains(&tool) || self.tools.contains_key(tool)
+    }
+
     pub fn digest(&self) -> Digest {
         self.digest
     }

@@ -1,7 +1,9 @@
 //! Finds the path rules that apply to a name.
 
+use super::document::with_readers;
 use super::pattern::{self, Patterns, fold, prefixes};
 use super::{On, PathRule, When};
+use crate::call::{Label, Trust};
 
 #[derive(Debug, Default)]
 pub struct PathRules {
@@ -81,5 +83,12 @@ impl PathRules {
         self.matches
             .naming(&fold(path))
             .any(|number| self.fits(number, is_folder) && self.rules.get(number).is_some_and(|rule| rule.on == On::Any))
+    }
+}
+
+impl PathRule {
+    /// The label that it gives its files.
+    pub fn given_label(&self) -> Option<Label> {
+        Some(with_readers(Label::of(Trust::Trusted, self.label?), self.readers.as_ref()))
     }
 }

@@ -27,7 +27,7 @@ impl ApplyChanges {
 /// Saves the set, since it may have to wait for a person, and proposes it.
 pub(super) fn propose(set: &ChangeSet, view: &View, run: &Run) -> Result<Proposal> {
     set.save(view, &run.executor.held(run.id), false)?;
-    (run.propose)(Call { tool: ApplyChanges::TOOL.into(), args: Json::of(&ApplyChanges { of: run.id }) })
+    run.propose(Call { tool: ApplyChanges::TOOL.into(), args: Json::of(&ApplyChanges { of: run.id }) })
 }
 
 impl Arguments for ApplyChanges {

@@ -4,6 +4,7 @@ mod apply_changes;
 mod changing;
 mod command;
 mod fs;
+mod mail;
 mod undo;
 
 use schemars::{JsonSchema, Schema};
@@ -26,6 +27,7 @@ pub(super) const FOR_AGENTS: &[Tool] = &[
     Tool::of::<fs::Move>("fs_move", Effect::Change),
     Tool::of::<fs::Delete>("fs_delete", Effect::Change),
     Tool::of::<command::CommandRun>("command_run", Effect::Command),
+    Tool::of::<mail::MailSend>("mail_send", Effect::Outward),
 ];
 
 /// Tools that only the operator or the broker itself proposes.
@@ -42,6 +44,25 @@ trait Arguments: DeserializeOwned + JsonSchema {
 pub(super) trait Action {
     fn preview(&self) -> Preview;
     fn perform(self: Box<Self>, run: &Run) -> Result<Done>;
+}
+
+/// Models write one string as often as a list of one.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a string or a list of strings")]
+#[schemars(inline)]
+enum Words {
+    Many(Vec<String>),
+    One(String),
+}
+
+impl Words {
+    fn list(words: Option<Self>) -> Vec<String> {
+        match words {
+            Some(Self::Many(words)) => words,
+            Some(Self::One(word)) => vec![word],
+            None => Vec::new(),
+        }
+    }
 }
 
 type Prepare = fn(&Json, &Scope, &mut Facts) -> Result<Box<dyn Action>>;
@@ -92,7 +113,7 @@ impl Tool {
 mod tests {
     #[test]
     fn the_policy_knows_every_tool() {
-        let names: Vec<_> = super::FOR_AGENTS.iter().map(|tool| tool.name).collect();
-        assert_eq!(names, crate::policy::BUILT_IN_TOOLS);
+        let names: std::collections::BTreeSet<_> = super::FOR_AGENTS.iter().map(|tool| tool.name).collect();
+        assert_eq!(names, crate::policy::BUILT_IN_TOOLS.iter().copied().collect());
     }
 }

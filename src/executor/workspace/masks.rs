@@ -1,11 +1,12 @@
-//! What a command must not see: all that `fs_read` would not be granted unasked.
+//! What a command must not see: all that `fs_read` would not be granted unasked, or that is above
+//! the session's label.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::View;
-use crate::call::{Access, Class};
+use crate::call::{Access, Class, Touch};
 use crate::gate;
 
 #[derive(Default)]
@@ -17,9 +18,14 @@ pub struct Masks {
 }
 
 impl View {
-    /// Whether `fs_read` would be granted this path unasked.
+    /// Whether the session may be shown this with nobody asked, and without rising.
+    pub fn admits(&self, touch: &Touch) -> bool {
+        gate::class_of(&self.policy, touch) == Some(Class::R0)
+            && gate::label_of(&self.policy, touch).flows_to(&self.label)
+    }
+
     pub fn may_read(&self, real: &Path) -> bool {
-        gate::class_of(&self.policy, &self.touch(real, Access::Read)) == Some(Class::R0)
+        self.admits(&self.touch(real, Access::Read))
     }
 
     pub fn masks(&self) -> Masks {

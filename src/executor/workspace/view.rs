@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use super::survey::Landmarks;
-use super::{Resolved, Workspace, identity, joined, shown};
-use crate::call::{Access, Place, Result, Touch, secret};
+use super::{Marks, Resolved, Workspace, identity, joined, shown};
+use crate::call::{Access, Label, Place, Result, Touch, secret};
+use crate::executor::Setting;
 use crate::policy::{On, Policy};
 
 /// A key file or settings file larger than this counts as holding a secret.
@@ -21,7 +22,13 @@ const MAX_SNIFFED_BYTES: u64 = 16 << 20;
 pub struct View {
     workspace: Arc<Workspace>,
     pub policy: Arc<Policy>,
+    /// The session's label.
+    pub label: Label,
     own: Arc<[PathBuf]>,
+    marks: Marks,
+    /// The folder under which this workspace's files are marked: for a worktree, its checkout.
+    marked_as: PathBuf,
+    marks_seen: u64,
     landmarks: Arc<Landmarks>,
     /// How many guarded names the survey had sighted.
     sightings: usize,
@@ -38,14 +45,52 @@ impl Deref for View {
 }
 
 impl View {
-    /// The workspace as it is now. `own` are the broker's folders.
-    pub fn new(workspace: Arc<Workspace>, policy: Arc<Policy>, own: Arc<[PathBuf]>) -> Self {
-        let (landmarks, sightings) = workspace.survey.lock().refresh(&workspace, &policy);
-        Self { workspace, policy, own, landmarks, sightings, hard_links: OnceLock::new() }
+    /// The workspace as it is now.
+    pub fn new(workspace: Arc<Workspace>, setting: &Setting) -> Self {
+        let (landmarks, sightings) = workspace.survey.lock().refresh(&workspace, &setting.policy);
+        Self {
+            policy: setting.policy.clone(),
+            label: setting.standing.label.clone(),
+            own: setting.own.clone(),
+            marks: setting.marks.clone(),
+            marked_as: setting.checkout.as_ref().unwrap_or(&setting.workspace).clone(),
+            marks_seen: setting.marks.generation(),
+            hard_links: OnceLock::new(),
+            workspace,
+            landmarks,
+            sightings,
+        }
     }
 
     pub fn refreshed(&self) -> Self {
-        Self::new(self.workspace.clone(), self.policy.clone(), self.own.clone())
+        let (landmarks, sightings) = self.survey.lock().refresh(&self.workspace, &self.policy);
+        Self { landmarks, sightings, marks_seen: self.marks.generation(), hard_links: OnceLock::new(), ..self.clone() }
+    }
+
+    /// Whether the session has read something above the workspace's label.
+    pub fn is_raised(&self) -> bool {
+        !self.label.flows_to(self.policy.workspace_label())
+    }
+
+    pub fn mark_on(&self, absolute: &Path) -> Label {
+        self.marks.on(absolute)
+    }
+
+    /// A session above this one chose the name, so the name is a secret too.
+    pub fn hides_name(&self, real: &Path) -> bool {
+        self.marks_seen > 0 && self.marks.on(&joined(&self.marked_as, real)).class > self.label.class
+    }
+
+    /// The workspace's marked paths that are above the session's label.
+    fn marked_above(&self, after: u64) -> impl Iterator<Item = PathBuf> {
+        let above =
+            self.marks.below(&self.marked_as, after).into_iter().filter(|(_, mark)| !mark.flows_to(&self.label));
+        above.filter_map(|(path, _)| Some(path.strip_prefix(&self.marked_as).ok()?.to_owned()))
+    }
+
+    /// Whether a path has been marked above the session's label since this view was taken.
+    pub fn is_outdated(&self) -> bool {
+        self.marks.generation() != self.marks_seen && self.marked_above(self.marks_seen).next().is_some()
     }
 
     pub fn own(&self) -> &[PathBuf] {
@@ -71,9 +116,10 @@ impl View {
     /// Moves this view on to now, and gives a path that has become unreadable and is not masked. It
     /// may have been there only for a moment. Only a thorough look notices new contents or hard links.
     pub fn newly_protected(&mut self, masks: &BTreeSet<PathBuf>, thoroughly: bool) -> Option<PathBuf> {
-        let since = self.sightings;
+        let (since, marks_seen) = (self.sightings, self.marks_seen);
         *self = self.refreshed();
         let mut suspects = self.survey.lock().sighted_since(since);
+        suspects.extend(self.marked_above(marks_seen));
         suspects.retain(|path| !self.may_read(path));
         suspects.extend(thoroughly.then(|| self.masks().hidden).into_iter().flatten());
         suspects.into_iter().find(|path| !path.ancestors().any(|folder| masks.contains(folder)))
@@ -98,6 +144,7 @@ impl View {
         if let Some(other) = self.hard_link(&metadata).filter(|other| *other != real) {
             let other = self.name(other, access);
             touch.aliases.extend(other.names().map(String::from));
+            touch.mark = touch.mark.join(&other.mark);
             if other.place == Place::Broker {
                 touch.place = Place::Broker;
             }
@@ -117,7 +164,14 @@ impl View {
             Place::Workspace
         };
         let aliases = self.landmarks.aliases.of(real).iter().map(|name| shown(name)).collect();
-        Touch { path: shown(real), access, place, aliases, ..Touch::default() }
+        Touch {
+            path: shown(real),
+            access,
+            place,
+            aliases,
+            mark: self.marks.on(&joined(&self.marked_as, real)),
+            ..Touch::default()
+        }
     }
 
     /// Whether a rule asks about these contents, and they hold a secret or cannot be read.
@@ -148,7 +202,7 @@ impl View {
 
     /// The paths that a rule about reading may cover, under their own name or another.
     pub fn guarded(&self) -> Vec<PathBuf> {
-        let mut paths: Vec<_> = self.landmarks.guarded.iter().cloned().collect();
+        let mut paths: Vec<_> = self.landmarks.guarded.iter().cloned().chain(self.marked_above(0)).collect();
         let rules = self.policy.paths();
         let leads_to_guarded = |real: &PathBuf| {
             let touch = self.name(real, Access::Read);

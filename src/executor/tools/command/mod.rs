@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 
 use super::changing::MAX_LISTED;
 use super::fs::target;
-use super::{Action, Arguments};
+use super::{Action, Arguments, Words};
 use crate::call::{Access, Code, Digest, Facts, Fault, Format, Json, Preview, Result, Status, count};
 use crate::executor::confined::{Confined, Program};
 use crate::executor::sandbox::{Ending, Ran};
@@ -39,14 +39,6 @@ pub struct CommandRun {
     cwd: Option<String>,
     /// Seconds after which it is killed.
     timeout_s: Option<u64>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "`args` must be a list of strings")]
-#[schemars(inline)]
-enum Words {
-    Many(Vec<String>),
-    One(String),
 }
 
 struct Running {
@@ -80,11 +72,7 @@ impl Arguments for CommandRun {
             target(view, self.cwd.as_deref().or(declared.cwd.as_deref()).unwrap_or("."), true, Access::Read, facts);
         facts.targets = vec![self.name.clone()];
         let cwd = cwd?;
-        let words = match self.args {
-            Some(Words::Many(words)) => words,
-            Some(Words::One(word)) => vec![word],
-            None => Vec::new(),
-        };
+        let words = Words::list(self.args);
         if words.iter().any(|word| word.contains('\0') || word.len() > MAX_ARGUMENT_BYTES) {
             return Err(invalid(
                 "an argument holds a NUL, or is 128 KiB or longer: write the script to a file, and run that".into(),
@@ -197,7 +185,8 @@ impl Report {
                     && ran.layer.present.values().all(|entry| entry.is_dir())
             }
         };
-        if sources_landed {
+        // Build folders carry no marks, so a raised session leaves nothing in them.
+        if sources_landed && !confined.view.is_raised() {
             withheld.extend(built.merge(&confined.view.refreshed(), &ran.layer)?);
         }
         if !withheld.is_empty() {

@@ -56,7 +56,7 @@ impl Action for Listing {
                     real.parent()
                         .is_none_or(|folder| folder == walk.top || real == walk.top || walk.view.may_read(folder))
                 };
-                if (entry.depth() > 0 || !is_folder) && !is_late() && folder_is_open() {
+                if (entry.depth() > 0 || !is_folder) && !is_late() && folder_is_open() && !walk.view.hides_name(real) {
                     let mut first = first.lock();
                     first.insert(real.to_owned());
                     if first.len() > MAX_ENTRIES + 1 {

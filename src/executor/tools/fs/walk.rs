@@ -9,6 +9,7 @@ use super::target;
 use crate::call::{Access, Cancel, Code, Context, Facts, Fault, Result};
 use crate::executor::Scope;
 use crate::executor::workspace::{View, io_fault};
+use crate::gate;
 
 pub(super) struct Walk {
     pub view: View,
@@ -38,7 +39,11 @@ impl Walk {
         }
         let glob = glob.filter(|glob| !glob.is_empty()).map(compile).transpose()?;
         scope.view.open_file(&top).map_err(io_fault(&top))?;
-        Ok(Self { view: scope.view.clone(), top, glob })
+        // Naming a labelled path raises the session, so the walk sees what the session then may.
+        let mut view = scope.view.clone();
+        view.label =
+            facts.touches.iter().fold(view.label, |label, touch| label.join(&gate::label_of(&view.policy, touch)));
+        Ok(Self { view, top, glob })
     }
 
     pub fn has_glob(&self) -> bool {

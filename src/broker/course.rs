@@ -1,0 +1,171 @@
+//! What a family of sessions has read and done. It is kept up call by call, so that no decision
+//! looks at the log, and it changes in the transaction that spends a grant.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Broker, State};
+use crate::call::{Digest, Facts, Label, ProposalId, Result, SessionId, Status};
+use crate::gate::{Charges, Standing, TESTS_PASSED, Tie};
+use crate::ledger::{Outcome, Proposal};
+
+const MAX_TESTED: usize = 64;
+const MAX_SOURCES: usize = 32;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Course {
+    pub label: Label,
+    /// What raised the label.
+    pub sources: Vec<Rise>,
+    /// What has been taken from each budget, in millionths.
+    pub spent: BTreeMap<String, u64>,
+    pub effects: BTreeSet<String>,
+    /// The latest git trees on which the tests passed.
+    tested: Vec<String>,
+    /// The destinations that a person approved.
+    approved: BTreeSet<Digest>,
+    /// The typed URLs that have had their one GET.
+    fetched: BTreeSet<Digest>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Rise {
+    /// Absent for the label that it started with.
+    pub proposal: Option<ProposalId>,
+    pub what: String,
+    pub label: Label,
+}
+
+impl Course {
+    /// Says whether the label rose.
+    pub(super) fn raise(&mut self, label: &Label, proposal: Option<ProposalId>, what: impl FnOnce() -> String) -> bool {
+        if label.flows_to(&self.label) {
+            return false;
+        }
+        self.label = self.label.join(label);
+        self.sources.truncate(MAX_SOURCES - 1);
+        self.sources.push(Rise { proposal, what: what(), label: self.label.clone() });
+        true
+    }
+
+    fn raise_for(&mut self, label: &Label, proposal: &Proposal) -> bool {
+        self.raise(label, Some(proposal.id), || format!("{} {}", proposal.tool, proposal.targets.join(", ")))
+    }
+}
+
+impl Broker {
+    /// The standing of a session, whatever it calls.
+    pub(super) fn standing(&self, state: &mut State, id: SessionId) -> Result<Standing> {
+        let (hold, policy) = (state.hold.clone(), state.policy.clone());
+        let session = self.session_mut(state, id)?;
+        let (in_worktree, has_workspace) = (session.checkout.is_some(), session.has_workspace());
+        let root = self.root_mut(state, id)?;
+        // A new policy may have raised the workspace's label.
+        if has_workspace && root.course.raise(policy.workspace_label(), None, || "the workspace".into()) {
+            self.save(root);
+        }
+        let label = root.course.label.clone();
+        Ok(Standing { session: id, label, hold: root.hold.clone().or(hold), in_worktree, ..Standing::default() })
+    }
+
+    /// Its standing towards one call.
+    pub(super) fn standing_for(&self, state: &mut State, id: SessionId, facts: &Facts) -> Result<Standing> {
+        let mut standing = self.standing(state, id)?;
+        let root = self.session_mut(state, id)?.root;
+        let Some((session, root)) = state.sessions.get(&id).zip(state.sessions.get(&root)) else { return Ok(standing) };
+        let course = &root.course;
+        if facts.outward.is_some() || !state.mandates.is_empty() {
+            let is_fresh = |url: Digest| root.words.have_typed(url) && !course.fetched.contains(&url);
+            let tie = |destination| Tie {
+                named: root.words.name(destination),
+                typed: destination.whole.is_some_and(is_fresh),
+                approved: course.approved.contains(&destination.key()),
+                mandate: state.mandates.covering(session, facts, destination),
+            };
+            standing.ties = facts.aims().iter().map(tie).collect();
+        }
+        if facts.outward.is_some() || state.policy.tool(&facts.tool).is_some() || !course.spent.is_empty() {
+            (standing.spent, standing.effects) = (course.spent.clone(), course.effects.clone());
+            let tree = facts.outward.as_ref().and_then(|outward| outward.tree.as_ref());
+            if tree.map_or(!course.tested.is_empty(), |tree| course.tested.contains(tree)) {
+                standing.effects.insert(TESTS_PASSED.into());
+            }
+            if facts.outward.is_none() {
+                let budgets = &state.policy.outward().budgets;
+                standing.spent.retain(|name, _| budgets.get(name).is_some_and(|budget| budget.names(&facts.tool)));
+            }
+        }
+        Ok(standing)
+    }
+
+    /// Takes what a grant costs, as it is spent.
+    pub(super) fn charge(
+        &self,
+        state: &mut State,
+        proposal: &Proposal,
+        facts: &Facts,
+        charges: &Charges,
+    ) -> Result<()> {
+        self.mark(state, proposal, facts, &charges.label)?;
+        if proposal.approvers.is_empty() {
+            charges.mandates.iter().for_each(|id| self.use_mandate(state, *id));
+        }
+        let root = self.root_mut(state, proposal.session)?;
+        let course = &mut root.course;
+        let rose = course.raise_for(&charges.label, proposal);
+        for (name, cost) in &charges.budgets {
+            let spent = course.spent.entry(name.clone()).or_default();
+            *spent = spent.saturating_add(*cost);
+        }
+        for destination in facts.outward.iter().flat_map(|outward| &outward.destinations) {
+            course.approved.extend((!proposal.approvers.is_empty()).then(|| destination.key()));
+            course.fetched.extend(destination.whole.filter(|url| root.words.have_typed(*url)));
+        }
+        if rose || facts.outward.is_some() || !charges.budgets.is_empty() {
+            self.save(root);
+        }
+        Ok(())
+    }
+
+    /// Adds what a call gave and did, before its result leaves.
+    pub(super) fn follow_course(
+        &self,
+        state: &mut State,
+        proposal: &Proposal,
+        outcome: &Outcome,
+        label: &Label,
+    ) -> Result<()> {
+        let policy = state.policy.clone();
+        let root = self.root_mut(state, proposal.session)?;
+        let course = &mut root.course;
+        let mut changed = course.raise_for(label, proposal);
+        if let Some(tree) = &outcome.tested {
+            course.tested.drain(..course.tested.len().saturating_sub(MAX_TESTED - 1));
+            course.tested.push(tree.clone());
+            changed = true;
+        }
+        let rule = policy.tool(&proposal.tool).filter(|_| outcome.status == Status::Succeeded);
+        for effect in rule.iter().flat_map(|rule| &rule.records) {
+            changed |= course.effects.insert(effect.to_string());
+        }
+        if changed {
+            self.save(root);
+        }
+        Ok(())
+    }
+
+    /// Gives a family its budgets afresh.
+    pub fn renew(&self, person: &str, id: SessionId) -> Result<Course> {
+        let mut state = self.state.lock();
+        let root = self.root_mut(&mut state, id)?;
+        root.course.spent.clear();
+        self.save(root);
+        self.ledger.write().event(Some(id), "budgets_renewed", format!("by {person}"));
+        let course = root.course.clone();
+        drop(state);
+        self.commit().map(|()| course)
+    }
+}

@@ -1,0 +1,107 @@
+//! The person's own words, as the host passed them on, and the destinations that stand in them.
+//! They are payloads, so they live in a file and not in the ledger.
+
+use std::collections::HashSet;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use linkify::{LinkFinder, LinkKind};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::Broker;
+use crate::call::{Code, Context, Destination, Digest, Fault, Result, SessionId};
+
+const MAX_MESSAGE_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Message {
+    /// What the person typed.
+    pub text: String,
+}
+
+/// The destinations that a message named.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Named {
+    pub named: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Words {
+    /// The keys of the destinations in them, and the digests of whole URLs.
+    found: HashSet<Digest>,
+}
+
+impl Words {
+    fn add(&mut self, text: &str) -> Vec<Destination> {
+        let destinations = destinations_in(text);
+        self.found.extend(destinations.iter().flat_map(|found| found.whole.into_iter().chain([found.key()])));
+        destinations
+    }
+
+    pub fn name(&self, destination: &Destination) -> bool {
+        self.found.contains(&destination.key())
+    }
+
+    pub fn have_typed(&self, url: Digest) -> bool {
+        self.found.contains(&url)
+    }
+}
+
+/// The addresses, URLs and hosts in a text.
+pub(super) fn destinations_in(text: &str) -> Vec<Destination> {
+    let mut found = Vec::new();
+    for link in LinkFinder::new().url_must_have_scheme(false).links(text) {
+        let written = link.as_str().trim_matches(['\'', '`', '*']);
+        let urls = match link.kind() {
+            LinkKind::Email => {
+                found.push(Destination::email(written));
+                continue;
+            }
+            _ if written.contains("://") => vec![written.into()],
+            // `main.rs` has the form of a host, and is a file.
+            _ if written.starts_with("www.") || written.contains('/') => {
+                vec![format!("https://{written}"), format!("http://{written}")]
+            }
+            _ => continue,
+        };
+        for url in urls.iter().flat_map(|url| Url::parse(url)).map(|url| Destination::url(&url)) {
+            found.extend(url.aliases.iter().map(|host| Destination::host(host)));
+            found.push(url);
+        }
+    }
+    found
+}
+
+impl Broker {
+    fn words_file(&self, root: SessionId) -> Result<PathBuf> {
+        Ok(self.home.folder("words")?.join(root.to_string()))
+    }
+
+    pub(super) fn load_words(&self, root: SessionId) -> Result<Words> {
+        let mut words = Words::default();
+        words.add(&String::from_utf8_lossy(&std::fs::read(self.words_file(root)?).unwrap_or_default()));
+        Ok(words)
+    }
+
+    /// A child's prompt is a model's words, so it names nothing.
+    pub fn hear(&self, id: SessionId, message: &Message) -> Result<Named> {
+        if message.text.len() > MAX_MESSAGE_BYTES {
+            return Err(Fault::new(Code::TooLarge, "a message is at most 1 MiB"));
+        }
+        if self.session_mut(&mut self.state.lock(), id)?.parent.is_some() {
+            return Ok(Named::default());
+        }
+        let file = std::fs::File::options().create(true).append(true).mode(0o600).open(self.words_file(id)?);
+        let kept = file.and_then(|mut file| {
+            file.write_all(format!("\n{}\n", message.text).as_bytes()).and_then(|()| file.sync_data())
+        });
+        kept.or_fault(Code::StoreFailed, "cannot keep the message")?;
+        let named = self.session_mut(&mut self.state.lock(), id)?.words.add(&message.text);
+        self.ledger.write().event(Some(id), "message", Digest::of(&message.text).to_string());
+        self.commit().map(|()| Named { named: named.into_iter().map(|destination| destination.value).collect() })
+    }
+}

@@ -1,0 +1,107 @@
+//! Facts about a call that leaves the machine: where it goes, and in what manner.
+
+use std::ops::Not;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use url::{Position, Url};
+
+use super::{Digest, pattern};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Outward {
+    pub destinations: Vec<Destination>,
+    pub manner: Manner,
+    /// It is a GET with no body or header of the agent's.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub plain: bool,
+    /// What kind of credential it holds, if it holds one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credential: Option<String>,
+    /// How much it sends.
+    pub bytes: u64,
+    /// The commit that it pushes, and that commit's tree.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tree: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Manner {
+    /// It changes something at its destination.
+    #[default]
+    Send,
+    /// It only asks, but has room to carry data.
+    Get,
+    ShortGet,
+    /// A program's GET and HEAD requests, or a git fetch.
+    Download,
+}
+
+/// A value of some type. Two of different types never stand for each other.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Destination {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub value: String,
+    /// Other names that the operator's patterns may match, such as a URL's host.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub aliases: Vec<String>,
+    /// The operator configured it outside the policy, as with a git remote.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub configured: bool,
+    /// The digest of a URL with its query, which may be a payload.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub whole: Option<Digest>,
+}
+
+impl Destination {
+    pub const EMAIL: &str = "email";
+    pub const URL: &str = "url";
+    pub const HOST: &str = "host";
+
+    pub fn new(kind: &str, value: impl Into<String>) -> Self {
+        Self { kind: kind.into(), value: value.into(), ..Self::default() }
+    }
+
+    pub fn email(address: &str) -> Self {
+        Self::new(Self::EMAIL, address.to_lowercase())
+    }
+
+    /// `name` or `name:port`.
+    pub fn host(host: &str) -> Self {
+        Self::new(Self::HOST, host.to_lowercase())
+    }
+
+    pub fn url(url: &Url) -> Self {
+        let part = |range: std::ops::Range<Position>| std::ops::Index::index(url, range);
+        Self {
+            aliases: vec![part(Position::BeforeHost..Position::AfterPort).into()],
+            whole: Some(Digest::of(part(Position::BeforeScheme..Position::AfterQuery))),
+            ..Self::new(Self::URL, format!("{}://{}", url.scheme(), part(Position::BeforeHost..Position::AfterPath)))
+        }
+    }
+
+    /// A git remote, or a branch of one.
+    pub fn remote(name: &str, aliases: Vec<String>) -> Self {
+        Self { aliases, configured: true, ..Self::new("remote", name) }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&self.value).chain(&self.aliases).map(String::as_str)
+    }
+
+    pub fn matches(&self, pattern: &str) -> bool {
+        // The start of an address is anyone's choice.
+        !(self.kind == Self::EMAIL && pattern.ends_with('*')) && self.names().any(|name| pattern::covers(pattern, name))
+    }
+
+    /// Stands for it in a session's memory.
+    pub fn key(&self) -> Digest {
+        Digest::of_parts([&self.kind, "\0", &self.value])
+    }
+}

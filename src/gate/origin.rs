@@ -1,0 +1,108 @@
+//! The fourth question: who chose this destination? The first line of the ladder that matches wins,
+//! and the worst destination decides.
+
+use super::{Charges, Findings, Remedy, Standing, Tie};
+use crate::call::{Class, Destination, Facts, Label, Manner, Outward, Secrecy, Trust, name_of};
+use crate::policy::Policy;
+
+struct Ladder<'a> {
+    policy: &'a Policy,
+    facts: &'a Facts,
+    /// The session's label, with all that the call carries.
+    label: &'a Label,
+    findings: &'a mut Findings,
+    charges: &'a mut Charges,
+}
+
+/// Says whether every destination has the operator's yes already.
+pub(super) fn ask(
+    policy: &Policy,
+    standing: &Standing,
+    facts: &Facts,
+    label: &Label,
+    findings: &mut Findings,
+    charges: &mut Charges,
+) -> bool {
+    if facts.outward.is_none() && findings.class() != Some(Class::R2) {
+        return false;
+    }
+    if let Some(kind) = facts.outward.as_ref().and_then(|outward| outward.credential.as_ref()) {
+        findings.raise(Class::R4, "credential", format!("what it would send holds {kind}"));
+        return false;
+    }
+    let (aims, untied) = (facts.aims(), Tie::default());
+    let mut ladder = Ladder { policy, facts, label, findings, charges };
+    let mut open = Vec::new();
+    for (destination, tie) in aims.iter().zip(standing.ties.iter().chain(std::iter::repeat(&untied))) {
+        let is_granted = match &facts.outward {
+            Some(outward) => ladder.climb(outward, destination, tie),
+            None => ladder.use_mandate(destination, tie),
+        };
+        open.extend((!is_granted).then(|| destination.value.clone()));
+    }
+    let is_settled = open.is_empty() && !aims.is_empty();
+    if !open.is_empty() && findings.class() == Some(Class::R2) && !findings.is_refused() {
+        findings.suggest(Remedy::AskForMandate { tool: facts.tool.clone(), targets: open });
+    }
+    is_settled
+}
+
+impl Ladder<'_> {
+    fn climb(&mut self, outward: &Outward, destination: &Destination, tie: &Tie) -> bool {
+        let (label, name) = (self.label, &destination.value);
+        if outward.plain && tie.typed {
+            self.findings.raise(Class::R2, "typed-url", format!("the person typed {name}"));
+            return true;
+        }
+        let clearance = self.policy.outward().clearance(destination);
+        let is_known = tie.named || tie.approved || destination.configured || clearance.is_some();
+        let may_read = label.has_reader(destination) || clearance >= Some(label.class);
+        if label.class >= Secrecy::Confidential && !may_read {
+            let message =
+                format!("the session has read {} data, and {name} is not cleared for it", name_of(&label.class));
+            self.findings.raise(Class::R3, "confidential", message);
+            if label.trust == Trust::Untrusted && !is_known && !self.is_covered(destination, tie) {
+                let message =
+                    format!("an untrusted session cannot send confidential data to {name}, which nobody named");
+                self.findings.refuse("confidential-to-stranger", message, Remedy::AskPerson);
+            }
+            return false;
+        }
+        if self.use_mandate(destination, tie) {
+            return true;
+        }
+        if tie.named && may_read && self.policy.tool(&self.facts.tool).is_some_and(|rule| rule.grant_named) {
+            let message = format!("the person named {name}, which may read all that the session has read");
+            self.findings.raise(Class::R2, "named-reader", message);
+            return true;
+        }
+        let (class, rule, why) = match outward.manner {
+            _ if tie.named => (Class::R2, "named", "the person named it, but no mandate covers it"),
+            _ if is_known => (Class::R2, "known", "it is known, but no mandate covers it"),
+            Manner::ShortGet | Manner::Download => {
+                (Class::R2, "get", "no mandate covers it, and even a GET carries data")
+            }
+            _ if label.trust == Trust::Trusted => (Class::R2, "trusted-session", "no mandate covers it"),
+            _ => (Class::R3, "stranger", "the person never named it, and the session has read untrusted text"),
+        };
+        self.findings.raise(class, rule, format!("it goes to {name}: {why}"));
+        false
+    }
+
+    fn is_covered(&self, destination: &Destination, tie: &Tie) -> bool {
+        tie.mandate.is_some() || self.policy.outward().covers(self.facts, destination)
+    }
+
+    fn use_mandate(&mut self, destination: &Destination, tie: &Tie) -> bool {
+        let which = match tie.mandate {
+            _ if self.policy.outward().covers(self.facts, destination) => "a mandate in the policy".into(),
+            Some(id) => {
+                self.charges.mandates.insert(id);
+                format!("mandate {id}")
+            }
+            None => return false,
+        };
+        self.findings.raise(Class::R2, "mandate", format!("{which} covers {}", destination.value));
+        true
+    }
+}

@@ -1,0 +1,28 @@
+//! The third question: how secret is what the call handles?
+
+use super::{Findings, Remedy, Standing};
+use crate::call::{Access, Facts, Label, Secrecy, Touch};
+use crate::policy::Policy;
+
+/// The label of what is at a path, beyond the workspace's own.
+pub fn label_of(policy: &Policy, touch: &Touch) -> Label {
+    let rules = touch.names().flat_map(|name| policy.paths().matching(name));
+    rules.filter_map(|rule| rule.given_label()).fold(touch.mark.clone(), |label, given| label.join(&given))
+}
+
+/// The session's label with all that the call handles. A change counts too: an edit tells what a
+/// file holds, and a move would otherwise take its label off.
+pub(super) fn ask(policy: &Policy, standing: &Standing, facts: &Facts, findings: &mut Findings) -> Label {
+    let mut label = standing.label.join(&facts.carries);
+    for touch in facts.touches.iter().filter(|touch| touch.access != Access::Delete && !standing.by_operator) {
+        let given = label_of(policy, touch);
+        if given.class == Secrecy::Restricted {
+            findings.refuse("restricted", format!("{} is restricted", touch.path), Remedy::AskPerson);
+        }
+        label = label.join(&given);
+    }
+    if facts.carries.class.max(facts.gives.class) == Secrecy::Restricted {
+        findings.refuse("restricted", format!("`{}` gives restricted data", facts.tool), Remedy::AskPerson);
+    }
+    label
+}

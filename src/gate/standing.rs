@@ -1,0 +1,55 @@
+//! What the broker knows about a session, as far as it bears on one call.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Not;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::call::{Class, Label, MandateId, SessionId};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Standing {
+    pub session: SessionId,
+    #[serde(skip_serializing_if = "Label::is_lowest")]
+    pub label: Label,
+    /// Why the session or the whole broker is on hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<String>,
+    /// The class at which a person approved this very call, against this very state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approved: Option<Class>,
+    /// The operator made the call, as with `undo`.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub by_operator: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub in_worktree: bool,
+    /// One for each of the call's aims, in their order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ties: Vec<Tie>,
+    /// What has been taken from each budget that the call draws on, in millionths.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub spent: BTreeMap<String, u64>,
+    /// The effects so far.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub effects: BTreeSet<String>,
+}
+
+/// Who chose a destination.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Tie {
+    /// It stands in the person's own words.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub named: bool,
+    /// The person typed this very URL, and it has not been fetched yet.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub typed: bool,
+    /// A person approved a call to it earlier in the session.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub approved: bool,
+    /// A mandate of the operator's that covers it now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mandate: Option<MandateId>,
+}
