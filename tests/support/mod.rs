@@ -2,6 +2,7 @@
 
 mod http;
 mod sandbox;
+pub mod web;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
