@@ -16,6 +16,8 @@ mod approvals;
 mod audit;
 mod cli;
 mod commands;
+mod downloads;
+mod fetch;
 mod files;
 mod grants;
 mod layers;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Executor;
 use super::git::{Repository, Shadow};
-use super::sandbox::{Job, Ran, Site, lent_paths};
+use super::sandbox::{Gateway, Job, Ran, Site, lent_paths};
 use super::workspace::{Built, Harvest, View, shown};
 use crate::call::{Cancel, Code, Digest, Fault, Level, Result};
 use crate::policy::Limit;
@@ -30,6 +30,7 @@ pub struct Program {
     pub writable: Vec<PathBuf>,
     pub timeout: Duration,
     pub output_bytes: usize,
+    pub gateway: Option<Gateway>,
 }
 
 impl Program {
@@ -42,6 +43,7 @@ impl Program {
             writable: Vec::new(),
             timeout: view.policy.seconds(Limit::CommandSeconds),
             output_bytes: (view.policy.limit(Limit::OutputKib) << 10) as usize,
+            gateway: None,
         }
     }
 }
@@ -110,11 +112,11 @@ impl<'a> Confined<'a> {
         let interrupt = || {
             exposure(false).or_else(|| cancel.poll().then(|| Fault::new(Code::Cancelled, "the command was cancelled")))
         };
-        let Program { argv, cwd, env, writable, timeout, output_bytes } = program;
+        let Program { argv, cwd, env, writable, timeout, output_bytes, gateway } = program;
         let ran = self
             .executor
             .sandbox
-            .run(&site, &Job { argv, cwd, env, writable, timeout, output_bytes, interrupt: &interrupt })?;
+            .run(&site, &Job { argv, cwd, env, writable, timeout, output_bytes, gateway, interrupt: &interrupt })?;
         exposure(true).map_or(Ok(ran), Err)
     }
 

@@ -4,6 +4,7 @@
 
 mod confined;
 mod git;
+mod net;
 mod sandbox;
 mod smtp;
 mod tools;
@@ -37,7 +38,8 @@ use crate::policy::Policy;
 const MAX_IDLE_WORKSPACES: usize = 32;
 
 pub struct Executor {
-    pub vault: Vault,
+    pub vault: Arc<Vault>,
+    clients: net::Clients,
     /// The empty folder that stands in for a session with no workspace.
     nowhere: PathBuf,
     journal: Journal,
@@ -119,7 +121,6 @@ impl Run<'_> {
     }
 
     /// Makes a call in the agent's name, if that needs nobody's approval.
-    #[expect(dead_code)]
     fn follow(&self, call: Call) -> Result<Sequel> {
         (self.proceed)(Origin::Redirect(self.id), call)
     }
@@ -133,7 +134,8 @@ impl Executor {
         let mut sandbox = Sandbox::probe(home.folder("sandbox")?)?;
         sandbox.adopt_cgroup();
         Ok(Self {
-            vault: Vault::open(home)?,
+            vault: Vault::open(home)?.into(),
+            clients: Default::default(),
             nowhere: home.folder("nowhere")?,
             sandbox,
             held: home.folder("held")?,

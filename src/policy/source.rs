@@ -39,7 +39,7 @@ impl Source {
         macro_rules! packs {
             ($($name:literal),*) => { vec![$(($name, embedded!(concat!("packs/", $name, ".toml")))),*] };
         }
-        packs!["rust", "node", "python", "go", "make", "strict"]
+        packs!["rust", "node", "python", "go", "make", "docs", "strict"]
     }
 
     pub fn read(file: &Path) -> Result<Self> {

@@ -68,6 +68,7 @@ impl Web {
         let names = CertificateParams::new(["127.0.0.1", "localhost", "registry.test"].map(String::from)).unwrap();
         let key = KeyPair::generate().unwrap();
         let chain = vec![names.signed_by(&key, &authority).unwrap().der().clone()];
+        #[expect(deprecated, reason = "ring is the one crypto library that we link")]
         let tls = ServerConfig::builder_with_provider(crypto::ring::default_provider().into())
             .with_safe_default_protocol_versions()
             .unwrap()

@@ -14,6 +14,7 @@ mod process;
 mod protocol;
 
 use std::collections::BTreeSet;
+use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
@@ -83,8 +84,20 @@ pub struct Job<'a> {
     pub timeout: Duration,
     /// How much of each stream to keep.
     pub output_bytes: usize,
+    /// Without one it has no network.
+    pub gateway: Option<Gateway>,
     /// Asked again and again. An answer kills the command, and says why.
     pub interrupt: &'a dyn Fn() -> Option<Fault>,
+}
+
+/// A job's way to the broker's proxy.
+pub struct Gateway {
+    /// Where it connects, on its own loopback.
+    pub addresses: BTreeSet<SocketAddr>,
+    /// Folders of the broker's that it needs for that.
+    pub readable: Vec<PathBuf>,
+    /// Gets the far end of each connection.
+    pub take: Box<dyn Fn(TcpStream)>,
 }
 
 pub struct Ran {
@@ -158,6 +171,7 @@ impl Sandbox {
             writable: Vec::new(),
             timeout: Duration::from_secs(30),
             output_bytes: 1024,
+            gateway: None,
             interrupt: &|| None,
         };
         let ran = self.run_at(level, &site, &job, false)?;
@@ -243,7 +257,14 @@ impl Sandbox {
             env: system.environment(&stage, job),
             cwd: tree.join(&job.cwd),
             outer_links: site.links.iter().filter(|(path, _)| !path.starts_with(site.workspace)).cloned().collect(),
-            readable: site.readable.iter().cloned().chain(slot.as_ref().map(copy::Slot::mirror)).collect(),
+            gateway: job.gateway.iter().flat_map(|gateway| gateway.addresses.clone()).collect(),
+            readable: site
+                .readable
+                .iter()
+                .chain(job.gateway.iter().flat_map(|gateway| &gateway.readable))
+                .cloned()
+                .chain(slot.as_ref().map(copy::Slot::mirror))
+                .collect(),
             writable: job.writable.clone(),
             cgroup: group.as_ref().map(cgroup::Group::members),
             tree: tree.clone(),

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use nix::poll::{PollFd, PollFlags, poll};
 
+use super::launcher::read_with_handle;
 use super::protocol::{Ending, Launch, Report, Stage, send};
 use super::{Captured, Job, LAUNCHER_ARGUMENT, Scratch};
 use crate::call::{Code, Context, Fault, Result};
@@ -78,8 +79,11 @@ impl Launcher {
             let _ = poll(&mut polled, TICK_MILLIS);
             let mut ready = polled.iter().map(|fd| fd.any() == Some(true)).collect::<Vec<_>>().into_iter();
             if ready.next() == Some(true) {
-                match self.control.read(&mut buffer) {
-                    Ok(length @ 1..) => report.extend(buffer.iter().take(length)),
+                match read_with_handle(&self.control, &mut buffer) {
+                    Ok((_, Some(stream))) => {
+                        job.gateway.iter().zip([stream]).for_each(|(gateway, stream)| (gateway.take)(stream.into()))
+                    }
+                    Ok((length @ 1.., None)) => report.extend(buffer.iter().take(length)),
                     _ => report.push(b'\n'),
                 }
             }

@@ -1,6 +1,9 @@
-//! What the broker and a launcher say to each other: JSON lines on a socket pair.
+//! What the broker and a launcher say to each other: JSON lines on a socket pair, which also
+//! carries the command's connections to the broker.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
@@ -40,6 +43,8 @@ pub struct Launch {
     pub outer_links: Vec<(PathBuf, PathBuf)>,
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
+    /// The loopback addresses that lead to the broker.
+    pub gateway: BTreeSet<SocketAddr>,
     pub cgroup: Option<PathBuf>,
     pub limits: Limits,
 }

@@ -4,6 +4,7 @@ mod apply_changes;
 mod changing;
 mod command;
 mod fs;
+mod http;
 mod mail;
 mod undo;
 
@@ -27,6 +28,7 @@ pub(super) const FOR_AGENTS: &[Tool] = &[
     Tool::of::<fs::Move>("fs_move", Effect::Change),
     Tool::of::<fs::Delete>("fs_delete", Effect::Change),
     Tool::of::<command::CommandRun>("command_run", Effect::Command),
+    Tool::of::<http::HttpFetch>("http_fetch", Effect::Outward),
     Tool::of::<mail::MailSend>("mail_send", Effect::Outward),
 ];
 

@@ -1,13 +1,16 @@
 //! At the copy level, answers the system calls that Landlock does not govern and a filter cannot
-//! judge: changes of mode and time, and calls aimed at another process.
+//! judge: changes of mode and time, calls aimed at another process, and sockets.
 //!
 //! A path lives in the command's memory, which can change after we read it. So the deputy opens the
 //! file, checks that very file, and makes the change itself.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -18,7 +21,7 @@ use nix::sys::time::TimeSpec;
 use nix::unistd::{getegid, geteuid};
 
 use super::sys::{self, Answer, Request};
-use super::{Launch, Stage, confine, usage};
+use super::{Launch, Stage, confine, gateway, usage};
 
 const FCHMODAT2: c_long = 452;
 
@@ -51,16 +54,21 @@ const AIMED: &[c_long] = &[
     libc::SYS_sched_setattr,
 ];
 
-pub const CALLS: [&[c_long]; 3] = [METADATA, AIMED, &[libc::SYS_setpriority, libc::SYS_socket]];
+/// The kernel never performs one of these, so no socket gets a new address or peer.
+const NETWORK: &[c_long] = &[libc::SYS_socket, libc::SYS_connect, libc::SYS_bind, libc::SYS_listen];
 
-pub struct Deputy {
+pub const CALLS: [&[c_long]; 4] = [METADATA, AIMED, &[libc::SYS_setpriority], NETWORK];
+
+pub struct Deputy<'a> {
     pub requests: OwnedFd,
+    control: &'a UnixStream,
     writable: Vec<PathBuf>,
+    gateway: &'a BTreeSet<SocketAddr>,
 }
 
-impl Deputy {
-    pub fn new(requests: OwnedFd, stage: &Stage, launch: &Launch) -> Self {
-        Self { requests, writable: confine::writable(stage, launch) }
+impl<'a> Deputy<'a> {
+    pub fn new(requests: OwnedFd, control: &'a UnixStream, stage: &Stage, launch: &'a Launch) -> Self {
+        Self { requests, control, writable: confine::writable(stage, launch), gateway: &launch.gateway }
     }
 
     pub fn answer_one(&self) {
@@ -84,8 +92,30 @@ impl Deputy {
             call if METADATA.contains(&call) => keep_owner(second, third),
             libc::SYS_setpriority if first == 0 => aimed_at(second as i32),
             call if AIMED.contains(&call) => aimed_at(first as i32),
+            libc::SYS_socket if !self.gateway.is_empty() => self.socket(first as i32, second as i32, third as i32),
+            libc::SYS_connect => self.connect(request, second),
             _ => Err(Errno::EACCES),
         }
+    }
+
+    fn socket(&self, family: i32, kind: i32, protocol: i32) -> Result<Answer, Errno> {
+        let is_stream = kind & !(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) == libc::SOCK_STREAM;
+        if family != libc::AF_INET || !is_stream || ![0, libc::IPPROTO_TCP].contains(&protocol) {
+            return Err(Errno::EACCES);
+        }
+        let stream = gateway::connected(self.control).map_err(errno)?;
+        stream.set_nonblocking(kind & libc::SOCK_NONBLOCK != 0).map_err(errno)?;
+        Ok(Answer::Handle { handle: stream.into(), closes_on_exec: kind & libc::SOCK_CLOEXEC != 0 })
+    }
+
+    /// The socket leads to the broker whatever is asked, so the answer grants nothing.
+    fn connect(&self, request: &Request, address: u64) -> Result<Answer, Errno> {
+        let mut words = [[0; 2]; 4];
+        memory(request)?.read_exact_at(words.as_flattened_mut(), address).map_err(|_| Errno::EFAULT)?;
+        let [family, port, [a, b], [c, d]] = words;
+        let is_gateway = i32::from(u16::from_ne_bytes(family)) == libc::AF_INET
+            && self.gateway.contains(&([a, b, c, d], u16::from_be_bytes(port)).into());
+        if is_gateway { Ok(Answer::Done) } else { Err(Errno::EACCES) }
     }
 
     fn change_mode(&self, request: &Request, folder: u64, path: u64, mode: u64, flags: u64) -> Result<Answer, Errno> {

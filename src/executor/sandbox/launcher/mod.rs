@@ -4,6 +4,7 @@
 
 mod confine;
 mod deputy;
+mod gateway;
 mod mounts;
 mod seccomp;
 mod supervise;
@@ -23,6 +24,8 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, getegid, geteuid, setsid};
 use serde::de::DeserializeOwned;
+
+pub(super) use sys::read_with_handle;
 
 use super::Level;
 use super::protocol::{Ending, Launch, Report, Stage, send};
@@ -57,12 +60,14 @@ fn run(control: &UnixStream) -> Report {
     let mut messages = BufReader::new(control);
     let stage: Stage = receive(&mut messages)?;
     let launch: Launch;
+    let mut listeners = Vec::new();
     if stage.level == Level::Overlay {
         enter_namespaces()?;
         let root = mounts::Root::build(&stage)?;
         launch = receive(&mut messages)?;
         join_cgroup(&launch)?;
         root.enter(&launch)?;
+        listeners = gateway::listen(&launch)?;
     } else {
         // Orphans come to us instead of escaping to init.
         prctl::set_child_subreaper(true).during("becoming a subreaper")?;
@@ -80,8 +85,8 @@ fn run(control: &UnixStream) -> Report {
     });
     match started.during("a thread")?.map_err(|_| "the confining thread failed")?? {
         (Ok(command), requests) => {
-            let deputy = requests.map(|requests| deputy::Deputy::new(requests, &stage, &launch));
-            supervise::until_the_end(control, command, deputy.as_ref(), &launch.limits)
+            let deputy = requests.map(|requests| deputy::Deputy::new(requests, control, &stage, &launch));
+            supervise::until_the_end(control, command, deputy.as_ref(), &listeners, &launch.limits)
         }
         (Err(error), _) => {
             // As a shell would: the sandbox works, and the command is at fault.

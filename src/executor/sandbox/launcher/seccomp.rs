@@ -130,6 +130,14 @@ fn absent(level: Level) -> Result<Rules, BackendError> {
         rules.extend(always(ABSENT_IN_A_COPY));
         ioctls.extend(any_of(1, FOREIGN_IOCTLS)?);
         rules.insert(libc::SYS_fcntl, any_of(1, [libc::F_SETOWN as u64, F_SETOWN_EX])?);
+        // Sending with this flag is a way to connect.
+        let fast_open = libc::MSG_FASTOPEN as u64;
+        for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
+            rules.insert(
+                call,
+                vec![SeccompRule::new(vec![when(flags, SeccompCmpOp::MaskedEq(fast_open), fast_open)?])?],
+            );
+        }
         // One end of a datagram pair can still send to any socket with a name. Raw means datagram.
         let kinds = [libc::SOCK_DGRAM, libc::SOCK_RAW]
             .map(|kind| SeccompRule::new(vec![when(1, SeccompCmpOp::MaskedEq(0xf), kind as u64)?]));

@@ -1,6 +1,7 @@
 //! Watches a running command, and ends all its processes when its first one ends, when it passes a
 //! limit, or when the broker closes the socket or dies.
 
+use std::net::TcpListener;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -13,19 +14,31 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpid};
 
 use super::deputy::Deputy;
-use super::{Ending, Report, Step, usage};
+use super::{Ending, Report, Step, gateway, usage};
 use crate::call::{Code, Fault};
 use crate::executor::sandbox::protocol::Limits;
 
 const TICK_MILLIS: u8 = 50;
 
-pub fn until_the_end(control: &UnixStream, command: Pid, deputy: Option<&Deputy>, limits: &Limits) -> Report {
-    let ending = watch(control, command, deputy, limits);
+pub fn until_the_end(
+    control: &UnixStream,
+    command: Pid,
+    deputy: Option<&Deputy>,
+    listeners: &[TcpListener],
+    limits: &Limits,
+) -> Report {
+    let ending = watch(control, command, deputy, listeners, limits);
     kill_all();
     ending
 }
 
-fn watch(control: &UnixStream, command: Pid, deputy: Option<&Deputy>, limits: &Limits) -> Report {
+fn watch(
+    control: &UnixStream,
+    command: Pid,
+    deputy: Option<&Deputy>,
+    listeners: &[TcpListener],
+    limits: &Limits,
+) -> Report {
     let exits = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)
         .during("signalfd")?;
     let mut next_check = Instant::now() + Duration::from_millis(TICK_MILLIS.into());
@@ -41,7 +54,8 @@ fn watch(control: &UnixStream, command: Pid, deputy: Option<&Deputy>, limits: &L
             }
         }
         let sources = [control.as_fd(), exits.as_fd()].into_iter().chain(deputy.map(|deputy| deputy.requests.as_fd()));
-        let mut polled: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let mut polled: Vec<_> =
+            sources.chain(listeners.iter().map(AsFd::as_fd)).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let _ = poll(&mut polled, TICK_MILLIS);
         if polled.first().and_then(PollFd::any) == Some(true) {
             return Ok(Ending::Killed(Fault::new(Code::Cancelled, "the command was stopped")));
@@ -50,6 +64,9 @@ fn watch(control: &UnixStream, command: Pid, deputy: Option<&Deputy>, limits: &L
             polled.get(2).and_then(PollFd::revents).is_some_and(|events| events.contains(PollFlags::POLLIN))
         }) {
             deputy.answer_one();
+        }
+        for (listener, _) in listeners.iter().rev().zip(polled.iter().rev()).filter(|(_, fd)| fd.any() == Some(true)) {
+            gateway::accept(listener, control);
         }
         let began = Instant::now();
         if began >= next_check {

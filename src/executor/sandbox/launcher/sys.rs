@@ -2,14 +2,15 @@
 
 #![allow(unsafe_code, reason = "each block makes one system call, or takes over the handle that one returned")]
 
-use std::io;
+use std::io::{self, IoSliceMut};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use nix::NixPath;
 use nix::errno::Errno;
 use nix::libc::{self, c_long};
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
+use nix::sys::socket::{AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockType, recvmsg, socket};
 use nix::unistd::{ForkResult, fork};
 
 /// Whatever the broker's own parent left open must not reach the command.
@@ -93,6 +94,11 @@ pub enum Answer {
     Done,
     /// The kernel may do it.
     Proceed,
+    /// The call returns a copy of this.
+    Handle {
+        handle: OwnedFd,
+        closes_on_exec: bool,
+    },
     Fail(Errno),
 }
 
@@ -110,8 +116,37 @@ pub fn answer(requests: &OwnedFd, request: &Request, answer: Answer) {
     match answer {
         Answer::Done => {}
         Answer::Proceed => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
+        Answer::Handle { handle, closes_on_exec } => {
+            let addition = libc::seccomp_notif_addfd {
+                id: request.id,
+                flags: 0,
+                srcfd: handle.as_raw_fd().cast_unsigned(),
+                newfd: 0,
+                newfd_flags: if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+            };
+            // SAFETY: this request reads one `seccomp_notif_addfd`, and `addition` is one.
+            match Errno::result(unsafe {
+                libc::ioctl(requests.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &addition)
+            }) {
+                Ok(number) => response.val = number.into(),
+                Err(errno) => response.error = -(errno as i32),
+            }
+        }
         Answer::Fail(errno) => response.error = -(errno as i32),
     }
     // SAFETY: this request reads one `seccomp_notif_resp`, and `response` is one.
     unsafe { libc::ioctl(requests.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) };
+}
+
+/// Reads from a launcher, which sends at most one handle at a time. A handle that this process has
+/// no room for is lost.
+pub fn read_with_handle(control: &UnixStream, buffer: &mut [u8]) -> nix::Result<(usize, Option<OwnedFd>)> {
+    let (mut space, mut buffers) = (nix::cmsg_space!(RawFd), [IoSliceMut::new(buffer)]);
+    let message = recvmsg::<()>(control.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
+    let handle = message.cmsgs().into_iter().flatten().find_map(|part| match part {
+        ControlMessageOwned::ScmRights(handles) => handles.first().copied(),
+        _ => None,
+    });
+    // SAFETY: the kernel made this handle for the message, and nothing else owns it.
+    Ok((message.bytes, handle.map(|handle| unsafe { OwnedFd::from_raw_fd(handle) })))
 }

@@ -20,12 +20,15 @@ const NETWORK: &[&str] = &[
 ];
 const REFUSED: &[&str] = &["permission denied", "operation not permitted", "eacces", "eperm", "read-only file system"];
 
-pub fn for_failure(outputs: &[&str], level: Level, confined: &Confined) -> Vec<String> {
-    let output = outputs.join("\n").to_lowercase();
+pub fn for_failure(output: &str, level: Level, confined: &Confined) -> Vec<String> {
+    let output = output.to_lowercase();
     let says = |signs: &[&str]| signs.iter().any(|sign| output.contains(sign));
     let mut hints = Vec::new();
     if says(NETWORK) {
-        hints.push("The sandbox has no network.".into());
+        hints.push(
+            "The sandbox reaches only the call's `hosts`, by HTTP and HTTPS, with programs that use $https_proxy."
+                .into(),
+        );
     }
     if says(&[
         ".lock'",
@@ -38,7 +41,7 @@ pub fn for_failure(outputs: &[&str], level: Level, confined: &Confined) -> Vec<S
     {
         hints.push("In the sandbox, git can only read the repository.".into());
     } else if says(REFUSED) && level == Level::Copy {
-        hints.push("The sandbox is at the copy level: use paths relative to the workspace, and $TMPDIR for /tmp. It has no sockets, terminals or shared memory; `grantgate doctor` tells the person how to get the overlay level, which has.".into());
+        hints.push("The sandbox is at the copy level: use paths relative to the workspace, and $TMPDIR for /tmp. It has no local sockets, terminals or shared memory; `grantgate doctor` tells the person how to get the overlay level, which has.".into());
     } else if says(REFUSED) {
         hints.push("In the sandbox only the workspace, /tmp and a throw-away home can be written. Install packages into the project, as into a .venv.".into());
     }

@@ -1,6 +1,7 @@
 //! `command_run`. The policy chooses the program, the sandbox confines it, and the gate judges what
 //! it changed. The command's text is never read for safety.
 
+mod downloads;
 mod hints;
 mod tested;
 
@@ -11,21 +12,25 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use downloads::Downloads;
+
 use super::changing::MAX_LISTED;
 use super::fs::target;
 use super::{Action, Arguments, Words};
 use crate::call::{Access, Code, Digest, Facts, Fault, Format, Json, Preview, Result, Status, count};
 use crate::executor::confined::{Confined, Program};
+use crate::executor::net::Relay;
 use crate::executor::sandbox::{Ending, Ran};
 use crate::executor::workspace::{Harvest, View, shown};
 use crate::executor::{Done, Run, Scope};
+use crate::gate::Remedy;
 use crate::ledger::Stage;
 use crate::policy::{Limit, Source};
 
 /// The kernel's limit on one argument.
 const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
 
-/// Run a declared command in a sandbox, with no network and no standard input. What it changes in
+/// Run a declared command in a sandbox, with no standard input, and no network but `hosts`. What it changes in
 /// the workspace is applied when it ends, and listed in `changes`. Processes that it leaves running
 /// are killed. Credential files do not exist for it, and git is read-only.
 #[derive(Deserialize, JsonSchema)]
@@ -39,6 +44,8 @@ pub struct CommandRun {
     cwd: Option<String>,
     /// Seconds after which it is killed.
     timeout_s: Option<u64>,
+    /// Hosts that it may download from, as `name` or `name:port`. The result names any that it lacked.
+    hosts: Option<Words>,
 }
 
 struct Running {
@@ -49,6 +56,7 @@ struct Running {
     timeout: Duration,
     /// It is a test command, and runs the whole suite.
     runs_tests: bool,
+    relay: Relay,
 }
 
 impl Arguments for CommandRun {
@@ -91,7 +99,8 @@ impl Arguments for CommandRun {
         let runs_tests = declared.runs_all_tests(&words)
             && (self.cwd.is_none() || shown(&cwd) == declared.cwd.as_deref().unwrap_or("."));
         let argv = [declared.run.clone(), words].concat();
-        facts.state = Digest::of_value(&(&argv, shown(&cwd)));
+        let relay = downloads::prepare(&Words::list(self.hosts), &argv, scope, facts)?;
+        facts.state = Digest::of_value(&(&argv, shown(&cwd), &relay.secrets));
         Ok(Box::new(Running {
             name: self.name,
             view: view.clone(),
@@ -99,26 +108,31 @@ impl Arguments for CommandRun {
             cwd,
             timeout: Duration::from_secs(seconds),
             runs_tests,
+            relay,
         }))
     }
 }
 
 impl Action for Running {
     fn preview(&self) -> Preview {
-        Preview::new(format!("Run {} in {}", self.name, shown(&self.cwd))).with(
-            "Program and arguments",
-            Format::Text,
-            self.argv.join("\n"),
-        )
+        Preview::new(format!("Run {} in {}", self.name, shown(&self.cwd)))
+            .with("Program and arguments", Format::Text, self.argv.join("\n"))
+            .with(
+                "Hosts that it may download from",
+                Format::Text,
+                self.relay.hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"),
+            )
+            .with("Stored secrets that the broker adds", Format::Text, self.relay.secrets.join("\n"))
     }
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
         let confined = Confined::new(run.executor, &self.view)?;
         let tree_before = self.runs_tests.then(|| tested::tree(&confined, run.cancel));
-        let program = Program { cwd: self.cwd, timeout: self.timeout, ..Program::new(&self.view, self.argv) };
+        let mut program = Program { cwd: self.cwd, timeout: self.timeout, ..Program::new(&self.view, self.argv) };
+        let downloads = Downloads::open(self.relay, run.executor, &mut program)?;
         let mut ran = confined.run(program, run.cancel)?;
 
-        let mut report = Report::new(&ran, &confined);
+        let mut report = Report::new(&ran, &confined, downloads);
         if let Err(fault) = report.apply(&confined, &mut ran, run) {
             report.done.error = Some(fault);
         }
@@ -141,7 +155,7 @@ struct Report {
 }
 
 impl Report {
-    fn new(ran: &Ran, confined: &Confined) -> Self {
+    fn new(ran: &Ran, confined: &Confined, downloads: Downloads) -> Self {
         let (stdout, stderr) = (ran.stdout.text(), ran.stderr.text());
         let (exit_code, error) = match &ran.ending {
             Ending::Exited(0) => (Some(0), None),
@@ -152,13 +166,15 @@ impl Report {
                 (None, Some(Fault::new(fault.code, format!("{fault}. No source file was changed"))))
             }
         };
-        let notes =
-            if error.is_some() { hints::for_failure(&[&stdout, &stderr], ran.level, confined) } else { Vec::new() };
+        let output = if error.is_some() { [stdout.as_str(), &stderr].join("\n") } else { String::new() };
+        let (hosts, mut notes) = downloads.close(&output);
+        notes.extend(hints::for_failure(&output, ran.level, confined));
         let mut result = Map::from_iter([
             ("exit_code".into(), json!(exit_code)),
             ("stdout".into(), stdout.into()),
             ("stderr".into(), stderr.into()),
         ]);
+        result.extend((!hosts.is_empty()).then(|| ("remedies".into(), json!([Remedy::AllowHosts { hosts }]))));
         for (name, dropped) in [("stdout_dropped", ran.stdout.dropped), ("stderr_dropped", ran.stderr.dropped)] {
             result.extend((dropped > 0).then(|| (name.into(), dropped.into())));
         }
