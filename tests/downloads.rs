@@ -73,7 +73,7 @@ fn a_stored_secret_reaches_its_registry_and_never_the_command() {
         let token = store_token(world, &web);
         world.agent().done("command_run", script(&format!("env > seen; curl -fsS {} >> seen", web.url("/")), &web));
         assert!(web.requests().pop().unwrap().headers["authorization"].contains(token));
-        assert!(world.read("seen").matches("Bearer").count() <= 40_000 && !world.read("seen").contains(token));
+        assert!(world.read("seen").matches("[secret]").count() == 40_000 && !world.read("seen").contains(token));
     });
 }
 
@@ -85,6 +85,53 @@ fn downloads_stop_at_their_limit() {
         let fetch = format!("curl -fs -o /dev/null {}", web.url("/"));
         let ran = world.agent().result("command_run", script(&format!("{fetch} && ! {fetch}"), &web));
         assert!(text(&ran["notes"][0]).contains("download_mib"), "{ran}");
+    });
+}
+
+#[test]
+fn downloads_stop_when_a_file_becomes_confidential() {
+    at_each_level("", |world, _| {
+        let (marked, wait) = std::sync::mpsc::channel::<()>();
+        let wait = parking_lot::Mutex::new(wait);
+        let web = Web::http(move |_| Page::new(200, format!("{:?}", wait.lock().recv())));
+        world.stop();
+        world.set_policy(&Web::policy(&[&web]));
+        world.start();
+        cover(world, &web);
+        world.write("confidential/plan.txt", "the plan");
+        let (agent, args) = (world.agent(), script(&format!("curl -s {0}; curl -s {0}", web.url("/")), &web));
+        let command = std::thread::spawn(move || agent.call("command_run", args));
+        eventually("the first request arrives", || web.requests().len() == 1);
+        let reader = world.agent();
+        reader.done("fs_read", json!({ "path": "confidential/plan.txt" }));
+        reader.done("fs_write", json!({ "path": "notes.txt", "content": "the plan" }));
+        drop(marked);
+        let ran = command.join().unwrap();
+        assert_eq!(web.requests().len(), 1, "{ran}");
+    });
+}
+
+#[test]
+fn a_socket_that_leads_to_the_proxy_leads_nowhere_else() {
+    let web = Web::http(|_| Page::new(200, ""));
+    let other = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    other.set_nonblocking(true).unwrap();
+    let program = format!(
+        "import ctypes
+from socket import *
+other = ('127.0.0.1', {})
+for attempt in [lambda s: s.connect(other), lambda s: s.sendto(b'x', MSG_FASTOPEN, other)]:
+    s = socket()
+    ctypes.CDLL(None).connect(s.fileno(), bytes(16), 16)
+    try: attempt(s)
+    except OSError: print('refused')",
+        other.local_addr().unwrap().port()
+    );
+    at_each_level(&Web::policy(&[&web]), |world, _| {
+        cover(world, &web);
+        world.write("try.py", &program);
+        assert_eq!(world.agent().result("command_run", script("python3 try.py", &web))["stdout"], "refused\nrefused\n");
+        assert!(other.accept().is_err());
     });
 }
 

@@ -59,13 +59,13 @@ impl Web {
         Self::start(None, handler)
     }
 
-    /// Its certificate is for `127.0.0.1`, `localhost` and `registry.test`.
+    /// Its certificate is for `127.0.0.1` and `localhost`.
     pub fn https(handler: impl Fn(&Request) -> Page + Send + Sync + 'static) -> Self {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         authority.distinguished_name.push(DnType::CommonName, "test authority");
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-        let names = CertificateParams::new(["127.0.0.1", "localhost", "registry.test"].map(String::from)).unwrap();
+        let names = CertificateParams::new(["127.0.0.1", "localhost"].map(String::from)).unwrap();
         let key = KeyPair::generate().unwrap();
         let chain = vec![names.signed_by(&key, &authority).unwrap().der().clone()];
         #[expect(deprecated, reason = "ring is the one crypto library that we link")]

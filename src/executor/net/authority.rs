@@ -22,7 +22,9 @@ pub fn certify(hosts: &[Endpoint]) -> Result<(TlsAcceptor, String), Box<dyn Erro
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
 
-    let names: Vec<_> = hosts.iter().map(|endpoint| endpoint.host.to_string().replace(['[', ']'], "")).collect();
+    let mut names: Vec<_> = hosts.iter().map(|endpoint| endpoint.host.to_string().replace(['[', ']'], "")).collect();
+    // Through a tunnel, npm looks for this name when the host is a bare address.
+    names.push("localhost".into());
     let (mut site, key) = (CertificateParams::new(names)?, KeyPair::generate()?);
     site.use_authority_key_identifier_extension = true;
     site.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
