@@ -16,7 +16,16 @@ const MAX_HOSTS: usize = 32;
 /// Above the ports that the kernel hands out, so that no test's listener wants it.
 const PROXY_PORT: u16 = 61080;
 /// The last ones override a proxy in the user's settings, which the sandbox could not reach.
-const PROXY_VARIABLES: [&str; 8] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY", "CARGO_HTTP_PROXY", "PIP_PROXY", "npm_config_proxy", "npm_config_https_proxy"];
+const PROXY_VARIABLES: [&str; 8] = [
+    "http_proxy",
+    "https_proxy",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "CARGO_HTTP_PROXY",
+    "PIP_PROXY",
+    "npm_config_proxy",
+    "npm_config_https_proxy",
+];
 const CA_VARIABLES: [&str; 8] = [
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
