@@ -19,6 +19,7 @@ mod commands;
 mod downloads;
 mod fetch;
 mod files;
+mod git;
 mod grants;
 mod layers;
 mod policy;

@@ -13,10 +13,12 @@ mod calls;
 mod commands;
 mod files;
 mod floor;
+mod git;
 mod measure;
 mod rig;
 
-const SECTIONS: &[(&str, fn())] = &[("calls", calls::run), ("files", files::run), ("commands", commands::run)];
+const SECTIONS: &[(&str, fn())] =
+    &[("calls", calls::run), ("files", files::run), ("commands", commands::run), ("git", git::run)];
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

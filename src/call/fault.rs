@@ -57,6 +57,7 @@ pub enum Code {
     TimedOut,
     LimitReached,
     GitFailed,
+    MergeConflict,
     NetworkFailed,
     AddressRefused,
     MailFailed,

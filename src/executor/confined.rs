@@ -21,6 +21,10 @@ pub struct Confined<'a> {
     pub masks: BTreeSet<PathBuf>,
     /// The workspace's own repository first, if it has one.
     shadows: Vec<Arc<Shadow>>,
+    /// The folders of every repository, whether or not it has a shadow.
+    repositories: Vec<PathBuf>,
+    /// Stands in for the shadow of the workspace's own repository.
+    pub draft: Option<PathBuf>,
 }
 
 pub struct Program {
@@ -58,8 +62,12 @@ impl<'a> Confined<'a> {
         // A command can write a build folder unjudged, so a `.git` there is only masked.
         let nested = masks.repositories.iter().filter(|path| !view.has_build_name(path) && *path != Path::new(".git"));
         let nested = nested.filter_map(|path| Repository::at(view.path().join(path).parent()?));
-        let mut shadows = Vec::new();
+        let (mut shadows, mut repositories) = (Vec::new(), Vec::new());
         for repository in Repository::around(view.path()).into_iter().chain(nested) {
+            repositories.extend([repository.top.clone(), repository.common.clone()]);
+            if repository.is_above(&view) {
+                continue;
+            }
             match executor.shadows.of(repository, &view, &masks.hidden, &executor.sandbox, &state) {
                 Ok(shadow) => shadows.push(shadow),
                 // The `.git` then stays masked, and all else works.
@@ -68,7 +76,7 @@ impl<'a> Confined<'a> {
                 }
             }
         }
-        Ok(Self { executor, view, state, masks: masks.hidden, shadows })
+        Ok(Self { executor, view, state, masks: masks.hidden, shadows, repositories, draft: None })
     }
 
     /// The repository that the workspace belongs to.
@@ -77,15 +85,16 @@ impl<'a> Confined<'a> {
     }
 
     pub fn run(&self, program: Program, cancel: &Cancel) -> Result<Ran> {
-        let links: Vec<_> =
+        let mut links: Vec<_> =
             self.shadows.iter().map(|shadow| (shadow.repository.top.join(".git"), shadow.folder())).collect();
-        let repositories =
-            self.shadows.iter().flat_map(|shadow| [shadow.repository.top.clone(), shadow.repository.common.clone()]);
+        if let Some(((_, target), draft)) = links.first_mut().zip(self.draft.clone()) {
+            *target = draft;
+        }
         let site = Site {
             policy: &self.view.policy,
             workspace: self.view.path(),
             state: self.state.clone(),
-            private: self.view.own().iter().cloned().chain(repositories).collect(),
+            private: self.view.own().iter().chain(&self.repositories).cloned().collect(),
             masks: self
                 .masks
                 .iter()
@@ -117,6 +126,10 @@ impl<'a> Confined<'a> {
             .executor
             .sandbox
             .run(&site, &Job { argv, cwd, env, writable, timeout, output_bytes, gateway, interrupt: &interrupt })?;
+        if self.shadows.iter().any(|shadow| shadow.repository.is_above(&self.view)) {
+            let message = "a repository became protected while the command ran, so its output and changes are dropped";
+            return Err(Fault::new(Code::Clash, message));
+        }
         exposure(true).map_or(Ok(ran), Err)
     }
 

@@ -52,7 +52,10 @@ impl Config {
                 .split_once('\n')
                 .map_or_else(|| (entry.into(), "true".into()), |(key, value)| (key.into(), value.into()))
         };
-        Ok(Self(listing.split_terminator('\0').map(entry).collect()))
+        let mut entries: Vec<(String, String)> = listing.split_terminator('\0').map(entry).collect();
+        // The last of these is the broker's own, with which it keeps hooks from running outside.
+        entries.iter().rposition(|(key, _)| key == "core.hookspath").map(|own| entries.remove(own));
+        Ok(Self(entries))
     }
 
     /// The files whose change outdates it.
@@ -71,18 +74,23 @@ impl Config {
         self.0.iter().rev().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
     }
 
+    /// Anything but a plain no counts as yes.
+    pub fn is_on(&self, key: &str) -> bool {
+        self.get(key).is_some_and(|value| !["", "false", "no", "off", "0"].contains(&value.to_lowercase().as_str()))
+    }
+
+    pub fn path(&self, key: &str) -> Option<PathBuf> {
+        self.get(key).map(from_home)
+    }
+
     /// The user's own ignore rules.
     pub fn excludes(&self) -> String {
-        let (file, home) =
-            (self.get("core.excludesfile").unwrap_or("~/.config/git/ignore"), std::env::home_dir().unwrap_or_default());
-        std::fs::read_to_string(file.strip_prefix("~/").map_or_else(|| file.into(), |rest| home.join(rest)))
+        std::fs::read_to_string(from_home(self.get("core.excludesfile").unwrap_or("~/.config/git/ignore")))
             .unwrap_or_default()
     }
 
     /// The text of a configuration file with no credential in it.
     pub fn cleaned(&self) -> String {
-        let quoted =
-            |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"));
         let mut text = String::new();
         for (key, value) in &self.0 {
             let (Some((section, _)), Some((scope, name))) = (key.split_once('.'), key.rsplit_once('.')) else {
@@ -103,6 +111,15 @@ impl Config {
         }
         text
     }
+}
+
+fn from_home(path: &str) -> PathBuf {
+    path.strip_prefix("~/").map_or_else(|| path.into(), |rest| std::env::home_dir().unwrap_or_default().join(rest))
+}
+
+/// A value as a configuration file spells it.
+pub(super) fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }
 
 /// A token often stands where a web address has its user, or in its query.

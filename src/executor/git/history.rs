@@ -12,12 +12,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{Git, Repository, lines};
-use crate::call::{Access, Class, Code, Context, Digest, Json, Result, Touch, secret};
+use crate::call::{Access, Code, Context, Digest, Json, Result, Touch, secret};
 use crate::executor::workspace::{View, remove_tree};
-use crate::gate;
 use crate::home::{private_folder, write_durably};
 
-const PLACEHOLDER: &str = "This file is protected. Its contents are not shown.\n";
+pub const PLACEHOLDER: &str = "This file is protected. Its contents are not shown.\n";
 
 /// What has been looked at so far. It is stored, since the first look reads the whole history.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -105,14 +104,7 @@ impl History {
             "--stdin",
         ];
         let others = repository.git(list).input(excluding(tips)).text()?;
-        let lacking = |ids: String| {
-            let known = repository
-                .git(["cat-file", "--batch-check=%(objectname)"])
-                .env("GIT_OBJECT_DIRECTORY", store)
-                .input(ids)
-                .text()?;
-            Result::<_>::Ok(lines(known.lines().filter_map(|line| line.strip_suffix(" missing"))))
-        };
+        let lacking = |ids| lacking(repository, store, ids);
         // A partial clone lacks some blobs itself.
         let wanted = lacking(lines(others.lines()))? + &lines(existing_blobs(repository, lacking(lines(&shown))?)?);
         if !wanted.is_empty() {
@@ -127,7 +119,10 @@ impl History {
                 .bytes()?;
         }
         // A commit can be made only if every entry of the index has an object.
-        let staged = blobs.iter().filter(|blob| blob.is_staged).map(|blob| &blob.id);
+        // A commit of some paths takes the other entries from `HEAD`, if there is one.
+        let replaced = repository.git(["diff-index", "--cached", "-R", "-z", "HEAD", "--"]).text().unwrap_or_default();
+        let replaced = blobs_in_log(&replaced);
+        let staged = blobs.iter().filter(|blob| blob.is_staged).chain(&replaced).map(|blob| &blob.id);
         write_placeholders(repository, store, &lacking(lines(staged.chain(&self.hidden)))?)
     }
 }
@@ -196,7 +191,7 @@ pub fn touch_of(repository: &Repository, view: &View, path: &str) -> Touch {
 
 /// The blobs among these that `fs_read` would refuse under the name that they had.
 fn protected_blobs(repository: &Repository, view: &View, blobs: &[Blob]) -> Result<Vec<String>> {
-    let is_refused = |touch: &Touch| gate::class_of(&view.policy, touch) != Some(Class::R0);
+    let is_refused = |touch: &Touch| !view.admits(touch);
     let suspect = |(id, path)| {
         Some((id, Touch { holds_secret: true, ..touch_of(repository, view, path) }))
             .filter(|(_, touch)| is_refused(touch))
@@ -213,6 +208,19 @@ fn protected_blobs(repository: &Repository, view: &View, blobs: &[Blob]) -> Resu
         }
     }
     Ok(protected)
+}
+
+/// Those of these objects that a store does not have, one to a line.
+pub(super) fn lacking(repository: &Repository, store: &Path, ids: String) -> Result<String> {
+    if ids.is_empty() {
+        return Ok(ids);
+    }
+    let known = repository
+        .git(["cat-file", "--batch-check=%(objectname)"])
+        .env("GIT_OBJECT_DIRECTORY", store)
+        .input(ids)
+        .text()?;
+    Ok(lines(known.lines().filter_map(|line| line.strip_suffix(" missing"))))
 }
 
 fn existing_blobs(repository: &Repository, ids: String) -> Result<BTreeSet<String>> {

@@ -3,8 +3,12 @@
 //! Outside, git is only asked things that run none of a repository's own code: no hook, no filter and
 //! no file system monitor. All else runs in the sandbox, on a [`Shadow`].
 
+mod commit;
 mod config;
+mod draft;
+mod entry;
 mod history;
+mod landing;
 mod shadow;
 
 use std::ffi::OsStr;
@@ -13,9 +17,16 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+pub use commit::Commit;
+pub use config::Config;
+pub use draft::{Claim, Draft};
+pub use entry::Entry;
+pub use history::PLACEHOLDER;
+pub use landing::{Landing, Merge, Position, Switch};
 pub use shadow::{Shadow, Shadows};
 
 use crate::call::{Code, Context, Fault, Result};
+use crate::executor::workspace::View;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Repository {
@@ -49,6 +60,29 @@ impl Repository {
 
     pub fn git(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Git {
         Git::new(&self.folder, arguments)
+    }
+
+    /// Whether a session above this one has written to it.
+    pub fn is_above(&self, view: &View) -> bool {
+        !view.mark_on(&self.common).flows_to(&view.label)
+    }
+
+    /// The id of the commit that a revision names.
+    pub fn commit(&self, revision: &str) -> Result<String> {
+        let found = self.git(["rev-parse", "--verify", "--end-of-options", &format!("{revision}^{{commit}}")]).text();
+        let missing = || Fault::new(Code::NotFound, "that revision names no commit: git_log shows the commits");
+        found.ok().filter(|id| entry::is_id(id)).ok_or_else(missing)
+    }
+
+    /// Whether another worktree is on this branch.
+    pub fn is_checked_out_elsewhere(&self, branch: &str) -> bool {
+        let linked =
+            fs::read_dir(self.common.join("worktrees")).into_iter().flatten().flatten().map(|entry| entry.path());
+        // A bare repository has a `HEAD` too, but no index.
+        let main = self.common.join("index").exists();
+        let head = |folder: PathBuf| Git::new(&folder, ["symbolic-ref", "--quiet", "HEAD"]).text().ok();
+        let others = linked.chain(main.then(|| self.common.clone())).filter(|folder| *folder != self.folder);
+        others.filter_map(head).any(|head| head.strip_prefix("refs/heads/") == Some(branch))
     }
 }
 

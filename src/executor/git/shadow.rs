@@ -12,9 +12,9 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 
 use super::config::Config;
-use super::history::History;
+use super::history::{History, lacking, loose};
 use super::{Git, Repository};
-use crate::call::{Code, Context, Digest, Result};
+use crate::call::{Access, Code, Context, Digest, Result};
 use crate::executor::sandbox::{Sandbox, Scratch};
 use crate::executor::workspace::{View, changed_at};
 
@@ -40,7 +40,11 @@ type Latest = Mutex<Option<Arc<Shadow>>>;
 pub struct Shadow {
     pub repository: Repository,
     pub config: Arc<Config>,
+    /// Some tracked files may be out of sight.
+    pub is_partial: bool,
     scratch: Scratch,
+    /// The objects that the sandbox gets, if it does not get them all.
+    filtered: Option<PathBuf>,
     /// Links to the object stores that it borrows from.
     stores: Vec<PathBuf>,
     masks: BTreeSet<PathBuf>,
@@ -118,7 +122,9 @@ impl Shadow {
         let mut shadow = Self {
             repository,
             config,
+            is_partial: store.is_some() || masks.iter().any(|mask| !mask.ends_with(".git")),
             scratch,
+            filtered: store.clone(),
             stores: Vec::new(),
             masks,
             policy,
@@ -126,9 +132,8 @@ impl Shadow {
             config_sources,
             tracked_folders,
         };
-        let is_filtered = store.is_some();
         shadow.fill(store).or_fault(Code::Io, "cannot prepare git for the sandbox")?;
-        if is_filtered {
+        if shadow.is_partial {
             shadow.skip_unseen(view)?;
         }
         Ok(shadow)
@@ -191,20 +196,50 @@ impl Shadow {
         };
         let is_unseen = |path: &&[u8]| {
             let path = self.repository.top.join(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(path));
-            path.strip_prefix(view.path())
-                .ok()
-                .is_none_or(|real| real.ancestors().any(|folder| self.masks.contains(folder)))
+            path.strip_prefix(view.path()).ok().is_none_or(|real| {
+                real.ancestors().any(|folder| self.masks.contains(folder))
+                    || !view.admits(&view.name(real, Access::Read))
+            })
         };
-        let tracked = Git::new(&folder, ["ls-files", "-z"]).bytes()?;
+        // A file in conflict cannot be skipped.
+        let tracked = Git::new(&folder, ["ls-files", "-t", "-z"]).bytes()?;
         let unseen: Vec<u8> = tracked
             .split(|byte| *byte == 0)
-            .filter(|path| !path.is_empty())
+            .filter_map(|line| line.strip_prefix(b"H "))
             .filter(is_unseen)
             .flat_map(|path| [path, b"\0"].concat())
             .collect();
+        if unseen.is_empty() {
+            return Ok(());
+        }
         Git::new(&folder, ["update-index", "--skip-worktree", "-z", "--stdin"]).input(unseen).bytes()?;
         // Git distrusts entries as new as the index, so the index must not seem newer than it is.
         File::open(&index).and_then(|index| index.set_modified(modified)).or_fault(Code::Io, "the index")
+    }
+
+    /// Those of these blobs whose contents the sandbox was not given, and did not make in `pack`.
+    pub fn unseen<'a>(
+        &self,
+        ids: impl Iterator<Item = &'a str>,
+        pack: Vec<u8>,
+        sandbox: &Sandbox,
+    ) -> Result<BTreeSet<String>> {
+        let Some(store) = &self.filtered else { return Ok(BTreeSet::new()) };
+        let made = sandbox.scratch()?;
+        if !pack.is_empty() {
+            self.repository
+                .git(["unpack-objects", "-q"])
+                .env("GIT_OBJECT_DIRECTORY", made.path())
+                .input(pack)
+                .bytes()?;
+        }
+        // The store's real objects are packed, and its placeholders are loose.
+        let (mut unseen, others): (BTreeSet<_>, _) = ids
+            .filter(|id| !loose(made.path(), id).exists())
+            .map(String::from)
+            .partition(|id| loose(store, id).exists());
+        unseen.extend(lacking(&self.repository, store, super::lines(others))?.lines().map(String::from));
+        Ok(unseen)
     }
 
     /// Whether git tracks a file below this absolute path. If git cannot say, it may.

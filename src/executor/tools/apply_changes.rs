@@ -17,7 +17,7 @@ const MAX_TARGETS: usize = 8;
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ApplyChanges {
     /// The call that made them.
-    of: ProposalId,
+    pub(super) of: ProposalId,
 }
 
 impl ApplyChanges {

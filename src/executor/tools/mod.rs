@@ -4,6 +4,7 @@ mod apply_changes;
 mod changing;
 mod command;
 mod fs;
+mod git;
 mod http;
 mod mail;
 mod undo;
@@ -29,12 +30,22 @@ pub(super) const FOR_AGENTS: &[Tool] = &[
     Tool::of::<fs::Delete>("fs_delete", Effect::Change),
     Tool::of::<command::CommandRun>("command_run", Effect::Command),
     Tool::of::<http::HttpFetch>("http_fetch", Effect::Outward),
+    Tool::of::<git::Status>("git_status", Effect::Read),
+    Tool::of::<git::Diff>("git_diff", Effect::Read),
+    Tool::of::<git::Log>("git_log", Effect::Read),
+    Tool::of::<git::Switch>("git_switch", Effect::Change),
+    Tool::of::<git::Restore>("git_restore", Effect::Change),
+    Tool::of::<git::Commit>("git_commit", Effect::Change),
+    Tool::of::<git::Merge>("git_merge", Effect::Change),
     Tool::of::<mail::MailSend>("mail_send", Effect::Outward),
 ];
 
 /// Tools that only the operator or the broker itself proposes.
-pub(super) const INTERNAL: &[Tool] =
-    &[Tool::of::<Undo>(Undo::TOOL, Effect::Change), Tool::of::<ApplyChanges>(ApplyChanges::TOOL, Effect::Change)];
+pub(super) const INTERNAL: &[Tool] = &[
+    Tool::of::<Undo>(Undo::TOOL, Effect::Change),
+    Tool::of::<ApplyChanges>(ApplyChanges::TOOL, Effect::Change),
+    Tool::of::<git::ApplyGit>(git::ApplyGit::TOOL, Effect::Change),
+];
 
 trait Arguments: DeserializeOwned + JsonSchema {
     /// Resolves the real targets into `facts`, and changes nothing. Facts are added before anything

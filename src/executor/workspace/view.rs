@@ -67,6 +67,11 @@ impl View {
         Self { landmarks, sightings, marks_seen: self.marks.generation(), hard_links: OnceLock::new(), ..self.clone() }
     }
 
+    /// The same session's view of its checkout, or of its own workspace.
+    pub fn moved_to(&self, workspace: Arc<Workspace>) -> Self {
+        Self { workspace, ..self.clone() }.refreshed()
+    }
+
     /// Whether the session has read something above the workspace's label.
     pub fn is_raised(&self) -> bool {
         !self.label.flows_to(self.policy.workspace_label())

@@ -1,0 +1,197 @@
+//! A draft is a writable copy of a shadow, with the user's hooks, for one operation in the sandbox.
+//!
+//! Hooks run a project's code, which can write anything there. So git never runs on a draft outside
+//! the sandbox. All that leaves it is a [`Claim`], which is checked before it is believed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, access};
+
+use super::config::{Config, quoted};
+use super::entry::{Entry, is_id};
+use super::shadow::copy;
+use super::{Repository, Shadow};
+use crate::call::{Code, Context, Fault, Result};
+use crate::executor::sandbox::Scratch;
+use crate::executor::workspace::View;
+
+/// The most that one operation may add to a repository, packed.
+const MAX_BYTES: u64 = 1 << 30;
+
+/// Runs `operation`, and reports on the repository before and after it.
+const SCRIPT: &str = r#"draft=$1; shift
+report() {
+    git rev-parse --quiet --verify HEAD > "$draft/$1.head"
+    git ls-files --full-name --stage -t -z :/ > "$draft/$1.index" || exit
+}
+report old
+(operation "$@") 2>&1
+status=$?
+report new
+set -- "$draft"/git/objects/??/*
+if [ -e "$1" ]; then
+    for file; do folder=${file%/*}; echo "${folder##*/}${file##*/}"; done |
+        git pack-objects -q --stdout --window=0 --compression=0 > "$draft/pack" || exit
+fi
+: > "$draft/complete"
+exit $status"#;
+
+pub struct Draft {
+    scratch: Scratch,
+}
+
+/// What the sandbox says that an operation did.
+pub struct Claim {
+    /// The commit of `HEAD` before and after. Absent on a branch with no commit yet.
+    pub old: Option<String>,
+    pub new: Option<String>,
+    /// What changed in the index.
+    pub entries: Vec<Entry>,
+    pub pack: Vec<u8>,
+    /// The message of a merge that is not concluded.
+    pub merge_message: Option<String>,
+}
+
+impl Draft {
+    pub fn new(shadow: &Shadow, config: &Config, view: &View, scratch: Scratch) -> Result<Self> {
+        let draft = Self { scratch };
+        let fill = || {
+            copy(&shadow.folder(), &draft.folder())?;
+            let hooks = draft.provide_hooks(&shadow.repository, config, view)?;
+            // New objects must stay loose, since that is how the script finds them.
+            let own = format!(
+                "[core]\nhooksPath = {}\nbigFileThreshold = 2047m\nlooseCompression = 0\nfsync = none\n\
+                 [gc]\nauto = 0\n[maintenance]\nauto = false\n[advice]\nstatusHints = false\n",
+                quoted(&hooks.to_string_lossy())
+            );
+            fs::write(draft.folder().join("config"), config.cleaned() + &own)
+        };
+        fill().or_fault(Code::Io, "cannot prepare git and its hooks for the sandbox").map(|()| draft)
+    }
+
+    /// All that the sandbox must be able to write.
+    pub fn path(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    /// What stands in for `.git`.
+    pub fn folder(&self) -> PathBuf {
+        self.path().join("git")
+    }
+
+    /// Runs a shell script, which finds `words` as its arguments.
+    pub fn argv(&self, operation: &str, words: Vec<String>) -> Vec<String> {
+        let script = format!("operation() {{\n{operation}\n}}\n{SCRIPT}");
+        [vec!["sh".into(), "-c".into(), script, "git".into(), self.path().to_string_lossy().into()], words].concat()
+    }
+
+    /// Gives the folder in which the sandbox finds the hooks. They are copied unless it sees them.
+    fn provide_hooks(&self, repository: &Repository, config: &Config, view: &View) -> io::Result<PathBuf> {
+        let hooks = config
+            .path("core.hookspath")
+            .map_or_else(|| repository.common.join("hooks"), |path| repository.top.join(path));
+        let copies = self.folder().join("hooks");
+        let Some(hooks) = hooks.canonicalize().ok().filter(|hooks| hooks.is_dir()) else { return Ok(copies) };
+        let is_seen = |real: &Path| real.ancestors().all(|folder| view.may_read(folder));
+        if hooks.strip_prefix(view.path()).is_ok_and(is_seen)
+            && let Ok(relative) = hooks.strip_prefix(&repository.top)
+        {
+            return Ok(Path::new(".").join(relative));
+        }
+        // Husky's stubs look for the real hooks in the folder above, and pass if they find none.
+        if let Some(husky) = hooks.parent().filter(|_| hooks.ends_with(".husky/_")) {
+            return copy(husky, &copies).map(|()| copies.join("_"));
+        }
+        fs::create_dir(&copies)?;
+        for name in fs::read_dir(&hooks)?.map(|entry| entry.map(|entry| entry.file_name())) {
+            let name = name?;
+            if !name.as_encoded_bytes().ends_with(b".sample") {
+                copy(&hooks.join(&name), &copies.join(&name))?;
+                // Git would pass over a hook that it cannot execute.
+                let runs = |folder: &Path| access(&folder.join(&name), AccessFlags::X_OK).is_ok();
+                if runs(&hooks) && !runs(&copies) {
+                    return Err(io::Error::other("programs cannot run from the broker's home"));
+                }
+            }
+        }
+        Ok(copies)
+    }
+
+    /// Absent if the script did not reach its end.
+    pub fn claim(&self) -> Result<Option<Claim>> {
+        if self.read("complete")?.is_none() {
+            return Ok(None);
+        }
+        let head = |name| match String::from_utf8_lossy(&self.read(name)?.unwrap_or_default()).trim() {
+            "" => Ok(None),
+            id if is_id(id) => Ok(Some(id.to_owned())),
+            _ => Err(garbled()),
+        };
+        let (old, new) = (self.read("old.index")?.ok_or_else(garbled)?, self.read("new.index")?.ok_or_else(garbled)?);
+        let merge_message = self.read("git/MERGE_HEAD")?.and(self.read("git/MERGE_MSG")?);
+        Ok(Some(Claim {
+            old: head("old.head")?,
+            new: head("new.head")?,
+            entries: changed_entries(&old, &new).ok_or_else(garbled)?,
+            pack: self.read("pack")?.unwrap_or_default(),
+            merge_message: merge_message.map(|message| String::from_utf8_lossy(&message).into()),
+        }))
+    }
+
+    /// Whether Git LFS stored contents here that the real repository lacks. They end with the draft.
+    pub fn holds_large_files(&self, repository: &Repository) -> bool {
+        let (ours, theirs) = (self.folder().join("lfs/objects"), repository.common.join("lfs/objects"));
+        let stored = glob::glob(&format!("{}/*/*/*", glob::Pattern::escape(&ours.to_string_lossy())));
+        stored
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|file| file.strip_prefix(&ours).is_ok_and(|name| !theirs.join(name).exists()))
+    }
+
+    /// Follows no link, and waits on no FIFO.
+    fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        let (path, mut bytes) = (self.path().join(name), Vec::new());
+        if path.parent().is_some_and(Path::is_symlink) {
+            return Err(garbled());
+        }
+        match File::options().read(true).custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK).open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            file => file.and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes)).map_err(|_| garbled())?,
+        };
+        if bytes.len() as u64 == MAX_BYTES {
+            return Err(Fault::new(
+                Code::TooLarge,
+                "one call may add less than 1 GiB to a repository: commit fewer paths",
+            ));
+        }
+        Ok(Some(bytes))
+    }
+}
+
+fn garbled() -> Fault {
+    Fault::new(Code::GitFailed, "a hook damaged git's files in the sandbox, so nothing was changed")
+}
+
+/// For each path that differs between two listings: its removal, and then all its new stages.
+fn changed_entries(old: &[u8], new: &[u8]) -> Option<Vec<Entry>> {
+    let lines =
+        |listing| <[u8]>::split(listing, |byte| *byte == 0).filter(|line| !line.is_empty()).collect::<BTreeSet<_>>();
+    let (old, new) = (lines(old), lines(new));
+    let mut changed = BTreeMap::new();
+    for line in old.symmetric_difference(&new) {
+        let entry = Entry::listed(line)?;
+        changed.insert(entry.path.clone(), vec![entry.removal()]);
+    }
+    for line in new {
+        let entry = Entry::listed(line)?;
+        if let Some(stages) = changed.get_mut(&entry.path) {
+            stages.push(entry);
+        }
+    }
+    Some(changed.into_values().flatten().collect())
+}

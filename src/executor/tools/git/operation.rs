@@ -1,0 +1,211 @@
+//! The course of every git tool that writes: run git on a draft in the sandbox, check what it claims
+//! to have done, and land that together with the working files.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde_json::{Map, Value, json};
+
+use super::apply::ApplyGit;
+use super::check::Check;
+use super::{has_succeeded, shadow_of};
+use crate::call::{Code, Fault, Json, Preview, Result, Status};
+use crate::executor::confined::{Confined, Program};
+use crate::executor::git::{Claim, Config, Draft, Landing, Repository, Shadow, Switch};
+use crate::executor::sandbox::Ran;
+use crate::executor::tools::changing::MAX_LISTED;
+use crate::executor::tools::{Action, apply_changes};
+use crate::executor::workspace::{Built, ChangeSet, Harvest, View};
+use crate::executor::{Done, Run};
+use crate::ledger::{Proposal, Stage};
+
+/// What git leaves while it waits for the person in an operation that no tool can conclude.
+const UNFINISHED: [&str; 4] = ["rebase-merge", "rebase-apply", "CHERRY_PICK_HEAD", "REVERT_HEAD"];
+const IDENTITY: [&str; 5] =
+    ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL", "EMAIL"];
+
+pub enum Aim {
+    Commit,
+    Merge(String),
+    Abort,
+    /// With the commit that the branch has.
+    Switch(Switch, Option<String>),
+    Restore,
+}
+
+pub struct Operation {
+    pub view: View,
+    pub title: String,
+    pub aim: Aim,
+    pub script: &'static str,
+    pub words: Vec<String>,
+}
+
+/// Git's and the hooks' words can quote files, so they go in the result and never in a fault.
+struct Report {
+    done: Done,
+    result: Map<String, Value>,
+}
+
+impl Action for Operation {
+    fn preview(&self) -> Preview {
+        Preview::new(format!("git {}", self.title))
+    }
+
+    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
+        let mut confined = Confined::new(run.executor, &self.view)?;
+        let shadow = shadow_of(&confined)?;
+        if UNFINISHED.iter().any(|name| shadow.repository.folder.join(name).exists()) {
+            return Err(Fault::new(
+                Code::Clash,
+                "a rebase, cherry-pick or revert is in progress: ask the person to finish it",
+            ));
+        }
+        // The shadow's copy does not notice a change to an included file, which may demand signing.
+        let config = Config::read(&shadow.repository)?;
+        let draft = Draft::new(&shadow, &config, &confined.view, run.executor.sandbox.scratch()?)?;
+        confined.draft = Some(draft.folder());
+        let script = format!("partial={}\n{}", if shadow.is_partial { "yes" } else { "" }, self.script);
+        let program = Program {
+            env: IDENTITY.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?))).collect(),
+            writable: vec![draft.path().into()],
+            ..Program::new(&self.view, draft.argv(&script, self.words.clone()))
+        };
+        let mut ran = confined.run(program, run.cancel)?;
+
+        let output = ran.stdout.text() + &ran.stderr.text();
+        let result =
+            Map::from_iter([("output".into(), output.into()), ("truncated".into(), (ran.stdout.dropped > 0).into())]);
+        let mut report = Report { done: Done { sandbox: Some(ran.level), ..Done::succeeded(&()) }, result };
+        let view = confined.view.refreshed();
+        let check = Check { view: &view, masks: &confined.masks, shadow: &shadow, config: &config, run };
+        let error = self.conclude(&check, &draft, &mut ran, &mut report).err();
+        Ok(report.finish(error))
+    }
+}
+
+impl Operation {
+    fn conclude(&self, check: &Check, draft: &Draft, ran: &mut Ran, report: &mut Report) -> Result<()> {
+        let (Check { view, run, shadow, .. }, succeeded) = (check, has_succeeded(ran)?);
+        let failed = |what: &str| {
+            Fault::new(Code::GitFailed, format!("git or one of its hooks failed, so {what}: see `output`"))
+        };
+        let claim = draft.claim()?.ok_or_else(|| failed("nothing was changed"))?;
+        let has_stopped = matches!(self.aim, Aim::Merge(_))
+            && claim.merge_message.is_some()
+            && !shadow.folder().join("MERGE_HEAD").exists();
+        if !succeeded && !has_stopped && !matches!(self.aim, Aim::Commit) {
+            return Err(failed("nothing was changed"));
+        }
+        let (set, built) = self.harvest(check, &claim, ran, report)?;
+        if !succeeded && !has_stopped {
+            // A hook that fails has often mended the files, and passes the next time.
+            if !set.steps.is_empty() {
+                report.follow(apply_changes::propose(&set, view, run)?)?;
+            }
+            return Err(failed("no commit was made"));
+        }
+
+        if matches!(self.aim, Aim::Commit) && draft.holds_large_files(&shadow.repository) {
+            return Err(Fault::new(
+                Code::GitFailed,
+                "a file kept in Git LFS changed, so no commit was made: ask the person to commit it",
+            ));
+        }
+        let landing = check.landing(self, claim, &set)?;
+        let (commit, conflicts) = (landing.new.clone(), conflicts(&landing, shadow, view));
+        if set.steps.is_empty() {
+            landing.land(&shadow.repository, || Ok(()))?;
+        } else if !report.follow(ApplyGit::propose(landing, &set, view, run)?)? {
+            return Ok(());
+        }
+        report.result.insert("commit".into(), json!(commit));
+        if let Err(fault) = built.merge(&view.refreshed(), &ran.layer) {
+            report.note(format!("What a hook built was not all kept: {fault}."));
+        }
+        if !has_stopped {
+            return Ok(());
+        }
+        report.result.insert("conflicts".into(), json!(conflicts));
+        let advice = "edit the files in `conflicts` or mend what `output` tells of, and call git_commit; or call git_merge with `abort`";
+        Err(Fault::new(Code::MergeConflict, format!("the merge is not concluded: {advice}")))
+    }
+
+    /// The changes to the working files. The index would not match if git's own were left out.
+    fn harvest(&self, check: &Check, claim: &Claim, ran: &mut Ran, report: &mut Report) -> Result<(ChangeSet, Built)> {
+        let Check { view, masks, shadow, .. } = check;
+        let is_tracked = |folder: &Path| {
+            let (folder, top) = (view.path().join(folder), &shadow.repository.top);
+            shadow.tracks_below(&folder, view)
+                || claim.entries.iter().any(|entry| top.join(entry.path()).starts_with(&folder))
+                || Repository::around(&folder).is_some_and(|nested| nested.top != *top)
+        };
+        let built = Built::split_off(view, &mut ran.layer, is_tracked);
+        let Harvest { set, mut withheld, clashes } = Harvest::gather(view, &ran.layer, masks)?;
+        if let Some(path) = clashes.first() {
+            return Err(Fault::new(
+                Code::Clash,
+                format!("someone else changed {path} meanwhile, so nothing was changed: try again"),
+            ));
+        }
+        // Git removes a folder that seems empty, and the masked file in it simply stays.
+        withheld.retain(|change| !masks.contains(Path::new(&change.path)));
+        match withheld.first() {
+            Some(change) if !matches!(self.aim, Aim::Commit) => {
+                return Err(super::check::refusal(&change.path, &change.reason));
+            }
+            Some(_) => drop(
+                report.result.insert("withheld".into(), json!(withheld.iter().take(MAX_LISTED).collect::<Vec<_>>())),
+            ),
+            None => {}
+        }
+        Ok((set, built))
+    }
+}
+
+fn conflicts(landing: &Landing, shadow: &Shadow, view: &View) -> Vec<String> {
+    let paths =
+        landing.entries.iter().filter(|entry| entry.stage > 0).map(|entry| shadow.repository.top.join(entry.path()));
+    let paths: BTreeSet<_> =
+        paths.filter_map(|path| Some(path.strip_prefix(view.path()).ok()?.to_string_lossy().into_owned())).collect();
+    paths.into_iter().take(MAX_LISTED).collect()
+}
+
+impl Report {
+    fn note(&mut self, note: String) {
+        self.result.insert("notes".into(), json!([note]));
+    }
+
+    /// Says whether the proposal was applied. Otherwise it waits for a person.
+    fn follow(&mut self, proposal: Proposal) -> Result<bool> {
+        self.done.follow_up = Some(proposal.id);
+        match (proposal.stage, proposal.outcome) {
+            (Stage::Succeeded, Some(outcome)) => self.done.changes = outcome.changes,
+            (Stage::Pending, _) => {
+                let cause = proposal.reasons.first().map_or("", |reason| &reason.message);
+                self.note(format!(
+                    "Nothing has changed yet: it waits as {} until a person reviews it, because {cause}.",
+                    proposal.id
+                ));
+                let held = json!({ "id": proposal.id, "class": proposal.class, "paths": proposal.targets, "reasons": proposal.reasons });
+                self.result.insert("held".into(), held);
+                return Ok(false);
+            }
+            (_, outcome) => {
+                let refused =
+                    || Fault::new(Code::Clash, format!("nothing was changed: {}", proposal.why.unwrap_or_default()));
+                return Err(outcome.and_then(|outcome| outcome.error).unwrap_or_else(refused));
+            }
+        }
+        Ok(true)
+    }
+
+    fn finish(self, error: Option<Fault>) -> Done {
+        let Self { done, mut result } = self;
+        result.insert("changes".into(), json!(done.changes.iter().take(MAX_LISTED).collect::<Vec<_>>()));
+        result.insert("changed".into(), done.changes.len().into());
+        result.extend(error.iter().map(|fault| ("error".into(), json!(fault))));
+        let status = error.clone().map_or(Status::Succeeded, |fault| Done::from(fault).status);
+        Done { status, error, result: Json::of(&result), ..done }
+    }
+}

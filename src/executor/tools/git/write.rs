@@ -1,0 +1,183 @@
+//! `git_commit`, `git_switch`, `git_merge` and `git_restore`: their arguments, and what each runs.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::operation::{Aim, Operation};
+use super::{invalid, open, pathspecs, revision};
+use crate::call::{Code, Digest, Facts, Fault, Result};
+use crate::executor::git::{self, Repository};
+use crate::executor::tools::{Action, Arguments};
+use crate::executor::workspace::View;
+use crate::executor::{Done, Run, Scope};
+
+const MAX_MESSAGE_BYTES: usize = 64 << 10;
+
+/// Naming the paths keeps out of the commit what the person staged beside them, or out of sight.
+const COMMIT: &str = r#"message=$1; shift
+if [ -e "$draft/git/MERGE_HEAD" ]; then
+    marked=$(git diff --name-only --relative -z --diff-filter=U | xargs -0r grep -sl '^<<<<<<< ' --)
+    [ -z "$marked" ] || { printf 'Conflict markers remain in:\n%s\n' "$marked"; exit 1; }
+    git add --all -- "$@" && exec git commit --message "$message"
+else
+    git add --all -- "$@" || exit
+    [ "$1" != . ] || [ -n "$partial" ] || set --
+    exec git commit --message "$message" -- "$@"
+fi"#;
+
+const MERGE: &str = r#"exec git merge --commit --no-squash --no-edit --no-autostash "$@""#;
+
+/// Commit changes, with the user's identity, hooks and signature. New and deleted files count too.
+/// It also concludes a merge whose conflicts you have resolved.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Commit {
+    message: String,
+    /// Only these files and folders. All changes by default.
+    paths: Option<Vec<String>>,
+}
+
+/// Switch to a branch, or create one. Changes that are not committed are kept.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Switch {
+    branch: String,
+    /// Create the branch.
+    create: Option<bool>,
+    /// The revision at which a new branch starts. `HEAD` by default.
+    from: Option<String>,
+}
+
+/// Merge a branch or commit, such as `origin/main`, into the current branch. On conflicts, edit the
+/// marked files and call git_commit, or call this with `abort`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Merge {
+    revision: Option<String>,
+    /// Give up the merge in progress.
+    abort: Option<bool>,
+}
+
+/// Discard the changes to tracked files, or bring files back as they were at a revision.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Restore {
+    /// Files and folders. `.` is all of them.
+    paths: Vec<String>,
+    /// The revision to take them from. `HEAD` by default.
+    from: Option<String>,
+}
+
+fn open_to_write(scope: &Scope, facts: &mut Facts) -> Result<(Repository, View)> {
+    let (repository, view) = open(scope, facts)?;
+    facts.marks.push(repository.common.to_string_lossy().into());
+    Ok((repository, view))
+}
+
+impl Arguments for Commit {
+    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        if self.paths.as_ref().is_some_and(Vec::is_empty) {
+            return Err(invalid("`paths` is empty: leave it out to commit all changes"));
+        }
+        let paths = pathspecs(&self.paths.unwrap_or_default(), &scope.view, facts)?;
+        if self.message.trim().is_empty() || self.message.contains('\0') || self.message.len() > MAX_MESSAGE_BYTES {
+            return Err(invalid("`message` must have some text, no NUL, and at most 64 KiB"));
+        }
+        let title = format!("commit: {}", self.message.trim().lines().next().unwrap_or_default());
+        let (view, words) = (open_to_write(scope, facts)?.1, [vec![self.message], paths].concat());
+        Ok(Box::new(Operation { view, title, aim: Aim::Commit, script: COMMIT, words }))
+    }
+}
+
+impl Arguments for Switch {
+    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let (branch, from, create) =
+            (revision(self.branch)?, self.from.map(revision).transpose()?, self.create == Some(true));
+        // Git would read these as something other than a name. It refuses other bad names itself.
+        if branch.contains([' ', '~', '^', ':', '"']) || branch.contains("@{") || branch == "@" {
+            return Err(invalid("`branch` is not a valid name for a branch"));
+        } else if from.is_some() && !create {
+            return Err(invalid("`from` needs `create`"));
+        }
+        facts.targets.push(branch.clone());
+        let (repository, view) = open_to_write(scope, facts)?;
+        let (creates, commit) = if create {
+            (true, from.map_or_else(|| Ok(repository.commit("HEAD").ok()), |from| repository.commit(&from).map(Some))?)
+        } else if let Ok(commit) = repository.commit(&format!("refs/heads/{branch}")) {
+            (false, Some(commit))
+        } else {
+            let missing =
+                |_| Fault::new(Code::NotFound, "there is no such branch, here or at `origin`: set `create` to make it");
+            (true, Some(repository.commit(&format!("refs/remotes/origin/{branch}")).map_err(missing)?))
+        };
+        facts.state = Digest::of_value(&commit);
+        if repository.is_checked_out_elsewhere(&branch) {
+            return Err(Fault::new(
+                Code::Clash,
+                "another worktree has that branch checked out: create a branch `from` it",
+            ));
+        }
+        let words = if creates {
+            ["--create".into(), branch.clone()].into_iter().chain(commit.clone()).collect()
+        } else {
+            vec![branch.clone()]
+        };
+        let (title, script) = (format!("switch: to {branch}"), r#"exec git switch --no-guess "$@""#);
+        Ok(Box::new(Operation {
+            view,
+            title,
+            aim: Aim::Switch(git::Switch { branch, creates }, commit),
+            script,
+            words,
+        }))
+    }
+}
+
+impl Arguments for Merge {
+    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let name = self.revision.map(revision).transpose()?;
+        if name.is_some() == (self.abort == Some(true)) {
+            return Err(invalid("give either `revision` or `abort`"));
+        }
+        facts.targets.extend(name.clone());
+        let (repository, view) = open_to_write(scope, facts)?;
+        let Some(name) = name else {
+            let script = "git update-index -q --unmerged --refresh; exec git merge --abort";
+            return Ok(Box::new(Operation {
+                view,
+                title: "merge: abort".into(),
+                aim: Aim::Abort,
+                script,
+                words: Vec::new(),
+            }));
+        };
+        let commit = repository.commit(&name)?;
+        facts.state = Digest::of(&commit);
+        let (title, aim) = (format!("merge {name}"), Aim::Merge(commit));
+        Ok(Box::new(Operation { view, title, aim, script: MERGE, words: vec![name] }))
+    }
+}
+
+/// Merges a commit into the checkout that `view` shows, as `git_merge` does.
+#[expect(dead_code, reason = "git_promote is its caller")]
+pub(in crate::executor::tools) fn merge_commit(view: &View, commit: &str, message: &str, run: &Run) -> Result<Done> {
+    let _turn = run.executor.turns.take(view.path());
+    let (title, words) = (format!("merge {commit}"), ["--message", message, commit].map(String::from).into());
+    Box::new(Operation { view: view.clone(), title, aim: Aim::Merge(commit.into()), script: MERGE, words }).perform(run)
+}
+
+impl Arguments for Restore {
+    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        if self.paths.is_empty() {
+            return Err(invalid("`paths` is empty: `.` restores all files"));
+        }
+        let paths = pathspecs(&self.paths, &scope.view, facts)?;
+        let from = revision(self.from.unwrap_or("HEAD".into()))?;
+        let (title, script) = (
+            format!("restore: from {from}"),
+            r#"from=$1; shift; exec git restore --staged --worktree --source="$from" -- "$@""#,
+        );
+        let (view, words) = (open_to_write(scope, facts)?.1, [vec![from], paths].concat());
+        Ok(Box::new(Operation { view, title, aim: Aim::Restore, script, words }))
+    }
+}
