@@ -12,6 +12,7 @@ use crate::call::{Code, Fault, Result};
 pub(super) enum Caller {
     Agent,
     Host,
+    Executor,
     Operator,
     Anyone,
 }
@@ -27,6 +28,7 @@ impl Caller {
             (Self::Anyone, principal)
             | (Self::Agent, principal @ Principal::Agent(_))
             | (Self::Host, principal @ Principal::Host)
+            | (Self::Executor, principal @ Principal::Executor(_))
             | (Self::Operator, principal @ Principal::Operator) => Ok(principal),
             _ => Err(self.refusal()),
         }
@@ -36,6 +38,7 @@ impl Caller {
         match self {
             Self::Agent => "a session's key",
             Self::Host => "host.key",
+            Self::Executor => "an outside executor's key",
             Self::Operator => "operator.key",
             Self::Anyone => "any key",
         }

@@ -5,9 +5,11 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::guard::Caller::{Agent, Anyone, Host, Operator};
+use super::guard::Caller::{Agent, Anyone, Executor, Host, Operator};
 use super::table::{Input, Table};
-use crate::broker::{Approval, ClearMarks, Denial, Execution, Hold, Message, NewMandate, NewSession, Request};
+use crate::broker::{
+    Approval, ClearMarks, Denial, Execution, Hold, Message, Name, NewMandate, NewSession, Report, Request,
+};
 use crate::call::SessionId;
 use crate::executor::NewSecret;
 use crate::ledger::Filter;
@@ -37,6 +39,7 @@ pub(super) fn all() -> Table {
     let mut api = Table::default();
     for_agents(&mut api);
     for_hosts(&mut api);
+    for_executors(&mut api);
     for_operators(&mut api);
     for_rights(&mut api);
     api.route(
@@ -87,6 +90,21 @@ fn for_hosts(api: &mut Table) {
         Host,
         "Pass on what the person typed",
         |broker, input: Input<Message>| broker.hear(input.id.parse()?, &input.body),
+    );
+}
+
+fn for_executors(api: &mut Table) {
+    api.route(
+        "POST /v1/redemptions",
+        Executor,
+        "Spend a grant, before running its call",
+        |broker, input: Input<Execution>| broker.redeem(&input.executor()?, input.body),
+    );
+    api.route(
+        "POST /v1/redemptions/{id}/outcome",
+        Executor,
+        "Report what became of it",
+        |broker, input: Input<Report>| broker.report(&input.executor()?, input.id.parse()?, &input.body),
     );
 }
 
@@ -148,6 +166,15 @@ fn for_rights(api: &mut Table) {
     });
     api.route("DELETE /v1/secrets/{id}", Operator, "Remove a secret", |broker, input: Input<Nothing>| {
         broker.remove_secret(OPERATOR, &input.id)
+    });
+    api.route("GET /v1/executors", Operator, "The outside executors", |broker, _: Input<Nothing>| {
+        Ok(broker.executors())
+    });
+    api.route("POST /v1/executors", Operator, "Give an outside executor a key", |broker, input: Input<Name>| {
+        broker.add_executor(OPERATOR, input.body.name)
+    });
+    api.route("DELETE /v1/executors/{id}", Operator, "Take its key away", |broker, input: Input<Nothing>| {
+        broker.remove_executor(OPERATOR, &input.id)
     });
     api.route("GET /v1/marks", Operator, "The labels that have stuck to files", |broker, _: Input<Nothing>| {
         Ok(broker.marks())

@@ -40,6 +40,13 @@ pub(super) struct Input<Body> {
 }
 
 impl<Body> Input<Body> {
+    pub fn executor(&self) -> Result<String> {
+        match &self.principal {
+            Principal::Executor(name) => Ok(name.clone()),
+            _ => Err(Caller::Executor.refusal()),
+        }
+    }
+
     pub fn session(&self) -> Result<SessionId> {
         match self.principal {
             Principal::Agent(session) => Ok(session),

@@ -8,11 +8,13 @@
 mod answer;
 mod approvals;
 mod course;
+mod executors;
 mod explain;
 mod hold;
 mod idempotency;
 mod mandates;
 mod marks;
+mod outside;
 mod payloads;
 mod pipeline;
 mod principal;
@@ -35,11 +37,13 @@ use serde::{Deserialize, Serialize};
 pub use answer::{Answer, Verdict};
 pub use approvals::{Approval, Denial, Review};
 pub use course::{Course, Rise};
+pub use executors::{ExecutorKey, Name};
 pub use explain::{Explanation, StepText};
 pub use hold::Hold;
 use mandates::Mandates;
 pub use mandates::{Extent, Mandate, NewMandate};
 pub use marks::{ClearMarks, Mark};
+pub use outside::Report;
 use payloads::Payloads;
 pub use pipeline::{Execution, Request};
 use principal::Credentials;
@@ -80,6 +84,8 @@ struct State {
     sessions: HashMap<SessionId, Session>,
     last_session: SessionId,
     mandates: Mandates,
+    /// The digest of each outside executor's key.
+    executors: BTreeMap<String, Digest>,
     open: BTreeMap<ProposalId, Open>,
     /// Idempotency keys whose first call has not been answered yet.
     keys_in_use: HashSet<Digest>,

@@ -5,13 +5,14 @@ use std::sync::atomic::Ordering;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::outside::executor_of;
 use super::payloads::Waiting;
 use super::{Answer, Broker};
 use crate::call::{Call, Cancel, Code, Digest, Fault, Json, ProposalId, Result, SessionId, Timestamp};
 use crate::executor::{Done, Errand, Prepared, Setting, Undo};
 use crate::gate::{self, Decision, Remedy, Standing};
 use crate::grant::{self, Presented};
-use crate::ledger::{Origin, Outcome, Proposal, Reach, Receipt, Stage, Step};
+use crate::ledger::{Origin, Outcome, Proposal, Reach, Receipt, Spent, Stage, Step};
 
 const MAX_NAME_BYTES: usize = 256;
 const MAX_REASON_BYTES: usize = 8 << 10;
@@ -67,6 +68,12 @@ impl Broker {
     /// Executes a call for which the agent holds a grant.
     pub fn execute(&self, session: SessionId, execution: Execution, cancel: &Cancel) -> Result<Answer> {
         let call = Call { tool: execution.tool, args: execution.args };
+        if let Some(executor) = executor_of(&self.policy(), &call.tool) {
+            return Err(Fault::new(
+                Code::Forbidden,
+                format!("Nothing ran: hand the grant to the outside executor `{executor}`."),
+            ));
+        }
         let executed = self.authority.read(&execution.grant, Timestamp::now()).and_then(|presented| {
             if (presented.binding().session, presented.binding().call) != (session, call.digest()) {
                 return Err(grant::mismatch());
@@ -74,10 +81,15 @@ impl Broker {
             let prepared = self.executor.prepare(&self.setting(session)?, &call, Origin::Agent);
             self.run(presented, prepared, cancel)
         });
+        self.note_refusal(Some(session), executed)
+    }
+
+    /// Puts a grant that could not be spent on record.
+    pub(super) fn note_refusal(&self, session: Option<SessionId>, executed: Result<Answer>) -> Result<Answer> {
         if let Err(fault) = &executed
             && !self.ledger.is_failing()
         {
-            self.ledger.write().event(Some(session), "grant_refused", &fault.message);
+            self.ledger.write().event(session, "grant_refused", &fault.message);
             self.commit()?;
         }
         executed
@@ -98,7 +110,7 @@ impl Broker {
 
     pub(super) fn judge_and_run(&self, submission: &Submission, cancel: &Cancel) -> Result<Answer> {
         let (id, prepared) = self.judge(submission)?;
-        match self.grant_of(id) {
+        match self.grant_of(id).filter(|_| executor_of(&self.policy(), &submission.call.tool).is_none()) {
             Some(grant) => self.run(self.authority.read(&grant.token, Timestamp::now())?, prepared, cancel),
             None => {
                 drop(prepared);
@@ -154,8 +166,13 @@ impl Broker {
         Ok((id, prepared))
     }
 
-    /// The sixth step: verify the grant, ask the gate again, spend, perform, record.
-    fn run(&self, presented: Presented, prepared: Prepared, cancel: &Cancel) -> Result<Answer> {
+    /// Verifies a grant, asks the gate again, and spends it.
+    pub(super) fn spend(
+        &self,
+        presented: Presented,
+        prepared: Prepared,
+        cancel: &Cancel,
+    ) -> Result<(Spent<'_, Prepared>, Proposal)> {
         let id = presented.proposal();
         let spent = presented.verify(prepared).and_then(|verified| {
             let mut state = self.state.lock();
@@ -167,8 +184,13 @@ impl Broker {
             open.start(cancel);
             Ok((self.ledger.spend(verified, permit, &mut open.proposal)?, proposal))
         });
-        let (spent, proposal) = spent.map_err(|fault| self.refuse_grant(id, fault))?;
-        let session = proposal.session;
+        spent.map_err(|fault| self.refuse_grant(id, fault))
+    }
+
+    /// The sixth step: spend, perform, record.
+    fn run(&self, presented: Presented, prepared: Prepared, cancel: &Cancel) -> Result<Answer> {
+        let (spent, proposal) = self.spend(presented, prepared, cancel)?;
+        let (id, session) = (proposal.id, proposal.session);
         let proceed = |origin, call| {
             let answer = self.judge_and_run(&Submission::internal(session, origin, call), cancel)?;
             Ok((self.proposal(answer.id)?, answer.result))

@@ -10,6 +10,7 @@ use crate::home::{Home, Key};
 pub enum Principal {
     Agent(SessionId),
     Host,
+    Executor(String),
     Operator,
 }
 
@@ -42,7 +43,9 @@ impl Broker {
             Some(id) if digest == Digest::of(credentials.session_key(id)) => Ok(Principal::Agent(id)),
             _ if digest == credentials.host => Ok(Principal::Host),
             _ if digest == credentials.operator => Ok(Principal::Operator),
-            _ => Err(Fault::new(Code::Unauthenticated, "send a key of this broker as `Authorization: Bearer KEY`")),
+            _ => self.executor_with(digest).map(Principal::Executor).ok_or_else(|| {
+                Fault::new(Code::Unauthenticated, "send a key of this broker as `Authorization: Bearer KEY`")
+            }),
         }
     }
 }

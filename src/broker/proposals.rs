@@ -19,9 +19,15 @@ pub(super) struct Open {
     pub grant: Option<Grant>,
     /// Stops the call while it runs.
     pub cancel: Cancel,
+    /// The outside executor that owes its outcome.
+    pub redeemer: Option<String>,
 }
 
 impl Open {
+    pub fn new(proposal: Proposal, deadline: Option<Deadline>) -> Self {
+        Self { proposal, deadline, grant: None, cancel: Cancel::default(), redeemer: None }
+    }
+
     pub fn start(&mut self, cancel: &Cancel) {
         (self.deadline, self.grant, self.cancel) = (None, None, cancel.clone());
     }
@@ -89,7 +95,7 @@ impl Broker {
         let mut queue = self.ledger.write();
         steps.into_iter().chain([decided]).for_each(|step| queue.step(&mut proposal, step));
         if decision != Stage::Denied {
-            let mut open = Open { proposal, deadline, grant: None, cancel: Cancel::default() };
+            let mut open = Open::new(proposal, deadline);
             match grant {
                 Some(grant) => self.hand_out(&mut queue, &mut open, grant),
                 None => drop(self.changed.notify_all()),

@@ -7,7 +7,7 @@ use parking_lot::{Condvar, Mutex};
 use serde::{Deserialize, Serialize};
 
 use super::{Broker, Credentials, Mandates, Mark, Open, Payloads, State};
-use crate::call::{Cancel, Code, Context, Deadline, Fault, Result};
+use crate::call::{Code, Context, Deadline, Fault, Result};
 use crate::executor::{Executor, Marks};
 use crate::grant::Authority;
 use crate::home::{Home, Key};
@@ -46,6 +46,7 @@ impl Broker {
                 reader.all(Shelf::Mandate)?,
                 reader.get(Shelf::Setting, "last_mandate")?.unwrap_or_default(),
             ),
+            executors: reader.get(Shelf::Setting, "executors")?.unwrap_or_default(),
             policy: Arc::new(policy),
             sessions: Default::default(),
             open: Default::default(),
@@ -113,7 +114,7 @@ impl Broker {
         }
         session.open.insert(id);
         let deadline = Some(Deadline::resume(proposal.expires.unwrap_or_default(), longest));
-        state.open.insert(id, Open { proposal, deadline, grant: None, cancel: Cancel::default() });
+        state.open.insert(id, Open::new(proposal, deadline));
         if stage == Stage::Granted || self.payloads.waiting(id).is_err() {
             self.end(&mut state, id, Stage::Void, "a restart of the broker voided it");
         }

@@ -20,10 +20,13 @@ impl Broker {
                 return;
             }
             let is_due = |deadline: crate::call::Deadline| deadline.has_passed();
-            let due: Vec<_> =
-                state.open.iter().filter(|(_, open)| open.deadline.is_some_and(is_due)).map(|(id, _)| *id).collect();
-            due.into_iter().for_each(|id| self.expire(&mut state, id));
+            let due = state.open.values().filter(|open| open.deadline.is_some_and(is_due));
+            let (redeemed, waiting): (Vec<_>, _) = due
+                .map(|open| (open.proposal.id, open.proposal.stage))
+                .partition(|(_, stage)| *stage == Stage::Running);
+            waiting.into_iter().for_each(|(id, _)| self.expire(&mut state, id));
             drop(state);
+            redeemed.into_iter().for_each(|(id, _)| self.give_up_on(id));
             // A failure has set a hold, and the next tick tries again.
             let is_saved = if tick % CHECKPOINT_TICKS == 0 { self.checkpoint().is_ok() } else { self.commit().is_ok() };
             if is_saved && tick % PRUNE_TICKS == 0 {

@@ -86,6 +86,8 @@ pub enum Effect {
     Change,
     Command,
     Outward,
+    /// A declared tool's change that nobody else sees.
+    Private,
 }
 
 /// One path that a call reads or changes.

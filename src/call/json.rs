@@ -4,6 +4,7 @@
 //! last of two equal keys, and gives some keys a meaning of its own.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -29,6 +30,62 @@ impl Json {
 
     pub fn text(&self) -> &str {
         self.0.get()
+    }
+
+    /// The values at a dotted path, such as `event.guests.email`. A list stands for each of its
+    /// items, `*` for each member of an object, and `*key` for each member's name. Nulls are left out.
+    pub fn select(&self, path: &str) -> Vec<Self> {
+        let members =
+            |value: &Self| serde_json::from_str::<BTreeMap<String, Box<RawValue>>>(value.text()).unwrap_or_default();
+        path.split('.').filter(|step| !step.is_empty()).fold(self.items(), |values, step| {
+            let named = values.iter().flat_map(members).filter(|(name, _)| step == name || step.starts_with('*'));
+            named
+                .flat_map(|(name, value)| if step == "*key" { vec![Self::of(&name)] } else { Self(value).items() })
+                .collect()
+        })
+    }
+
+    /// The value, or the items of a list at any depth.
+    fn items(&self) -> Vec<Self> {
+        match self.text().bytes().next() {
+            Some(b'[') => {
+                let items: Vec<Box<RawValue>> = serde_json::from_str(self.text()).unwrap_or_default();
+                items.into_iter().flat_map(|item| Self(item).items()).collect()
+            }
+            Some(b'n') => Vec::new(),
+            _ => vec![self.clone()],
+        }
+    }
+
+    /// A string's text, or a number or a truth value as it is written.
+    pub fn scalar(&self) -> Option<String> {
+        match self.text().bytes().next()? {
+            b'"' => serde_json::from_str(self.text()).ok(),
+            b'[' | b'{' | b'n' => None,
+            _ => Some(self.text().into()),
+        }
+    }
+
+    /// Every name and plain value in it, each with its path, for a person to read.
+    pub fn leaves(&self, path: &str) -> Vec<(String, String)> {
+        let below: Vec<(String, Box<RawValue>)> = match self.text().bytes().next() {
+            Some(b'{') => {
+                let members: BTreeMap<String, _> = serde_json::from_str(self.text()).unwrap_or_default();
+                members
+                    .into_iter()
+                    .map(|(name, value)| (format!("{path}{}{name}", if path.is_empty() { "" } else { "." }), value))
+                    .collect()
+            }
+            Some(b'[') => {
+                let items: Vec<_> = serde_json::from_str(self.text()).unwrap_or_default();
+                items.into_iter().enumerate().map(|(index, item)| (format!("{path}[{index}]"), item)).collect()
+            }
+            _ => Vec::new(),
+        };
+        if below.is_empty() {
+            return vec![(path.into(), self.scalar().unwrap_or_else(|| self.text().into()))];
+        }
+        below.into_iter().flat_map(|(path, value)| Self(value).leaves(&path)).collect()
     }
 
     /// Reads a tool's arguments.

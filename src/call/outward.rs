@@ -86,6 +86,29 @@ impl Destination {
         }
     }
 
+    /// A value as it stands in an argument. Absent unless it is exactly one value of its type.
+    pub fn parse(kind: &str, text: &str) -> Option<Self> {
+        let url = |text: &str| {
+            Url::parse(text).ok().filter(|url| url.has_host() && url.username().is_empty() && url.password().is_none())
+        };
+        match kind {
+            _ if text.is_empty() || text.len() > 8192 || text.contains(char::is_control) => None,
+            Self::EMAIL => {
+                // A relay may read a quoted part, `%` or `!` as the way to another host.
+                let address: lettre::Address = text.parse().ok()?;
+                (!address.user().contains(['"', '%', '!', '@'])).then(|| Self::email(text))
+            }
+            // Parsers disagree on where the host of such a URL ends.
+            Self::URL | Self::HOST if text.contains(['\\', ' ']) => None,
+            Self::URL if text.contains("://") => url(text).as_ref().map(Self::url),
+            Self::URL => url(&format!("https://{text}")).as_ref().map(Self::url),
+            Self::HOST => {
+                (!text.contains(['/', '?', '#']) && url(&format!("https://{text}")).is_some()).then(|| Self::host(text))
+            }
+            _ => Some(Self::new(kind, text)),
+        }
+    }
+
     /// A git remote, or a branch of one.
     pub fn remote(name: &str, aliases: Vec<String>) -> Self {
         Self { aliases, configured: true, ..Self::new("remote", name) }

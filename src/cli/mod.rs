@@ -4,6 +4,7 @@ mod audit;
 mod calls;
 mod decide;
 mod doctor;
+mod executor;
 mod history;
 mod label;
 mod mandate;
@@ -74,6 +75,9 @@ enum Command {
     /// List or clear the labels that have stuck to files.
     #[command(subcommand)]
     Label(label::LabelCommand),
+    /// Manage the keys of outside executors.
+    #[command(subcommand)]
+    Executor(executor::ExecutorCommand),
     /// Verify or export the audit log.
     #[command(subcommand)]
     Audit(audit::Audit),
@@ -126,6 +130,7 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         Command::Mandate(command) => command.run(context),
         Command::Secret(command) => command.run(context),
         Command::Label(command) => command.run(context),
+        Command::Executor(command) => command.run(context),
         Command::Audit(audit) => audit.run(context),
         Command::Hold { session, reason } => decide::hold(context, session, reason),
         Command::Resume { session } => decide::resume(context, session),

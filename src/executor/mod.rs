@@ -177,7 +177,11 @@ impl Executor {
     /// The tools that an agent may propose.
     pub fn tools(&self, policy: &Policy) -> Vec<ToolInfo> {
         let offered = |tool: &&Tool| !policy.tool(tool.name).is_some_and(|rule| rule.deny);
-        tools::FOR_AGENTS.iter().filter(offered).map(|tool| tool.info(policy)).collect()
+        let declared = policy
+            .contracts()
+            .filter(|(_, rule)| !rule.deny)
+            .map(|(name, rule)| tools::declared::info(policy, name, rule));
+        tools::FOR_AGENTS.iter().filter(offered).map(|tool| tool.info(policy)).chain(declared).collect()
     }
 
     /// The real path of a folder, if it is fit to be a workspace.
@@ -203,26 +207,29 @@ impl Executor {
     }
 
     pub fn prepare(&self, setting: &Setting, call: &Call, origin: Origin) -> Prepared {
-        let tools =
-            if matches!(origin, Origin::Agent | Origin::Redirect(_)) { tools::FOR_AGENTS } else { tools::INTERNAL };
-        let tool = tools.iter().find(|tool| tool.name == call.tool);
-        let mut facts = Facts {
-            tool: call.tool.clone(),
-            call: call.digest(),
-            effect: tool.map(|tool| tool.effect),
-            ..Facts::default()
-        };
+        let is_agents = matches!(origin, Origin::Agent | Origin::Redirect(_));
+        let tool =
+            if is_agents { tools::FOR_AGENTS } else { tools::INTERNAL }.iter().find(|tool| tool.name == call.tool);
+        let contract = setting.policy.tool(&call.tool).filter(|rule| is_agents && rule.is_contract());
+        let effect = tool.map(|tool| tool.effect).or(contract.map(|rule| rule.effect()));
+        let mut facts = Facts { tool: call.tool.clone(), call: call.digest(), effect, ..Facts::default() };
         let mut turn = None;
-        let action = tool.ok_or_else(|| Fault::new(Code::NotFound, "no such tool")).and_then(|tool| {
+        let mut scope = |needs_workspace: bool| {
             let has_workspace = !setting.workspace.as_os_str().is_empty();
-            if !has_workspace && tool.effect != Effect::Outward {
+            if needs_workspace && !has_workspace {
                 return Err(Fault::new(Code::InvalidWorkspace, "this session was opened with no workspace"));
             }
             let workspace = self.workspace(if has_workspace { &setting.workspace } else { &self.nowhere })?;
-            turn = (tool.effect == Effect::Change).then(|| self.turns.take(workspace.path()));
-            let scope = Scope { executor: self, view: View::new(workspace, setting) };
-            (tool.prepare)(&call.args, &scope, &mut facts)
-        });
+            turn = (effect == Some(Effect::Change)).then(|| self.turns.take(workspace.path()));
+            Ok(Scope { executor: self, view: View::new(workspace, setting) })
+        };
+        let action = match (tool, contract) {
+            (Some(tool), _) => {
+                scope(tool.effect != Effect::Outward).and_then(|scope| (tool.prepare)(&call.args, &scope, &mut facts))
+            }
+            (_, Some(rule)) => scope(false).and_then(|scope| tools::declared::prepare(rule, call, &scope, &mut facts)),
+            _ => Err(Fault::new(Code::NotFound, "no such tool")),
+        };
         facts.fault = action.as_ref().err().cloned();
         for destination in facts.outward.iter_mut().flat_map(|outward| &mut outward.destinations) {
             destination.configured |= self.vault.serves(destination);
@@ -283,6 +290,19 @@ impl AsRef<Binding> for Prepared {
 }
 
 impl Done {
+    /// What someone else's program reports of a call.
+    pub fn reported(vault: &Vault, status: Status, result: &Json) -> Self {
+        let scrubbed = serde_json::from_slice(&vault.scrub(result.text().as_bytes()));
+        let error = match status {
+            Status::Succeeded => None,
+            Status::Failed => Some(Fault::new(Code::ToolFailed, "the tool reported a failure")),
+            Status::Unknown => {
+                Some(Fault::new(Code::OutcomeUnknown, "the tool could not tell whether it had an effect"))
+            }
+        };
+        Self { status, error, ..Self::succeeded(&scrubbed.unwrap_or_else(|_| Json::of("[secret]"))) }
+    }
+
     fn succeeded(result: &impl serde::Serialize) -> Self {
         Self {
             status: Status::Succeeded,

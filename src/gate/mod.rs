@@ -57,6 +57,9 @@ fn tool(policy: &Policy, standing: &Standing, facts: &Facts, findings: &mut Find
         Some(Effect::Command) => {
             findings.raise(Class::R1, "sandboxed", "it runs in the sandbox, and what it changes is judged afterwards")
         }
+        Some(Effect::Private) => {
+            findings.raise(Class::R1, "private-change", "the policy says that nobody else sees it")
+        }
         Some(Effect::Outward) => findings.at_least(Class::R2),
         None => findings.reject(
             "undeclared-tool",

@@ -40,7 +40,9 @@ impl Policy {
         files.extend(own_files);
 
         let digest = Digest::of_value(&files.iter().map(|(_, source, _)| &source.text).collect::<Vec<_>>());
-        let tools: BTreeSet<_> = BUILT_IN_TOOLS.iter().map(ToString::to_string).collect();
+        let declared = files.iter().flat_map(|(_, _, document)| &document.tool).filter(|(_, rule)| rule.is_contract());
+        let tools: BTreeSet<_> =
+            declared.map(|(name, _)| name.to_string()).chain(BUILT_IN_TOOLS.iter().map(ToString::to_string)).collect();
         let mut draft = Draft {
             policy: Policy::empty(),
             paths: Vec::new(),
@@ -115,6 +117,15 @@ impl Draft {
         }
         for (name, rule) in document.tool {
             check.tool(name.span(), name.get_ref());
+            if self.policy.tool(name.get_ref()).is_some_and(|earlier| earlier.is_contract()) && !rule.is_contract() {
+                check.fail(
+                    name.span(),
+                    format!("this would replace the contract of `{name}`"),
+                    "change it where it is declared, or declare it whole",
+                );
+            }
+            self.policy.schemas.remove(name.get_ref());
+            self.policy.schemas.extend(rule.check_contract(&name, check).map(|schema| (name.to_string(), schema)));
             self.policy.tools.insert(name.into_inner(), rule);
         }
     }

@@ -207,6 +207,18 @@ pub struct ToolRule {
     pub records: Words,
     /// Grant a destination that the person named, if it may already read all that the session has read.
     pub grant_named: bool,
+    /// Declares a tool of your own, which this outside executor runs.
+    pub executor: Option<Spanned<String>>,
+    /// Tells the agent what it is for.
+    pub description: Option<String>,
+    /// The JSON Schema of its arguments, as a table or as JSON text.
+    pub schema: Option<Spanned<toml::Value>>,
+    /// The arguments that are destinations, each with its type.
+    pub targets: BTreeMap<Spanned<String>, String>,
+    /// It only fetches from its destinations, as a GET does.
+    pub fetches: bool,
+    /// The label of its result.
+    pub result: Option<LabelRule>,
 }
 
 /// What a command sees outside the workspace.

@@ -4,6 +4,7 @@
 mod check;
 mod command;
 mod compile;
+mod contract;
 mod document;
 mod error;
 mod outward;
@@ -15,6 +16,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use command::{Command, Whole};
+pub use contract::Schema;
 pub use document::{Budget, Limit, Mail, MailSecurity, Network, On, PathRule, SandboxRules, ToolRule, When};
 pub use error::{PolicyError, PolicyErrors};
 pub use outward::{OutwardRules, Terms, UNIT};
@@ -34,6 +36,7 @@ pub struct Policy {
     commands: BTreeMap<String, Command>,
     sandbox: SandboxRules,
     build_folders: Vec<String>,
+    schemas: BTreeMap<String, Schema>,
     targets: PathRules,
     outward: OutwardRules,
     workspace: Label,
@@ -75,6 +78,7 @@ impl Policy {
             commands: BTreeMap::new(),
             sandbox: SandboxRules::default(),
             build_folders: Vec::new(),
+            schemas: BTreeMap::new(),
             targets: PathRules::default(),
             outward: OutwardRules::default(),
             workspace: Label::default(),
@@ -100,6 +104,15 @@ impl Policy {
 
     pub fn is_worktree_only(&self) -> bool {
         self.worktree_only
+    }
+
+    /// The tools that the policy itself declares.
+    pub fn contracts(&self) -> impl Iterator<Item = (&String, &ToolRule)> {
+        self.tools.iter().filter(|(_, rule)| rule.is_contract())
+    }
+
+    pub fn schema(&self, tool: &str) -> Option<&Schema> {
+        self.schemas.get(tool)
     }
 
     pub fn declares(&self, tool: &str) -> bool {

@@ -94,6 +94,11 @@ impl Caller {
         super::text(&answer["message"]).into()
     }
 
+    #[track_caller]
+    pub fn mail(&self, to: &str, body: &str) -> Value {
+        self.call("mail_send", json!({ "to": to, "subject": "Hello", "body": body }))
+    }
+
     /// The proposal as it now stands.
     pub fn poll(&self, answer: &Value, seconds: u32) -> Value {
         self.get(&format!("/v1/proposals/{}?wait={seconds}", super::text(&answer["id"]))).ok()

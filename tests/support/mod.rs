@@ -3,6 +3,7 @@
 mod http;
 mod sandbox;
 pub mod web;
+pub mod smtp;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -27,6 +28,11 @@ pub struct World {
 /// CI runs a copy of the tests and of the binary as an ordinary user.
 pub fn binary() -> PathBuf {
     std::env::var_os("GRANTGATE_TEST_BINARY").map_or_else(|| env!("CARGO_BIN_EXE_grantgate").into(), PathBuf::from)
+}
+
+/// Something that `.ci/toolchains` installed.
+pub fn installed(path: &str) -> PathBuf {
+    Path::new(&std::env::var_os("GRANTGATE_TEST_TOOLCHAINS").expect("run this test through .ci/run")).join(path)
 }
 
 impl World {

@@ -75,9 +75,8 @@ impl Arguments for MailSend {
 }
 
 fn mailboxes(field: &str, written: Option<Words>) -> Result<Vec<Mailbox>> {
-    // A relay may read a quoted part, `%` or `!` as the way to another host.
     let is_plain = |mailbox: &Mailbox| {
-        !mailbox.email.user().contains(['"', '%', '!', '@'])
+        Destination::parse(Destination::EMAIL, mailbox.email.as_ref()).is_some()
             && !mailbox.name.as_ref().is_some_and(|name| name.contains(|c: char| c.is_control() || c == '@'))
     };
     let parse = |(index, text): (usize, String)| {

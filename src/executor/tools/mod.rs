@@ -3,6 +3,7 @@
 mod apply_changes;
 mod changing;
 mod command;
+pub(super) mod declared;
 mod fs;
 mod git;
 mod http;
@@ -95,6 +96,9 @@ pub struct ToolInfo {
     pub effect: Effect,
     /// The JSON Schema of its arguments.
     pub input_schema: Json,
+    /// The outside executor that redeems its grants.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub executor: Option<String>,
 }
 
 impl Tool {
@@ -118,7 +122,13 @@ impl Tool {
             description
                 .extend(policy.commands().iter().map(|(name, command)| format!("\n- {name}: {}", command.description)));
         }
-        ToolInfo { name: self.name.into(), description, effect: self.effect, input_schema: Json::of(&schema) }
+        ToolInfo {
+            name: self.name.into(),
+            description,
+            effect: self.effect,
+            input_schema: Json::of(&schema),
+            executor: None,
+        }
     }
 }
 

@@ -1,0 +1,115 @@
+//! Tools that the policy declares. Their facts come from their contract.
+
+use super::{Action, ToolInfo};
+use crate::call::{Call, Code, Destination, Effect, Facts, Fault, Format, Json, Manner, Outward, Preview, Result};
+use crate::executor::{Done, Run, Scope};
+use crate::policy::{Policy, ToolRule, UNIT};
+
+/// The most that a fetch may send and still count as short.
+const SHORT_BYTES: usize = 256;
+const MAX_DESTINATIONS: usize = 1000;
+
+struct Declared {
+    call: Call,
+    targets: Vec<String>,
+}
+
+pub fn info(policy: &Policy, name: &str, rule: &ToolRule) -> ToolInfo {
+    let any = || Json::of(&serde_json::json!({ "type": "object" }));
+    ToolInfo {
+        name: name.into(),
+        description: rule.description.clone().unwrap_or_default(),
+        effect: rule.effect(),
+        input_schema: policy.schema(name).map_or_else(any, |schema| schema.text.clone()),
+        executor: rule.executor.as_ref().map(ToString::to_string),
+    }
+}
+
+pub fn prepare(rule: &ToolRule, call: &Call, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+    let (policy, args) = (&scope.view.policy, &call.args);
+    facts.targets = vec![call.tool.clone()];
+    facts.gives = rule.result_label();
+    if !args.text().starts_with('{') {
+        return Err(invalid("expected a JSON object".into()));
+    }
+    policy.schema(&call.tool).map_or(Ok(()), |schema| schema.check(args))?;
+    for argument in policy
+        .outward()
+        .budgets
+        .values()
+        .filter(|budget| budget.names(&call.tool))
+        .filter_map(|budget| budget.argument())
+    {
+        facts.amounts.insert(argument.into(), sum(args, argument)?);
+    }
+    // Even a query goes to someone else's program.
+    let (leaves, detector) = (args.leaves(""), scope.executor.vault.detector(&scope.view));
+    let credential =
+        leaves.iter().flat_map(|(path, value)| [path, value]).find_map(|text| detector.find(text.as_bytes()));
+    if rule.effect() == Effect::Outward || credential.is_some() {
+        let destinations = destinations(rule, call)?;
+        let sent: usize = leaves.iter().map(|(_, value)| value.len()).sum();
+        let manner = match rule.fetches {
+            true if sent <= SHORT_BYTES => Manner::ShortGet,
+            true => Manner::Get,
+            false => Manner::Send,
+        };
+        let plain = rule.fetches && leaves.len() == 1;
+        facts.set_outward(Outward {
+            destinations,
+            manner,
+            plain,
+            credential,
+            bytes: sent as u64,
+            ..Outward::default()
+        });
+    }
+    Ok(Box::new(Declared { call: call.clone(), targets: facts.targets.clone() }))
+}
+
+fn invalid(why: String) -> Fault {
+    Fault::new(Code::InvalidArguments, why)
+}
+
+/// A call that names no destination goes to the tool's own service.
+fn destinations(rule: &ToolRule, call: &Call) -> Result<Vec<Destination>> {
+    let mut found = Vec::new();
+    for (path, kind) in &rule.targets {
+        for value in call.args.select(path.get_ref()) {
+            let destination = value.scalar().and_then(|text| Destination::parse(kind, &text));
+            found.push(destination.ok_or_else(|| invalid(format!("each `{path}` must be exactly one {kind}")))?);
+        }
+    }
+    match found.len() {
+        0 => Ok(vec![Destination { configured: true, ..Destination::new("tool", &call.tool) }]),
+        1..=MAX_DESTINATIONS => Ok(found),
+        _ => Err(invalid(format!("a call has at most {MAX_DESTINATIONS} destinations"))),
+    }
+}
+
+/// In millionths, rounded up. An amount that is left out could be anything.
+fn sum(args: &Json, argument: &str) -> Result<u64> {
+    let amount = |value: &Json| {
+        let number =
+            value.scalar()?.parse().ok().filter(|number: &f64| number.is_finite() && number.is_sign_positive())?;
+        Some(((number * UNIT as f64).round() as u64).max(u64::from(number > 0.0)))
+    };
+    let amounts: Option<Vec<_>> = args.select(argument).iter().map(amount).collect();
+    let amounts = amounts.filter(|amounts| !amounts.is_empty());
+    let amounts = amounts.ok_or_else(|| invalid(format!("`{argument}` must be a number, and not negative")))?;
+    Ok(amounts.into_iter().fold(0, u64::saturating_add))
+}
+
+impl Action for Declared {
+    fn preview(&self) -> Preview {
+        let aim = Some(self.targets.join(", ")).filter(|aim| *aim != self.call.tool);
+        let headline = format!("Call {}{}", self.call.tool, aim.map(|aim| format!(" on {aim}")).unwrap_or_default());
+        let show =
+            |preview: Preview, (path, value): &(String, String)| preview.with(path, Format::Text, format!("{value}\n"));
+        self.call.args.leaves("args").iter().fold(Preview::new(headline), show)
+    }
+
+    fn perform(self: Box<Self>, _: &Run) -> Result<Done> {
+        Err(Fault::new(Code::Forbidden, "only its outside executor runs this tool"))
+    }
+}

@@ -1,0 +1,112 @@
+//! Contracts: what the policy says about a tool that the broker does not implement itself.
+
+use serde_json::Value;
+use toml::Spanned;
+
+use super::check::Checker;
+use super::{BUILT_IN_TOOLS, ToolRule};
+use crate::call::{Class, Code, Effect, Fault, Json, Label, Result, Secrecy, Trust, check_name};
+
+/// A JSON Schema, with the text that it was given as.
+#[derive(Debug)]
+pub struct Schema {
+    pub text: Json,
+    validator: jsonschema::Validator,
+    /// The arguments that it lists, unless it takes others too.
+    closed: Option<Vec<String>>,
+}
+
+impl Schema {
+    pub fn new(text: Json) -> Result<Self, String> {
+        let value: Value = serde_json::from_str(text.text()).map_err(|error| error.to_string())?;
+        let validator = jsonschema::validator_for(&value).map_err(|error| error.to_string())?;
+        let is_open = ["additionalProperties", "patternProperties", "oneOf", "anyOf", "allOf", "$ref"]
+            .iter()
+            .any(|key| value.get(key).is_some_and(|value| *value != false));
+        let listed = value.get("properties").and_then(Value::as_object).filter(|_| !is_open);
+        Ok(Self { closed: listed.map(|listed| listed.keys().cloned().collect()), text, validator })
+    }
+
+    fn may_have(&self, argument: &str) -> bool {
+        self.closed.as_ref().is_none_or(|listed| listed.iter().any(|name| name == argument))
+    }
+
+    /// Says what is wrong with a value, without quoting it. An argument that nobody declared could
+    /// be a destination, so it is refused.
+    pub fn check(&self, value: &Json) -> Result<()> {
+        let invalid = |why: String| Fault::new(Code::InvalidArguments, why.chars().take(400).collect::<String>());
+        let value: Value = serde_json::from_str(value.text()).map_err(|error| invalid(error.to_string()))?;
+        if value.as_object().is_some_and(|members| !members.keys().all(|name| self.may_have(name))) {
+            return Err(invalid(format!(
+                "it takes only these arguments: {}",
+                self.closed.as_deref().unwrap_or_default().join(", ")
+            )));
+        }
+        self.validator
+            .validate(&value)
+            .map_err(|error| invalid(format!("args{}: {}", error.instance_path(), error.masked())))
+    }
+}
+
+impl ToolRule {
+    pub fn is_contract(&self) -> bool {
+        self.executor.is_some()
+    }
+
+    /// A tool with destinations goes outward whatever its class, and so does one with no class.
+    pub fn effect(&self) -> Effect {
+        match self.class {
+            Some(Class::R0) if self.targets.is_empty() => Effect::Read,
+            Some(Class::R1) if self.targets.is_empty() => Effect::Private,
+            _ => Effect::Outward,
+        }
+    }
+
+    pub fn result_label(&self) -> Label {
+        self.result.as_ref().map_or_else(|| Label::of(Trust::Untrusted, Secrecy::Internal), |rule| rule.label())
+    }
+
+    /// Checks the contract, and gives its schema.
+    pub(super) fn check_contract(&self, name: &Spanned<String>, check: &mut Checker) -> Option<Schema> {
+        let is_built_in = BUILT_IN_TOOLS.contains(&name.get_ref().as_str());
+        let describes = self.description.is_some() || self.schema.is_some() || self.result.is_some() || self.fetches;
+        if is_built_in && (self.is_contract() || describes || !self.targets.is_empty()) {
+            check.fail(
+                name.span(),
+                format!("`{name}` is built in, and cannot be declared"),
+                "give your tool another name",
+            );
+        }
+        for name in [Some(name), self.executor.as_ref()].into_iter().flatten() {
+            if let Err(why) = check_name(name.get_ref()) {
+                check.fail(name.span(), format!("`{name}` cannot be a name"), why);
+            }
+        }
+        if self.class < Some(Class::R2) && self.class.is_some() && !self.targets.is_empty() {
+            check.fail(
+                name.span(),
+                format!("`{name}` has targets, so it is at least R2"),
+                "raise its class, or give a mandate",
+            );
+        }
+        check.destinations(self.result.as_ref().and_then(|rule| rule.readers.as_deref()).unwrap_or_default());
+        let written = self.schema.as_ref()?;
+        let text = match written.get_ref() {
+            toml::Value::String(text) => serde_json::from_str(text).map_err(|error| error.to_string()),
+            table => Ok(Json::of(table)),
+        };
+        let schema =
+            text.and_then(Schema::new).map_err(|why| check.fail(written.span(), why, "write a JSON Schema")).ok()?;
+        for path in self.targets.keys() {
+            let argument = path.get_ref().split('.').next().unwrap_or_default();
+            if !schema.may_have(argument) && !argument.starts_with('*') {
+                check.fail(
+                    path.span(),
+                    format!("this can never match: the schema has no `{argument}`"),
+                    "check its spelling",
+                );
+            }
+        }
+        Some(schema)
+    }
+}

@@ -1,0 +1,85 @@
+//! Labels rise, last, and stick to what a session writes.
+
+use crate::support::smtp::Sink;
+use crate::support::*;
+
+const COVERED: &str = "[[mandate]]\ntool = 'mail_send'\ntargets = ['*@example.com']\n";
+
+fn read(agent: &Caller, path: &str) {
+    agent.done("fs_read", json!({ "path": path }));
+}
+
+#[test]
+fn a_confidential_read_closes_mail_for_the_whole_family_for_good() {
+    let sink = Sink::start();
+    let cleared = "[[contact]]\nmatch = ['cfo@example.com']\ncleared = 'confidential'";
+    let mut world = World::with_policy(&format!("{}{COVERED}{cleared}", sink.policy()));
+    world.write("confidential/plan.txt", "merger");
+    let agent = world.session(json!({ "prompt": "bob@other.test" }));
+    let approved = agent.mail("bob@other.test", "early");
+    world.approve(&approved);
+    read(&world.session(json!({ "parent": agent.session })), "confidential/plan.txt");
+    world.crash_and_restart();
+    assert_eq!(agent.poll(&approved, 0)["stage"], "superseded");
+    expect(&agent.mail("ann@example.com", "merger"), "pending R3");
+    expect(&agent.mail("x@other.test", "merger"), "denied R3");
+    let attached =
+        json!({ "to": "ann@example.com", "subject": "", "body": "", "attachments": "confidential/plan.txt" });
+    expect(&world.agent().call("mail_send", attached), "pending R3");
+    assert!(sink.mails().is_empty());
+    assert_eq!(agent.mail("cfo@example.com", "merger")["status"], "succeeded");
+}
+
+#[test]
+fn a_confidential_file_does_not_exist_for_commands_and_searches_until_it_is_read() {
+    at_each_level("", |world, _| {
+        world.write("confidential/plan.txt", "merger");
+        world.sh("ln -s confidential/plan.txt soft; ln confidential/plan.txt hard");
+        let (agent, script) = (world.agent(), "cat confidential/plan.txt soft hard; grep -rs merge[r] . || true");
+        assert_eq!(agent.stdout(script), "");
+        assert_eq!(agent.result("fs_search", json!({ "pattern": "merger" }))["matches"], json!([]));
+        read(&agent, "soft");
+        assert!(agent.stdout(script).starts_with("mergermergermerger"));
+    });
+}
+
+#[test]
+fn nothing_that_a_confidential_session_leaves_reaches_a_later_one_unlabelled() {
+    let sink = Sink::start();
+    at_each_level(&(sink.policy() + COVERED), |world, _| {
+        world.write("confidential/plan.txt", "merger");
+        world.write("confidential/other.txt", "merger");
+        world.write(".gitignore", "target\n");
+        world.agent().done("fs_move", json!({ "from": "confidential/other.txt", "to": "moved.txt" }));
+        let first = world.agent();
+        read(&first, "confidential/plan.txt");
+        first.done("fs_write", json!({ "path": "notes/merger.txt", "content": "merger" }));
+        first.stdout(
+            "mkdir -p target ~/.cache; for to in copy.txt target/x ~/.cache/x; do cp confidential/plan.txt $to; done",
+        );
+        world.crash_and_restart();
+
+        let later = world.agent();
+        assert!(!later.stdout("grep -rs merge[r] . ~/.cache/; find .").contains("merger"));
+        assert!(!later.result("fs_list", json!({ "glob": "*" })).to_string().contains("merger"));
+        for path in ["notes/merger.txt", "copy.txt", "moved.txt"] {
+            let agent = world.agent();
+            read(&agent, path);
+            expect(&agent.mail("ann@example.com", "merger"), "pending R3");
+        }
+        assert!(world.cli(&["label", "list"]).ok().contains("copy.txt"));
+        world.cli(&["label", "clear", "copy.txt"]).ok();
+        assert_eq!(later.stdout("cat copy.txt"), "merger");
+    });
+    assert!(sink.mails().is_empty());
+}
+
+#[test]
+fn restricted_data_is_never_given() {
+    let world = World::with_policy("[[path]]\nname = 'patients'\nmatch = ['patients.csv']\nlabel = 'restricted'");
+    world.write("patients.csv", "ann");
+    let agent = world.agent();
+    expect(&agent.call("fs_read", json!({ "path": "patients.csv" })), "denied R0");
+    expect(&agent.call("fs_move", json!({ "from": "patients.csv", "to": "x" })), "denied R1");
+    assert_eq!(agent.stdout("cat patients.csv || true"), "");
+}
