@@ -404,7 +404,7 @@ fn random_file_operations_give_what_they_give_outside() {
 
 #[test]
 fn a_test_command_records_the_exact_tree() {
-    at_each_level("packs = ['make', 'strict']", |world, _| {
+    at_each_level("packs = ['make']\n[command.shell]\nremove = true", |world, _| {
         world.write("Makefile", "test:\n\tgrep -q hello README.md\n\t$(EXTRA)\n");
         world.write(".env", "masked");
         let agent = world.agent();

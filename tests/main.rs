@@ -28,5 +28,7 @@ mod mail;
 mod outside;
 mod policy;
 mod protected;
+mod remotes;
 mod toolchains;
 mod undo;
+mod worktrees;

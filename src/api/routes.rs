@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::guard::Caller::{Agent, Anyone, Executor, Host, Operator};
 use super::table::{Input, Table};
 use crate::broker::{
-    Approval, ClearMarks, Denial, Execution, Hold, Message, Name, NewMandate, NewSession, Report, Request,
+    Approval, ClearMarks, Denial, Execution, Hold, Message, Name, NewMandate, NewSession, Removal, Report, Request,
 };
 use crate::call::SessionId;
 use crate::executor::NewSecret;
@@ -111,6 +111,18 @@ fn for_executors(api: &mut Table) {
 fn for_operators(api: &mut Table) {
     api.route("GET /v1/overview", Operator, "How the broker is doing", |broker, _: Input<Nothing>| broker.overview());
     api.route("GET /v1/sessions", Operator, "Every session", |broker, _: Input<Nothing>| broker.sessions());
+    api.route(
+        "GET /v1/sessions/{id}/diff",
+        Operator,
+        "All that a session's family changed",
+        |broker, input: Input<Nothing>| broker.diff(input.id.parse()?),
+    );
+    api.route(
+        "POST /v1/sessions/{id}/remove-worktree",
+        Operator,
+        "Delete a session's worktree",
+        |broker, input: Input<Removal>| broker.remove_worktree(OPERATOR, input.id.parse()?, &input.body),
+    );
     api.route("GET /v1/pending", Operator, "The proposals that wait for a person", |broker, _: Input<Nothing>| {
         broker.pending()
     });

@@ -23,6 +23,7 @@ mod sessions;
 mod startup;
 mod upkeep;
 mod words;
+mod worktrees;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
@@ -51,6 +52,7 @@ pub use principal::Principal;
 use proposals::Open;
 pub use sessions::{NewSession, Session, SessionKey};
 pub use words::{Message, Named};
+pub use worktrees::{Diff, Removal};
 
 use crate::call::{Digest, ProposalId, Result, SessionId};
 use crate::executor::{Executor, Marks, NewSecret, SecretInfo, Support, ToolInfo};
@@ -68,6 +70,8 @@ pub struct Broker {
     payloads: Payloads,
     marks: Marks,
     last_proposal: AtomicI64,
+    /// Taken before the state, so that one name never gets two worktrees.
+    making_worktree: Mutex<()>,
     state: Mutex<State>,
     /// Signalled when a proposal changes its stage.
     changed: Condvar,

@@ -45,6 +45,15 @@ pub struct Session {
 }
 
 impl Session {
+    /// What a session is resumed by.
+    fn name_key(&self) -> Option<Digest> {
+        let name = self.name.as_ref()?;
+        Some(match &self.checkout {
+            Some(checkout) => Digest::of_value(&(checkout, self.parent, name, "worktree")),
+            None => Digest::of_value(&(&self.workspace, self.parent, name)),
+        })
+    }
+
     pub fn has_workspace(&self) -> bool {
         !self.workspace.as_os_str().is_empty()
     }
@@ -61,6 +70,8 @@ pub struct NewSession {
     pub parent: Option<SessionId>,
     /// The first thing that the person typed.
     pub prompt: Option<String>,
+    /// Work in a git worktree of the workspace, on a branch of its own. A child shares its parent's.
+    pub worktree: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -75,25 +86,27 @@ impl Broker {
         if request.name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) {
             return Err(Fault::new(Code::InvalidRequest, format!("`name` is longer than {MAX_NAME_BYTES} bytes")));
         }
+        let _making = request.worktree.then(|| self.making_worktree.lock());
         let mut state = self.state.lock();
         let parent = request.parent.map(|id| self.session_mut(&mut state, id).cloned()).transpose()?;
-        let workspace = self.choose_workspace(&state, request.workspace, parent.as_ref())?;
-        let name_key = request.name.as_ref().map(|name| Digest::of_value(&(&workspace, request.parent, name)));
-        let is_same = |session: &&Session| {
-            name_key.is_some()
-                && (&session.workspace, session.parent, &session.name) == (&workspace, request.parent, &request.name)
-        };
-        let known = match (state.sessions.values().find(is_same), name_key) {
-            (Some(session), _) => Some(session.id),
-            (None, Some(key)) => self.ledger.read().get(Shelf::SessionName, key)?,
-            (None, None) => None,
-        };
-        let id = match known {
-            Some(id) => id,
-            None => {
-                let session = Session { name: request.name, workspace, parent: request.parent, ..Session::default() };
-                self.add_session(&mut state, session, parent.as_ref(), name_key)?
+        let place = self.choose_workspace(&state, request.workspace, parent.as_ref())?;
+        let mut session =
+            Session { name: request.name, workspace: place, parent: request.parent, ..Session::default() };
+        match &parent {
+            Some(parent) if request.worktree && parent.checkout.is_none() => {
+                return Err(Fault::new(
+                    Code::InvalidWorkspace,
+                    "a child session shares its parent's workspace, and that is no worktree",
+                ));
             }
+            Some(parent) => session.checkout.clone_from(&parent.checkout),
+            None if request.worktree => session.checkout = Some(std::mem::take(&mut session.workspace)),
+            None => {}
+        }
+        let id = match self.find_by_name(&mut state, &session)? {
+            Some(id) => id,
+            None if request.worktree && parent.is_none() => self.add_worktree_session(&mut state, session)?,
+            None => self.add_session(&mut state, session, parent.as_ref())?,
         };
         self.standing(&mut state, id)?;
         drop(state);
@@ -101,25 +114,41 @@ impl Broker {
         self.commit().map(|()| SessionKey { id, key: self.credentials.session_key(id) })
     }
 
+    /// A worktree session's name is free again once its worktree has been removed.
+    fn find_by_name(&self, state: &mut State, wanted: &Session) -> Result<Option<SessionId>> {
+        let Some(key) = wanted.name_key() else { return Ok(None) };
+        let is_live = |session: &Session| session.checkout.is_none() || session.workspace.exists();
+        let is_same =
+            |session: &&Session| session.name == wanted.name && session.name_key() == Some(key) && is_live(session);
+        if let Some(session) = state.sessions.values().find(is_same) {
+            return Ok(Some(session.id));
+        }
+        let Some(id) = self.ledger.read().get(Shelf::SessionName, key)? else { return Ok(None) };
+        Ok(is_live(self.session_mut(state, id)?).then_some(id))
+    }
+
     fn choose_workspace(&self, state: &State, asked: Option<PathBuf>, parent: Option<&Session>) -> Result<PathBuf> {
         let path = match (asked, parent) {
+            (Some(path), Some(parent)) if parent.checkout.is_some() && path == parent.workspace => return Ok(path),
             (Some(path), _) => path,
             (None, Some(parent)) => return Ok(parent.workspace.clone()),
             (None, None) => return Ok(PathBuf::new()),
         };
         let workspace = self.executor.check_workspace(&path, &state.policy, &state.own)?;
-        if parent.is_some_and(|parent| parent.workspace != workspace) {
-            return Err(Fault::new(Code::InvalidWorkspace, "a child session works in its parent's workspace"));
+        match parent {
+            None => Ok(workspace),
+            Some(parent) if *parent.checkout.as_ref().unwrap_or(&parent.workspace) == workspace => {
+                Ok(parent.workspace.clone())
+            }
+            Some(_) => Err(Fault::new(Code::InvalidWorkspace, "a child session works in its parent's workspace")),
         }
-        Ok(workspace)
     }
 
-    fn add_session(
+    pub(super) fn add_session(
         &self,
         state: &mut State,
         session: Session,
         parent: Option<&Session>,
-        name_key: Option<Digest>,
     ) -> Result<SessionId> {
         let limit = state.policy.limit(Limit::Sessions);
         if state.sessions.len() as u64 >= limit {
@@ -135,7 +164,7 @@ impl Broker {
         queue.event(Some(id), "session_opened", session.workspace.display().to_string());
         queue.put(Shelf::Setting, "last_session", &id);
         queue.put(Shelf::Session, id, &session);
-        if let Some(key) = name_key {
+        if let Some(key) = session.name_key() {
             queue.put(Shelf::SessionName, key, &id);
         }
         state.last_session = id;

@@ -83,6 +83,7 @@ impl Broker {
             marks,
             ledger,
             home,
+            making_worktree: Mutex::default(),
             _claim: claim,
         };
         left_open.into_iter().try_for_each(|proposal| broker.settle(proposal))?;

@@ -22,6 +22,9 @@ pub struct AsAgent {
     /// The session's name. Calls under one name in one workspace share their history.
     #[arg(long, value_name = "NAME", default_value = "cli")]
     session: String,
+    /// Work in a git worktree of the workspace. git_promote brings the commits back.
+    #[arg(long)]
+    worktree: bool,
     /// Your own words, in which destinations count as named.
     #[arg(long, value_name = "TEXT")]
     prompt: Option<String>,
@@ -53,6 +56,7 @@ impl AsAgent {
             workspace: Some(workspace),
             name: Some(self.session.clone()),
             prompt: self.prompt.clone(),
+            worktree: self.worktree,
             ..NewSession::default()
         };
         Ok(Client::connect(&context.home, Key::Host)?.open_session(&session)?.1)
@@ -110,7 +114,7 @@ fn describe(result: &Json) -> Lines {
     let mut lines = Lines::new();
     for (key, value) in &members {
         match (key.as_str(), value) {
-            ("content" | "stdout" | "stderr", Value::String(text)) => lines.extend(split(text)),
+            ("content" | "messages" | "stdout" | "stderr", Value::String(text)) => lines.extend(split(text)),
             ("matches", Value::Array(items)) => {
                 lines.extend(items.iter().map(|item| ["path", "line", "text"].map(|key| cell(item, key)).join(":")))
             }

@@ -1,8 +1,8 @@
-//! What happened: `log`, `explain` and `session`.
+//! What happened: `log`, `explain`, `diff` and `session`.
 
-use super::output::table;
+use super::output::{split, table};
 use super::{Context, Exit};
-use crate::broker::{Course, Explanation, Session};
+use crate::broker::{Course, Diff, Explanation, Removal, Session};
 use crate::call::{Json, ProposalId, Result, SessionId, name_of};
 use crate::client::segment;
 use crate::ledger::Proposal;
@@ -32,6 +32,13 @@ pub enum SessionCommand {
     List,
     /// Give a session its budgets afresh.
     Renew { id: SessionId },
+    /// Delete a session's worktree, and its branch if that is merged.
+    RemoveWorktree {
+        id: SessionId,
+        /// Drop uncommitted work too.
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 impl Log {
@@ -68,11 +75,23 @@ pub(super) fn explain(context: &Context, id: ProposalId) -> Result<Exit> {
     }))
 }
 
+pub(super) fn diff(context: &Context, id: SessionId) -> Result<Exit> {
+    let diff: Diff = context.operator()?.get(&format!("/v1/sessions/{id}/diff"))?;
+    let pruned: Vec<_> = diff.pruned.iter().map(|id| format!("{id} has left the journal, and is not shown.")).collect();
+    context.out.remark(&pruned);
+    Ok(context.out.show(&diff, |diff| split(&diff.diff)))
+}
+
 impl SessionCommand {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
         if let Self::Renew { id } = self {
             let course: Course = context.operator()?.post(&format!("/v1/sessions/{id}/renew"), &Json::default())?;
             return Ok(context.out.show(&course, |_| vec![format!("The budgets of {id} start again.")]));
+        }
+        if let Self::RemoveWorktree { id, force } = self {
+            let session: Session =
+                context.operator()?.post(&format!("/v1/sessions/{id}/remove-worktree"), &Removal { force })?;
+            return Ok(context.out.show(&session, |_| vec![format!("The worktree of {id} is removed.")]));
         }
         let sessions: Vec<Session> = context.operator()?.get("/v1/sessions")?;
         let row = |session: &Session| {

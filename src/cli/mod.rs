@@ -59,6 +59,8 @@ enum Command {
     Deny(decide::Deny),
     /// Take back what a call changed.
     Undo { id: ProposalId },
+    /// Show all that a session changed.
+    Diff { session: SessionId },
     /// List proposals, newest last.
     Log(history::Log),
     /// Say why a proposal was granted, held or denied.
@@ -124,6 +126,7 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         Command::Approve(approve) => approve.run(context),
         Command::Deny(deny) => deny.run(context),
         Command::Undo { id } => calls::undo(context, id),
+        Command::Diff { session } => history::diff(context, session),
         Command::Log(log) => log.run(context),
         Command::Explain { id } => history::explain(context, id),
         Command::Session(command) => command.run(context),

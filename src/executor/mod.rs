@@ -5,6 +5,7 @@
 mod confined;
 mod git;
 mod net;
+mod remote;
 mod sandbox;
 mod smtp;
 mod tools;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+pub use remote::Worktree;
 use sandbox::Sandbox;
 pub use sandbox::{LAUNCHER_ARGUMENT, Support, launch};
 use tools::{Action, Tool};
@@ -252,10 +254,15 @@ impl Executor {
 
     /// Rolls back a change that a crash interrupted. Says whether there was one.
     pub fn recover(&self, workspace: &Path, id: ProposalId) -> Result<bool> {
-        if self.journal.load(id)?.is_none() {
+        if self.journal.load(workspace, id)?.is_none() {
             return Ok(false);
         }
         self.journal.recover(&Workspace::open(workspace)?, id)
+    }
+
+    /// One diff for these changes to a workspace, and those of them that have left the journal.
+    pub fn diff(&self, workspace: &Path, ids: &[ProposalId]) -> Result<(String, Vec<ProposalId>)> {
+        self.journal.diff(workspace, ids)
     }
 
     pub fn prune(&self, policy: &Policy, is_open: impl Fn(ProposalId) -> bool) {

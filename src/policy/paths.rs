@@ -57,9 +57,13 @@ impl PathRules {
         }
         numbers.sort_unstable();
         numbers.dedup();
-        let is_fixture = || !path.starts_with('/') && self.fixtures.covers(path);
+
         let rules = numbers.into_iter().filter_map(|number| self.rules.get(number));
-        rules.filter(|rule| !(rule.credential && is_fixture())).collect()
+        rules.filter(|rule| !(rule.credential && self.is_fixture(path))).collect()
+    }
+
+    pub fn is_fixture(&self, path: &str) -> bool {
+        !path.starts_with('/') && self.fixtures.covers(path)
     }
 
     /// The rules that a link at this path would redirect.

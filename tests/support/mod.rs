@@ -1,9 +1,11 @@
 //! A throw-away world: a HOME, a git repository, and a broker of its own.
 
+mod git_http;
 mod http;
 mod sandbox;
-pub mod web;
 pub mod smtp;
+mod sshd;
+pub mod web;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -11,11 +13,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
+pub use git_http::GitHttp;
 pub use http::Caller;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 pub use sandbox::at_each_level;
 pub use serde_json::{Value, json};
+pub use sshd::Sshd;
 use tempfile::TempDir;
 
 pub struct World {

@@ -83,6 +83,10 @@ impl Config {
         self.get(key).map(from_home)
     }
 
+    pub fn hooks(&self, repository: &Repository) -> PathBuf {
+        self.path("core.hookspath").map_or_else(|| repository.common.join("hooks"), |path| repository.top.join(path))
+    }
+
     /// The user's own ignore rules.
     pub fn excludes(&self) -> String {
         std::fs::read_to_string(from_home(self.get("core.excludesfile").unwrap_or("~/.config/git/ignore")))

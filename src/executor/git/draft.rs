@@ -91,9 +91,7 @@ impl Draft {
 
     /// Gives the folder in which the sandbox finds the hooks. They are copied unless it sees them.
     fn provide_hooks(&self, repository: &Repository, config: &Config, view: &View) -> io::Result<PathBuf> {
-        let hooks = config
-            .path("core.hookspath")
-            .map_or_else(|| repository.common.join("hooks"), |path| repository.top.join(path));
+        let hooks = config.hooks(repository);
         let copies = self.folder().join("hooks");
         let Some(hooks) = hooks.canonicalize().ok().filter(|hooks| hooks.is_dir()) else { return Ok(copies) };
         let is_seen = |real: &Path| real.ancestors().all(|folder| view.may_read(folder));

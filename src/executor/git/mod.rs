@@ -18,10 +18,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 pub use commit::Commit;
-pub use config::Config;
+pub use config::{Config, without_user};
 pub use draft::{Claim, Draft};
 pub use entry::Entry;
-pub use history::PLACEHOLDER;
+pub use history::{PLACEHOLDER, touch_of};
 pub use landing::{Landing, Merge, Position, Switch};
 pub use shadow::{Shadow, Shadows};
 
@@ -129,6 +129,11 @@ impl Git {
 
     pub fn input(self, input: impl Into<Vec<u8>>) -> Self {
         Self { input: input.into(), ..self }
+    }
+
+    /// For a caller that watches the process itself.
+    pub fn into_command(self) -> Command {
+        self.command
     }
 
     pub fn bytes(mut self) -> Result<Vec<u8>> {

@@ -8,6 +8,7 @@ mod fs;
 mod git;
 mod http;
 mod mail;
+mod remote;
 mod undo;
 
 use schemars::{JsonSchema, Schema};
@@ -38,6 +39,9 @@ pub(super) const FOR_AGENTS: &[Tool] = &[
     Tool::of::<git::Restore>("git_restore", Effect::Change),
     Tool::of::<git::Commit>("git_commit", Effect::Change),
     Tool::of::<git::Merge>("git_merge", Effect::Change),
+    Tool::of::<remote::Fetch>("git_fetch", Effect::Outward),
+    Tool::of::<remote::Push>("git_push", Effect::Outward),
+    Tool::of::<remote::Promote>("git_promote", Effect::Change),
     Tool::of::<mail::MailSend>("mail_send", Effect::Outward),
 ];
 

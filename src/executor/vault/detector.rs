@@ -71,6 +71,17 @@ fn values_in(text: &str) -> impl Iterator<Item = String> {
 impl Detector {
     /// What kind of credential the bytes hold, if any.
     pub fn find(&self, bytes: &[u8]) -> Option<String> {
+        Self::in_any_encoding(bytes, |bytes| {
+            self.known_in(bytes).or_else(|| secret::has_key(bytes).then_some("a key or a token"))
+        })
+    }
+
+    /// For test fixtures, in which what only looks like a key is none.
+    pub fn find_known(&self, bytes: &[u8]) -> Option<String> {
+        Self::in_any_encoding(bytes, |bytes| self.known_in(bytes))
+    }
+
+    fn in_any_encoding(bytes: &[u8], kind_in: impl Fn(&[u8]) -> Option<&'static str>) -> Option<String> {
         let unescaped: std::borrow::Cow<[u8]> = percent_encoding::percent_decode(bytes).into();
         let escaped = (unescaped.len() != bytes.len()).then_some(&*unescaped);
         let runs = ENCODED.iter().flat_map(|pattern| pattern.find_iter(&unescaped));
@@ -81,17 +92,17 @@ impl Detector {
                 STANDARD_NO_PAD_INDIFFERENT.decode(&run).or_else(|_| STANDARD_NO_PAD_INDIFFERENT.decode(whole));
             base64.ok().into_iter().chain(hex::decode(&run).ok())
         });
-        let found = [bytes].into_iter().chain(escaped).find_map(|bytes| self.kind_in(bytes));
-        found.or_else(|| decoded.find_map(|bytes| self.kind_in(&bytes))).map(String::from)
+        let found = [bytes].into_iter().chain(escaped).find_map(&kind_in);
+        found.or_else(|| decoded.find_map(|bytes| kind_in(&bytes))).map(String::from)
     }
 
-    fn kind_in(&self, bytes: &[u8]) -> Option<&'static str> {
+    fn known_in(&self, bytes: &[u8]) -> Option<&'static str> {
         if self.own.occur_in(bytes) {
             Some("a secret or a key of the broker's")
         } else if self.masked.as_ref().is_none_or(|masked| masked.occur_in(bytes)) {
             Some("a value from a credential file")
         } else {
-            secret::has_key(bytes).then_some("a key or a token")
+            None
         }
     }
 }

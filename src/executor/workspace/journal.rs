@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::fold::Fold;
 use super::{ChangeSet, View, Workspace};
 use crate::call::{Change, Code, Context, Fault, ProposalId, Result};
 use crate::policy::{Limit, Policy};
@@ -30,8 +31,10 @@ impl Journal {
         view.apply(&saved).map(|()| changes)
     }
 
-    pub fn load(&self, id: ProposalId) -> Result<Option<ChangeSet>> {
-        match ChangeSet::load(&self.file(id)) {
+    /// A saved set, and the folder that it changed if that is not the workspace.
+    pub fn load(&self, workspace: &Path, id: ProposalId) -> Result<Option<(ChangeSet, Option<PathBuf>)>> {
+        match ChangeSet::load_with_root(&self.file(id)).map(|(set, root)| (set, root.filter(|root| root != workspace)))
+        {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             loaded => loaded.map(Some).or_fault(Code::Io, format_args!("cannot read the journal of {id}")),
         }
@@ -40,7 +43,11 @@ impl Journal {
     /// The set that takes a change back, if the files are still as the change left them.
     pub fn inverse(&self, workspace: &Workspace, id: ProposalId) -> Result<ChangeSet> {
         let refuse = |why| Fault::new(Code::NotUndoable, format!("{id} cannot be undone: {why}"));
-        let mut set = self.load(id)?.ok_or_else(|| refuse("it changed no file, or has left the journal"))?.inverse();
+        let mut set = match self.load(workspace.path(), id)? {
+            Some((set, None)) => set.inverse(),
+            Some(_) => return Err(refuse("it merged commits into the checkout, so take it back with git there")),
+            None => return Err(refuse("it changed no file, or has left the journal")),
+        };
         if !set.has_new_contents() {
             return Err(refuse("the journal could not keep what it replaced"));
         }
@@ -50,8 +57,23 @@ impl Journal {
 
     /// Rolls back whatever part of an interrupted change took place. Says whether there was one.
     pub fn recover(&self, workspace: &Workspace, id: ProposalId) -> Result<bool> {
-        let Some(set) = self.load(id)? else { return Ok(false) };
-        workspace.roll_back(&set, set.steps.len()).map(|()| true)
+        let Some((set, elsewhere)) = self.load(workspace.path(), id)? else { return Ok(false) };
+        let elsewhere = elsewhere.map(|root| Workspace::open(&root)).transpose()?;
+        elsewhere.as_ref().unwrap_or(workspace).roll_back(&set, set.steps.len()).map(|()| true)
+    }
+
+    /// One diff for several changes to a workspace, and those of them that have left the journal.
+    pub fn diff(&self, workspace: &Path, ids: &[ProposalId]) -> Result<(String, Vec<ProposalId>)> {
+        let (mut fold, mut pruned) = (Fold::default(), Vec::new());
+        for &id in ids {
+            match self.load(workspace, id)? {
+                Some((set, None)) => fold.add(set),
+                Some(_) => {}
+                None => pruned.push(id),
+            }
+        }
+        // Saved sets hold their own contents, so the workspace itself may be gone.
+        Ok((fold.finish().diff(&Workspace::open(&self.0)?), pruned))
     }
 
     /// Drops the oldest changes beyond the policy's age and size, but none that is still open.

@@ -4,6 +4,7 @@ mod aliases;
 mod apply;
 mod change;
 mod describe;
+mod fold;
 mod harvest;
 mod journal;
 mod layer;

@@ -17,6 +17,9 @@ use crate::home::write_durably_with;
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
+    /// The folder that it changes. For a promotion, that is not the session's workspace.
+    #[serde(default, with = "path")]
+    root: PathBuf,
     steps: Vec<Step>,
     offsets: BTreeMap<Digest, u64>,
     /// By the number of the step.
@@ -47,6 +50,7 @@ impl ChangeSet {
             }
             let time = |(number, step): (usize, &Step)| Some((number, *self.times.get(step.path())?));
             let manifest = Manifest {
+                root: workspace.path().into(),
                 steps: self.steps.clone(),
                 offsets,
                 times: self.steps.iter().enumerate().filter_map(time).collect(),
@@ -62,12 +66,18 @@ impl ChangeSet {
     }
 
     pub fn load(file: &Path) -> io::Result<Self> {
+        Self::load_with_root(file).map(|(set, _)| set)
+    }
+
+    /// Also gives the folder that it changes, if it names one.
+    pub(super) fn load_with_root(file: &Path) -> io::Result<(Self, Option<PathBuf>)> {
         let (mut pack, mut start) = (File::open(file)?, [0; 8]);
         let end = pack.seek(SeekFrom::End(-8))?;
         pack.read_exact(&mut start)?;
         let start = pack.seek(SeekFrom::Start(u64::from_be_bytes(start)))?;
         let manifest: Manifest = serde_json::from_reader(BufReader::new(pack.take(end.saturating_sub(start))))?;
-        Ok(manifest.into_set(file))
+        let root = Some(manifest.root.clone()).filter(|root| root.is_absolute());
+        Ok((manifest.into_set(file), root))
     }
 }
 

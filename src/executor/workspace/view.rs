@@ -98,6 +98,11 @@ impl View {
         self.marks.generation() != self.marks_seen && self.marked_above(self.marks_seen).next().is_some()
     }
 
+    /// The folder that the workspace is a worktree of, or else the workspace. Empty if there is none.
+    pub fn checkout(&self) -> &Path {
+        &self.marked_as
+    }
+
     pub fn own(&self) -> &[PathBuf] {
         &self.own
     }
@@ -161,7 +166,11 @@ impl View {
     /// The facts that follow from a path's name alone.
     pub fn name(&self, real: &Path, access: Access) -> Touch {
         let absolute = self.path().join(real);
-        let place = if self.own.iter().any(|own| absolute.starts_with(own) && !self.path().starts_with(own)) {
+        let place = if self
+            .own
+            .iter()
+            .any(|own| absolute.starts_with(own) && (real.is_absolute() || !self.path().starts_with(own)))
+        {
             Place::Broker
         } else if real.is_absolute() {
             Place::Outside

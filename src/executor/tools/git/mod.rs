@@ -9,7 +9,7 @@ mod write;
 
 pub(super) use apply::ApplyGit;
 pub(super) use read::{Diff, Log, Status};
-pub(super) use write::{Commit, Merge, Restore, Switch};
+pub(super) use write::{Commit, Merge, Restore, Switch, merge_commit};
 
 use std::sync::Arc;
 
@@ -42,7 +42,7 @@ fn repository_of(view: &View) -> Result<Repository> {
         .ok_or_else(|| Fault::new(Code::GitFailed, "the workspace is not in a git repository"))
 }
 
-fn shadow_of(confined: &Confined) -> Result<Arc<Shadow>> {
+pub(super) fn shadow_of(confined: &Confined) -> Result<Arc<Shadow>> {
     let unreadable =
         || Fault::new(Code::GitFailed, "git cannot read this repository: ask the person to run `git status` in it");
     confined.shadow().cloned().ok_or_else(unreadable)
@@ -71,7 +71,7 @@ fn revision(name: String) -> Result<String> {
 }
 
 /// Whether git exited with success. A killed one is a fault.
-fn has_succeeded(ran: &Ran) -> Result<bool> {
+pub(super) fn has_succeeded(ran: &Ran) -> Result<bool> {
     match &ran.ending {
         Ending::Exited(code) => Ok(*code == 0),
         Ending::Killed(fault) => Err(Fault::new(fault.code, format!("{fault}. Nothing was changed"))),

@@ -27,6 +27,13 @@ fi"#;
 
 const MERGE: &str = r#"exec git merge --commit --no-squash --no-edit --no-autostash "$@""#;
 
+/// A merge that stops is given up, since nobody would conclude it in the person's checkout.
+const PROMOTE: &str = r#"[ "$(git rev-parse HEAD)" = "$1" ] || { echo 'The checkout has moved on.'; exit 1; }
+git merge --commit --no-squash --no-edit --no-autostash --no-overwrite-ignore --message "$2" "$3" && exit
+[ -z "$(git ls-files --unmerged)" ] || echo "Call git_merge with $1, resolve the conflicts, and promote again."
+rm -f "$draft/git/MERGE_HEAD"
+exit 1"#;
+
 /// Commit changes, with the user's identity, hooks and signature. New and deleted files count too.
 /// It also concludes a merge whose conflicts you have resolved.
 #[derive(Deserialize, JsonSchema)]
@@ -158,12 +165,18 @@ impl Arguments for Merge {
     }
 }
 
-/// Merges a commit into the checkout that `view` shows, as `git_merge` does.
-#[expect(dead_code, reason = "git_promote is its caller")]
-pub(in crate::executor::tools) fn merge_commit(view: &View, commit: &str, message: &str, run: &Run) -> Result<Done> {
+/// Merges a commit into the checkout that `view` shows, if that is at `onto` and nothing conflicts.
+pub(in crate::executor::tools) fn merge_commit(
+    view: &View,
+    onto: &str,
+    commit: &str,
+    message: &str,
+    run: &Run,
+) -> Result<Done> {
     let _turn = run.executor.turns.take(view.path());
-    let (title, words) = (format!("merge {commit}"), ["--message", message, commit].map(String::from).into());
-    Box::new(Operation { view: view.clone(), title, aim: Aim::Merge(commit.into()), script: MERGE, words }).perform(run)
+    let (title, words) = (format!("merge {commit}"), [onto, message, commit].map(String::from).into());
+    Box::new(Operation { view: view.clone(), title, aim: Aim::Merge(commit.into()), script: PROMOTE, words })
+        .perform(run)
 }
 
 impl Arguments for Restore {

@@ -1,0 +1,102 @@
+//! A run of commits, and how it is shown to the person who decides on it.
+
+use crate::call::{Format, Preview, Result, count, secret};
+use crate::executor::git::{Git, Repository, lines};
+use crate::executor::vault::Detector;
+use crate::executor::workspace::View;
+
+const MAX_LISTED: usize = 1000;
+const MAX_DIFFS: usize = 100;
+const MAX_DIFF_BYTES: usize = 4 << 20;
+
+/// The commits that one has and others lack.
+pub struct Range {
+    pub repository: Repository,
+    tip: String,
+    without: String,
+    /// Newest first.
+    pub commits: Vec<String>,
+}
+
+impl Range {
+    /// `without` is a commit, or an option of `git rev-list` that names some.
+    pub fn new(repository: &Repository, tip: &str, without: &str) -> Result<Self> {
+        let mut range =
+            Self { repository: repository.clone(), tip: tip.into(), without: without.into(), commits: Vec::new() };
+        range.commits = range.rev_list(&[]).text()?.lines().map(String::from).collect();
+        Ok(range)
+    }
+
+    pub(super) fn rev_list(&self, options: &[&str]) -> Git {
+        self.repository.git([&["rev-list"], options, &[&self.tip, "--not", &self.without, "--"]].concat())
+    }
+
+    /// One line for each commit.
+    pub fn list(&self) -> String {
+        let options = ["--no-commit-header", "--format=%h %s (%an)", &format!("--max-count={MAX_LISTED}")];
+        self.rev_list(&options).text().unwrap_or_else(|fault| fault.message) + &self.left_out(MAX_LISTED)
+    }
+
+    /// Adds the commits, and each one's message and changes.
+    pub fn describe(&self, preview: Preview, view: &View, detector: &Detector) -> Preview {
+        let show = [
+            "diff-tree",
+            "--stdin",
+            "--root",
+            "--always",
+            "--cc",
+            "-M",
+            "--irreversible-delete",
+            "--no-ext-diff",
+            "--no-textconv",
+        ];
+        let git = self.repository.git(show.iter().chain(&["--format=# commit %H%n%w(0,4,4)%B"]));
+        let diff = git.input(lines(self.commits.iter().take(MAX_DIFFS))).text().unwrap_or_else(|fault| fault.message);
+        let shown = diff.get(..diff.floor_char_boundary(MAX_DIFF_BYTES)).unwrap_or_default();
+        let mut body = without_old_credentials(shown, view, detector);
+        if shown.len() < diff.len() {
+            body += &format!("\n# {} more bytes are not shown", diff.len() - shown.len());
+        }
+        preview.with("Commits", Format::Text, self.list()).with(
+            "Changes",
+            Format::Diff,
+            body + &self.left_out(MAX_DIFFS),
+        )
+    }
+
+    fn left_out(&self, shown: usize) -> String {
+        match self.commits.len().saturating_sub(shown) {
+            0 => String::new(),
+            more => format!("\n# not shown: {}", count(more, "older commit")),
+        }
+    }
+}
+
+/// A diff also shows lines that were there before, which may hold a credential. New lines always show.
+fn without_old_credentials(diff: &str, view: &View, detector: &Detector) -> String {
+    let (mut out, mut rest) = (String::new(), diff.split_inclusive('\n').peekable());
+    let mut is_settings = false;
+    while let Some(line) = rest.next() {
+        if let Some(path) = line.strip_prefix("--- ") {
+            is_settings = view.policy.paths().asks_contents(path.trim().trim_matches('"').trim_start_matches("a/"));
+        }
+        let Some((fence, ranges)) = line.split_once(' ').filter(|_| line.starts_with("@@")) else {
+            out += line;
+            continue;
+        };
+        // Git ends a hunk's header with a line of the file.
+        out += &format!("{fence} {}{fence}\n", ranges.split('@').next().unwrap_or_default());
+        let hunk: Vec<_> =
+            std::iter::from_fn(|| rest.next_if(|line| line.starts_with([' ', '+', '-', '\\']))).collect();
+        let is_new = |line: &&str| line.bytes().take(fence.len() - 1).all(|mark| mark == b'+');
+        let (new, old): (Vec<&str>, Vec<&str>) = hunk.iter().copied().partition(is_new);
+        let old = old.concat();
+        if detector.find(old.as_bytes()).is_some() || (is_settings && secret::in_settings(old.as_bytes())) {
+            out += "# the earlier lines hold a credential, and are not shown\n";
+            out.extend(new);
+        } else {
+            out.extend(hunk);
+        }
+    }
+    out
+}

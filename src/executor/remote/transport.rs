@@ -1,0 +1,151 @@
+//! Runs git against a remote: with the user's credentials, at the address that was judged, with no
+//! prompt, and for a limited time.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use percent_encoding::percent_decode_str;
+
+use super::{Remote, configured};
+use crate::call::{Code, Context, Fault, Result, secret};
+use crate::executor::Run;
+use crate::executor::sandbox::Scratch;
+use crate::executor::workspace::View;
+use crate::policy::Limit;
+
+/// The remote's name in the arguments of [`Remote::exchange`]. No configured remote can have it.
+pub const ALIAS: &str = "grantgate:remote";
+
+const SETTINGS: &[(&str, &str)] = &[
+    ("core.alternateRefsCommand", "true"),
+    ("credential.interactive", "false"),
+    ("fetch.pruneTags", "false"),
+    ("protocol.ext.allow", "never"),
+    ("push.negotiate", "false"),
+    ("push.pushOption", ""),
+];
+/// The keys of a remote that say how to reach it. The others would widen a push or a fetch.
+const REACH: &[&str] = &["proxy", "proxyauthmethod", "receivepack", "uploadpack"];
+/// An empty `GIT_ASKPASS` turns git's own asking off, and ssh asks `false` instead of the terminal.
+const NO_PROMPTS: &[(&str, &str)] =
+    &[("GIT_ASKPASS", ""), ("SSH_ASKPASS", "false"), ("SSH_ASKPASS_REQUIRE", "force"), ("GCM_INTERACTIVE", "never")];
+
+const MAX_OUTPUT_BYTES: u64 = 16 << 10;
+/// How long git gets to remove its lock files.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// What came of one run.
+pub struct Exchange {
+    pub ending: Result<()>,
+    pub stdout: String,
+    /// What git and the remote said, without credentials.
+    pub messages: String,
+    scratch: Scratch,
+    /// Git itself speaks to the remote, and not a helper program that leaves no trace.
+    is_traced: bool,
+}
+
+impl Exchange {
+    /// Git traces a packet before it sends it, so what the trace lacks never left.
+    pub fn may_have_sent(&self, packet: &str) -> bool {
+        let trace = fs::read(self.scratch.path().join("packets"));
+        !self.is_traced || trace.map_or(true, |trace| memchr::memmem::find(&trace, packet.as_bytes()).is_some())
+    }
+}
+
+impl Remote {
+    /// An error means that git did not start.
+    pub fn exchange(&self, arguments: &[&str], view: &View, run: &Run) -> Result<Exchange> {
+        let scratch = run.executor.sandbox.scratch()?;
+        let file = |name| scratch.path().join(name);
+        let start = || {
+            File::create(file("packets"))?;
+            let mut git =
+                configured(self.repository.git(arguments), &self.settings(arguments.first() == Some(&"push")))
+                    .into_command();
+            git.envs(NO_PROMPTS.iter().copied()).env("GIT_TRACE_PACKET", file("packets")).process_group(0);
+            // Files, since a shared ssh connection would keep a pipe open after git has ended.
+            git.stdin(Stdio::null()).stdout(File::create(file("out"))?).stderr(File::create(file("err"))?).spawn()
+        };
+        let mut git = start().or_fault(Code::GitFailed, "cannot run git")?;
+        let ending = self.supervise(&mut git, view.policy.seconds(Limit::CommandSeconds), run);
+        let read = |name| {
+            let mut bytes = Vec::new();
+            let _ = File::open(file(name)).and_then(|file| file.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes));
+            bytes
+        };
+        let stdout = String::from_utf8_lossy(&read("out")).into();
+        let messages = self.without_credentials(&String::from_utf8_lossy(&run.executor.vault.scrub(&read("err"))));
+        let is_own = |scheme| ["ssh", "git", "file", "http", "https"].contains(&scheme);
+        let is_traced = self.url.split_once("://").map_or(!self.url.contains("::"), |(scheme, _)| is_own(scheme));
+        Ok(Exchange { ending, stdout, messages, scratch, is_traced })
+    }
+
+    /// Git rewrites an address once, by the longest rule. So a rule for the whole alias yields the
+    /// judged address, which none of the user's rules can then rewrite again.
+    fn settings(&self, is_push: bool) -> Vec<(String, String)> {
+        let rewrites = ["insteadOf", "pushInsteadOf"].map(|rule| (format!("url.{}.{rule}", self.url), ALIAS.into()));
+        let reach = REACH.iter().filter_map(|key| {
+            Some((format!("remote.{ALIAS}.{key}"), self.config.get(&format!("remote.{}.{key}", self.name))?.into()))
+        });
+        // Curl sends a request again if a connection that it reused dies, so a push reuses none.
+        let once = [("version", "HTTP/1.1"), ("extraHeader", "Connection: close")]
+            .map(|(key, value)| (format!("http.{}.{key}", self.address()), value.into()));
+        let once = once.into_iter().filter(|_| is_push && self.url.starts_with("http"));
+        SETTINGS
+            .iter()
+            .map(|&(key, value)| (key.into(), value.into()))
+            .chain(rewrites)
+            .chain(reach)
+            .chain(once)
+            .collect()
+    }
+
+    fn supervise(&self, git: &mut Child, limit: Duration, run: &Run) -> Result<()> {
+        let (started, name) = (Instant::now(), &self.name);
+        let fault = match wait(git, || run.cancel.poll() || started.elapsed() > limit) {
+            Ok(Some(status)) if status.success() => return Ok(()),
+            Ok(Some(_)) => return Err(Fault::new(Code::NetworkFailed, format!("git failed to work with {name}"))),
+            Ok(None) if started.elapsed() > limit => {
+                Fault::new(Code::TimedOut, format!("{name} took more than {} seconds", limit.as_secs()))
+            }
+            Ok(None) => Fault::new(Code::Cancelled, "the call was cancelled"),
+            Err(error) => Fault::new(Code::Io, format!("cannot wait for git: {error}")),
+        };
+        let (group, stopped) = (Pid::from_raw(git.id().cast_signed()), Instant::now());
+        let _ = killpg(group, Signal::SIGTERM);
+        if !matches!(wait(git, || stopped.elapsed() > GRACE), Ok(Some(_))) {
+            let _ = killpg(group, Signal::SIGKILL);
+            let _ = git.wait();
+        }
+        Err(fault)
+    }
+
+    fn without_credentials(&self, text: &str) -> String {
+        let address = self.address();
+        let mut text = text.replace(&self.url, &address).replace(ALIAS, &self.name);
+        let is_hidden = |part: &&str| part.len() > 3 && !address.contains(part);
+        for part in self.url.split([':', '/', '@', '?', '&', '=']).filter(is_hidden) {
+            text = text.replace(part, "***").replace(percent_decode_str(part).decode_utf8_lossy().as_ref(), "***");
+        }
+        // Git's hints are about commands that an agent cannot run.
+        let is_fit = |line: &&str| !line.starts_with("hint:") && !secret::in_settings(line.as_bytes());
+        text.lines().filter(is_fit).map(str::trim_end).collect::<Vec<_>>().join("\n")
+    }
+}
+
+fn wait(child: &mut Child, gives_up: impl Fn() -> bool) -> io::Result<Option<ExitStatus>> {
+    let started = Instant::now();
+    loop {
+        let status = child.try_wait()?;
+        if status.is_some() || gives_up() {
+            return Ok(status);
+        }
+        std::thread::sleep((started.elapsed() / 32).clamp(Duration::from_micros(500), Duration::from_millis(20)));
+    }
+}

@@ -1,0 +1,109 @@
+//! The linked worktree of a worktree session. It is made and removed outside the sandbox, so every
+//! filter is turned off: its files are as git stores them.
+
+use std::path::{Path, PathBuf};
+
+use super::{commit_at, configured};
+use crate::call::{Code, Context, Fault, Result, random};
+use crate::executor::git::{Git, Repository};
+use crate::executor::workspace::{joined, remove_tree};
+
+pub struct Worktree {
+    /// Holds the working tree, which has the name of the original's.
+    folder: PathBuf,
+}
+
+impl Worktree {
+    /// Makes one in `worktrees` from the checkout's last commit, and gives the folder in it that
+    /// stands for the checkout.
+    pub fn create(worktrees: &Path, checkout: &Path) -> Result<PathBuf> {
+        let unfit =
+            |why| Fault::new(Code::InvalidWorkspace, format!("{} cannot have a worktree: {why}", checkout.display()));
+        let original = Repository::around(checkout).ok_or_else(|| unfit("it is not in a git repository"))?;
+        if worktrees.starts_with(checkout) {
+            return Err(unfit("it holds the broker's home"));
+        }
+        let head = commit_at(&original, "HEAD").ok_or_else(|| unfit("it has no commit yet"))?;
+        let worktree = Self { folder: worktrees.join(hex::encode(random::<4>()?)) };
+        let top = worktree.folder.join(original.top.file_name().unwrap_or("top".as_ref()));
+        let workspace = joined(&top, checkout.strip_prefix(&original.top).unwrap_or(Path::new("")));
+        let fill = || {
+            let add = [
+                "worktree",
+                "add",
+                "--quiet",
+                "--no-checkout",
+                "-b",
+                &worktree.branch(),
+                &top.to_string_lossy(),
+                &head,
+            ];
+            original.git(add).bytes()?;
+            let repository = worktree.repository().ok_or_else(|| unfit("git did not make it"))?;
+            on_files(&repository, &["read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"])?.bytes()?;
+            // The checkout may be a folder with no tracked file, or one that a commit has as a link.
+            let is_link = |folder: &Path| folder.starts_with(&top) && folder.is_symlink();
+            if workspace.ancestors().any(is_link) {
+                return Err(unfit("its last commit has a link in its place"));
+            }
+            std::fs::create_dir_all(&workspace).or_fault(Code::Io, workspace.display())
+        };
+        fill().inspect_err(|_| drop(worktree.remove(checkout, true)))?;
+        Ok(workspace)
+    }
+
+    /// The one that a session's workspace lies in.
+    pub fn around(worktrees: &Path, workspace: &Path) -> Option<Self> {
+        let folder = workspace.ancestors().find(|folder| folder.parent() == Some(worktrees) && folder.exists())?;
+        Some(Self { folder: folder.into() })
+    }
+
+    fn branch(&self) -> String {
+        format!("grantgate/{}", self.folder.file_name().unwrap_or_default().display())
+    }
+
+    fn repository(&self) -> Option<Repository> {
+        Repository::at(&std::fs::read_dir(&self.folder).ok()?.next()?.ok()?.path())
+    }
+
+    /// Whether a worktree has changes or new files that no commit holds.
+    pub fn has_uncommitted_work(repository: &Repository) -> Result<bool> {
+        let status = [
+            "status",
+            "--porcelain",
+            "--untracked-files=normal",
+            "--ignore-submodules=all",
+            "--",
+            ".",
+            ":!*__pycache__/*",
+        ];
+        Ok(!on_files(repository, &status)?.bytes()?.is_empty())
+    }
+
+    /// Its branch goes too, unless it has commits that the checkout lacks.
+    pub fn remove(&self, checkout: &Path, force: bool) -> Result<()> {
+        if let Some(repository) = self.repository() {
+            if !force && Self::has_uncommitted_work(&repository)? {
+                let message =
+                    "the worktree has uncommitted work: see it with `grantgate diff`, or drop it with --force";
+                return Err(Fault::new(Code::Clash, message));
+            }
+            if repository.folder.parent() == Some(&repository.common.join("worktrees")) {
+                remove_tree(&repository.folder).or_fault(Code::Io, repository.folder.display())?;
+            }
+        }
+        if let Some(original) = Repository::around(checkout) {
+            let _ = original.git(["branch", "--delete", &self.branch()]).bytes();
+        }
+        remove_tree(&self.folder).or_fault(Code::Io, self.folder.display())
+    }
+}
+
+/// Git on the working tree, with each configured filter turned off.
+fn on_files(repository: &Repository, arguments: &[&str]) -> Result<Git> {
+    let keys = repository.git(["config", "--list", "--name-only", "--null"]).bytes()?;
+    let keys = String::from_utf8(keys).or_fault(Code::GitFailed, "git's configuration is not UTF-8")?;
+    let off: Vec<_> =
+        keys.split('\0').filter(|key| key.starts_with("filter.")).map(|key| (key.into(), String::new())).collect();
+    Ok(configured(repository.git(arguments).env("GIT_WORK_TREE", &repository.top), &off))
+}

@@ -1,0 +1,31 @@
+//! The user's `pre-push` hook. It runs a project's code, so it runs in the sandbox, before the push.
+
+use nix::unistd::{AccessFlags, access};
+
+use super::conclude;
+use crate::call::{Code, Fault, Result};
+use crate::executor::confined::{Confined, Program};
+use crate::executor::git::Draft;
+use crate::executor::remote::Remote;
+use crate::executor::tools::git::{has_succeeded, shadow_of};
+use crate::executor::workspace::View;
+use crate::executor::{Done, Run};
+
+/// `git hook run` can give a hook its input only from version 2.40.
+const SCRIPT: &str = r#"cd "./$(git rev-parse --show-cdup)" || exit
+printf '%s\n' "$3" | "$(git rev-parse --git-path hooks/pre-push)" "$1" "$2" 2>&1"#;
+
+/// The failed call, if the hook refuses. `update` is the line that git would give it.
+pub fn objection(remote: &Remote, update: &str, view: &View, run: &Run) -> Result<Option<Done>> {
+    if access(&remote.config.hooks(&remote.repository).join("pre-push"), AccessFlags::X_OK).is_err() {
+        return Ok(None);
+    }
+    let mut confined = Confined::new(run.executor, view)?;
+    let draft = Draft::new(&*shadow_of(&confined)?, &remote.config, &confined.view, run.executor.sandbox.scratch()?)?;
+    confined.draft = Some(draft.folder());
+    let argv = ["sh", "-c", SCRIPT, "git", &remote.name, &remote.address(), update];
+    let ran = confined.run(Program { writable: vec![draft.path().into()], ..Program::new(view, argv) }, run.cancel)?;
+    let refusal =
+        Fault::new(Code::GitFailed, "nothing was pushed: the pre-push hook failed. Mend what `messages` tells of");
+    Ok((!has_succeeded(&ran)?).then(|| conclude(Err(refusal), &(ran.stdout.text() + &ran.stderr.text()))))
+}

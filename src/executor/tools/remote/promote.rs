@@ -1,0 +1,77 @@
+//! `git_promote`. Its grant covers the merge. The files that the merge changes are then judged, as
+//! any other change to the checkout is.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::call::{Class, Code, Digest, Facts, Fault, Format, Objection, Preview, Result, count};
+use crate::executor::remote::{Range, Worktree, commit_at, repository_of};
+use crate::executor::tools::git::merge_commit;
+use crate::executor::tools::{Action, Arguments};
+use crate::executor::vault::Detector;
+use crate::executor::workspace::View;
+use crate::executor::{Done, Run, Scope};
+
+/// In a worktree session, merge your commits into the person's own checkout. Commit first. If it
+/// conflicts, call git_merge with the checkout's branch, resolve that here, and promote again.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Promote {}
+
+struct Promoting {
+    /// The checkout's.
+    view: View,
+    /// The checkout's branch and commit.
+    branch: String,
+    onto: String,
+    commit: String,
+    range: Range,
+    detector: Detector,
+}
+
+impl Arguments for Promote {
+    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let checkout = scope.view.checkout();
+        if checkout == scope.view.path() {
+            return Err(Fault::new(
+                Code::InvalidArguments,
+                "this is no worktree session: its changes are in the checkout already",
+            ));
+        }
+        let (own, original) = (repository_of(scope.view.path())?, repository_of(checkout)?);
+        let branch = original.git(["symbolic-ref", "--quiet", "--short", "HEAD"]).text().unwrap_or("HEAD".into());
+        facts.targets = vec![branch.clone()];
+        let message = format!("it merges the session's commits into {branch} in the person's checkout");
+        facts.objections.push(Objection { rule: "promote".into(), class: Class::R2, message });
+        facts.carries = scope.view.mark_on(&own.common);
+        facts.marks.push(own.common.to_string_lossy().into());
+
+        if Worktree::has_uncommitted_work(&own)? {
+            return Err(Fault::new(Code::Clash, "uncommitted work would be left behind: call git_commit first"));
+        }
+        let nothing = || Fault::new(Code::NotFound, format!("there is no commit to merge into {branch}"));
+        let (commit, onto) = commit_at(&own, "HEAD").zip(commit_at(&original, "HEAD")).ok_or_else(nothing)?;
+        let range = Range::new(&own, &commit, &onto)?;
+        if range.commits.is_empty() {
+            return Err(nothing());
+        }
+        facts.state = Digest::of_value(&(&commit, &onto, &branch));
+        let mut view = scope.view.moved_to(scope.executor.workspace(checkout)?);
+        view.label = view.label.join(&facts.carries);
+        let detector = scope.executor.vault.detector(&view);
+        Ok(Box::new(Promoting { view, branch, onto, commit, range, detector }))
+    }
+}
+
+impl Action for Promoting {
+    fn preview(&self) -> Preview {
+        let headline = format!("Merge {} into {}", count(self.range.commits.len(), "commit"), self.branch);
+        let preview = Preview::new(headline).with("Checkout", Format::Text, self.view.path().to_string_lossy());
+        self.range.describe(preview, &self.view, &self.detector)
+    }
+
+    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
+        let message = format!("Merge a session's work into {}", self.branch);
+        merge_commit(&self.view, &self.onto, &self.commit, &message, run)
+    }
+}
