@@ -32,3 +32,4 @@ mod remotes;
 mod toolchains;
 mod undo;
 mod worktrees;
+mod workday;
