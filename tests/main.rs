@@ -31,5 +31,5 @@ mod protected;
 mod remotes;
 mod toolchains;
 mod undo;
-mod worktrees;
 mod workday;
+mod worktrees;

@@ -21,7 +21,10 @@ fn a_dependency_is_added_tested_committed_and_pushed_with_one_approval_or_none()
     let tarball = std::fs::read(store.ws("pad.tgz")).unwrap();
     let registry = Web::https(move |_| Page::new(200, tarball.clone()));
     for (mandate, approvals) in [("", 1), (PUSH, 0)] {
-        let policy = format!("packs = ['node']\n[tool.git_push]\nrequires = ['tests_passed']\n{mandate}{}", Web::policy(&[&registry]));
+        let policy = format!(
+            "packs = ['node']\n[tool.git_push]\nrequires = ['tests_passed']\n{mandate}{}",
+            Web::policy(&[&registry])
+        );
         with_toolchains(&policy, |world| {
             world.write("package.json", r#"{"name": "app", "scripts": {"test": "node test.js"}}"#);
             world.write("app.js", "module.exports = number => String(number)\n");
@@ -35,7 +38,10 @@ fn a_dependency_is_added_tested_committed_and_pushed_with_one_approval_or_none()
             agent.done("git_switch", json!({ "branch": "fix", "create": true }));
             let install = format!("npm install --no-audit {}", registry.url("/pad.tgz"));
             agent.done("command_run", json!({ "name": "shell", "args": install, "hosts": [registry.host] }));
-            agent.done("fs_edit", json!({ "path": "app.js", "old": "String(number)", "new": "require('pad')(String(number))" }));
+            agent.done(
+                "fs_edit",
+                json!({ "path": "app.js", "old": "String(number)", "new": "require('pad')(String(number))" }),
+            );
             agent.done("git_commit", json!({ "message": "Pad numbers" }));
             expect(&agent.call("git_push", push.clone()), "denied R2");
             agent.done("command_run", json!({ "name": "npm-test" }));
@@ -54,8 +60,14 @@ fn a_dependency_is_added_tested_committed_and_pushed_with_one_approval_or_none()
 #[test]
 fn a_confidential_file_leaves_by_no_route_that_a_mandate_covers() {
     let (sink, web) = (Sink::start(), Web::http(|_| Page::new(200, "")));
-    let mandates = [("mail_send", "*@example.com"), ("http_fetch", &web.host), ("command_run", &web.host), ("git_fetch", "origin")];
-    let mandates = mandates.map(|(tool, target)| format!("[[mandate]]\ntool = '{tool}'\ntargets = ['{target}']\n")).concat();
+    let mandates = [
+        ("mail_send", "*@example.com"),
+        ("http_fetch", &web.host),
+        ("command_run", &web.host),
+        ("git_fetch", "origin"),
+    ];
+    let mandates =
+        mandates.map(|(tool, target)| format!("[[mandate]]\ntool = '{tool}'\ntargets = ['{target}']\n")).concat();
     at_each_level(&format!("{mandates}{PUSH}{}{}", sink.policy(), Web::policy(&[&web])), |world, _| {
         add_origin(world);
         world.write("confidential/plan.txt", "merger");
@@ -81,12 +93,15 @@ fn a_confidential_file_leaves_by_no_route_that_a_mandate_covers() {
 
         let [mail, .., push] = routes;
         expect(&world.agent().call(push.0, push.1), "pending R3");
-        for (tool, args) in [("fs_read", json!({ "path": "left.txt" })), ("git_log", json!({})), ("git_status", json!({}))] {
+        for (tool, args) in
+            [("fs_read", json!({ "path": "left.txt" })), ("git_log", json!({})), ("git_status", json!({}))]
+        {
             let later = world.agent();
             later.done(tool, args);
             expect(&later.call(mail.0, mail.1.clone()), "pending R3");
         }
-        let script = format!("found=$(cat left.txt; git log --format=%s; git branch); test -z \"$found\" || curl {url}");
+        let script =
+            format!("found=$(cat left.txt; git log --format=%s; git branch); test -z \"$found\" || curl {url}");
         world.agent().done("command_run", download(script));
         assert_eq!(world.git("-C ../origin.git branch --list merger"), "");
     });

@@ -14,6 +14,7 @@ use url::Url;
 
 use super::{Client, Endpoint, HOP_BY_HOP, SECRET_SPAN, attach, causes, is_reserved};
 use crate::call::{Code, Context, Destination, Digest, Fault, Result};
+use crate::executor::Executor;
 use crate::executor::vault::{Detector, Vault};
 use crate::executor::workspace::View;
 use crate::policy::Limit;
@@ -45,7 +46,8 @@ struct Record {
 }
 
 impl Relay {
-    pub fn new(hosts: Vec<Endpoint>, client: Arc<Client>, vault: &Arc<Vault>, view: &View) -> Self {
+    pub fn new(hosts: Vec<Endpoint>, client: Arc<Client>, executor: &Executor, view: &View) -> Self {
+        let vault = &executor.vault;
         let mut secrets = Vec::new();
         for secret in vault.list() {
             // A place is a host, or a URL's prefix.
@@ -57,7 +59,7 @@ impl Relay {
         }
         Self {
             secrets,
-            detector: (!hosts.is_empty()).then(|| vault.detector(view)),
+            detector: (!hosts.is_empty()).then(|| executor.detector(view)),
             record: Record { limit: view.policy.bytes(Limit::DownloadMib), ..Record::default() }.into(),
             redirects: Mutex::default(),
             view: view.clone(),

@@ -43,7 +43,7 @@ pub fn prepare(rule: &ToolRule, call: &Call, scope: &Scope, facts: &mut Facts) -
         facts.amounts.insert(argument.into(), sum(args, argument)?);
     }
     // Even a query goes to someone else's program.
-    let (leaves, detector) = (args.leaves(""), scope.executor.vault.detector(&scope.view));
+    let (leaves, detector) = (args.leaves(""), scope.executor.detector(&scope.view));
     let credential =
         leaves.iter().flat_map(|(path, value)| [path, value]).find_map(|text| detector.find(text.as_bytes()));
     if rule.effect() == Effect::Outward || credential.is_some() {

@@ -75,7 +75,7 @@ impl Arguments for HttpFetch {
         let lines: String = given.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
         let is_get = ["GET", "HEAD"].contains(&method.as_str()) && self.body.is_none();
         let is_short = url.as_str().len() <= SHORT_URL_BYTES && lines.len() <= SHORT_HEADER_BYTES;
-        let (detector, secrets) = (vault.detector(&scope.view), vault.for_url(&url));
+        let (detector, secrets) = (scope.executor.detector(&scope.view), vault.for_url(&url));
         let sent = [&self.url, url.as_str(), &lines, body];
         facts.set_outward(Outward {
             destinations: vec![Destination::url(&url)],

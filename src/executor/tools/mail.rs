@@ -57,7 +57,7 @@ impl Arguments for MailSend {
         let texts = [&self.subject, &self.body].into_iter().chain(&names).map(String::as_bytes);
         let files = attachments.iter().flatten().flat_map(|(path, bytes)| [path.as_bytes(), bytes]);
         let parts: Vec<_> = texts.chain(files).collect();
-        let detector = scope.executor.vault.detector(view);
+        let detector = scope.executor.detector(view);
         facts.set_outward(Outward {
             destinations: everyone.iter().map(|mailbox| Destination::email(mailbox.email.as_ref())).collect(),
             credential: parts.iter().find_map(|part| detector.find(part)),

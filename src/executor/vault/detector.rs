@@ -7,8 +7,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD_INDIFFERENT;
 use regex::Regex;
 
-use super::{Forms, Vault};
+use super::Forms;
 use crate::call::{Access, Class, secret};
+use crate::executor::Executor;
 use crate::executor::workspace::View;
 use crate::gate;
 
@@ -36,24 +37,34 @@ pub struct Detector {
     masked: Option<Forms>,
 }
 
-impl Vault {
+impl Executor {
+    /// A worktree lacks the checkout's untracked files, so both are searched for values.
     pub(in crate::executor) fn detector(&self, view: &View) -> Detector {
-        let read = |path: &std::path::Path| {
-            let mut bytes = Vec::new();
-            let file = view.open_file(path).ok().filter(|file| file.metadata().is_ok_and(|entry| entry.is_file()))?;
-            file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
-            Some(String::from_utf8_lossy(&bytes).into_owned())
-        };
-        let mut values = Vec::new();
-        for path in view.guarded().into_iter().filter(|path| !path.iter().any(|part| part == ".git")) {
-            if gate::class_of(&view.policy, &view.touch(&path, Access::Read)) == Some(Class::R4) {
-                // What an example file shows to everyone is no secret.
-                let shown: String = EXAMPLES.iter().filter_map(|name| read(&path.with_file_name(name))).collect();
-                values.extend(values_in(&read(&path).unwrap_or_default()).filter(|value| !shown.contains(value)));
-            }
-        }
-        Detector { own: self.stored.read().forms.clone(), masked: Forms::of(values).ok() }
+        let checkout = view.is_worktree().then(|| self.workspace(view.checkout()).ok()).flatten();
+        let values = checkout
+            .iter()
+            .flat_map(|checkout| masked_values(&view.moved_to(checkout.clone())))
+            .chain(masked_values(view));
+        Detector { own: self.vault.stored.read().forms.clone(), masked: Forms::of(values).ok() }
     }
+}
+
+fn masked_values(view: &View) -> Vec<String> {
+    let read = |path: &std::path::Path| {
+        let mut bytes = Vec::new();
+        let file = view.open_file(path).ok().filter(|file| file.metadata().is_ok_and(|entry| entry.is_file()))?;
+        file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    };
+    let mut values = Vec::new();
+    for path in view.guarded().into_iter().filter(|path| !path.iter().any(|part| part == ".git")) {
+        if gate::class_of(&view.policy, &view.touch(&path, Access::Read)) == Some(Class::R4) {
+            // What an example file shows to everyone is no secret.
+            let shown: String = EXAMPLES.iter().filter_map(|name| read(&path.with_file_name(name))).collect();
+            values.extend(values_in(&read(&path).unwrap_or_default()).filter(|value| !shown.contains(value)));
+        }
+    }
+    values
 }
 
 fn values_in(text: &str) -> impl Iterator<Item = String> {

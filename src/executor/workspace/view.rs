@@ -77,6 +77,10 @@ impl View {
         !self.label.flows_to(self.policy.workspace_label())
     }
 
+    pub fn is_worktree(&self) -> bool {
+        self.marked_as != self.path()
+    }
+
     pub fn mark_on(&self, absolute: &Path) -> Label {
         self.marks.on(absolute)
     }

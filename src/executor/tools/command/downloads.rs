@@ -45,7 +45,7 @@ pub fn prepare(hosts: &[String], argv: &[String], scope: &Scope, facts: &mut Fac
         Fault::new(Code::InvalidArguments, message)
     })?;
     let client = scope.executor.clients.under(&scope.view.policy);
-    let relay = Relay::new(endpoints.into_iter().collect(), client, &scope.executor.vault, &scope.view);
+    let relay = Relay::new(endpoints.into_iter().collect(), client, scope.executor, &scope.view);
     if relay.hosts.is_empty() {
         return Ok(relay);
     }

@@ -105,6 +105,8 @@ impl Arguments for Switch {
             return Err(invalid("`branch` is not a valid name for a branch"));
         } else if from.is_some() && !create {
             return Err(invalid("`from` needs `create`"));
+        } else if scope.view.is_worktree() {
+            return Err(invalid("a worktree session stays on its own branch: commit there, then use git_promote"));
         }
         facts.targets.push(branch.clone());
         let (repository, view) = open_to_write(scope, facts)?;

@@ -39,7 +39,7 @@ impl Arguments for Fetch {
             destinations: vec![Destination::remote(&remote.name, vec![remote.address()])],
             manner: Manner::Download,
             // The remote is told the branch's name.
-            credential: branch.as_ref().and_then(|name| scope.executor.vault.detector(view).find(name.as_bytes())),
+            credential: branch.as_ref().and_then(|name| scope.executor.detector(view).find(name.as_bytes())),
             bytes: branch.as_ref().map_or(0, |name| name.len() as u64),
             ..Outward::default()
         });

@@ -58,7 +58,7 @@ impl Arguments for Promote {
         facts.state = Digest::of_value(&(&commit, &onto, &branch));
         let mut view = scope.view.moved_to(scope.executor.workspace(checkout)?);
         view.label = view.label.join(&facts.carries);
-        let detector = scope.executor.vault.detector(&view);
+        let detector = scope.executor.detector(&view);
         Ok(Box::new(Promoting { view, branch, onto, commit, range, detector }))
     }
 }

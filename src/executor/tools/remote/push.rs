@@ -51,7 +51,7 @@ impl Arguments for Push {
         check_name("branch", &branch)?;
         let remote = Remote::resolve(view, &self.remote, Direction::Push)?;
         let (repository, target) = (&remote.repository, format!("{}/{branch}", remote.name));
-        let detector = scope.executor.vault.detector(view);
+        let detector = scope.executor.detector(view);
         if let Some(kind) = detector.find(branch.as_bytes()) {
             let destinations = vec![Destination::remote(&remote.name, Vec::new())];
             facts.set_outward(Outward { destinations, credential: Some(kind), ..Outward::default() });
