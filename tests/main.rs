@@ -26,6 +26,7 @@ mod ladder;
 mod layers;
 mod mail;
 mod outside;
+mod people;
 mod policy;
 mod protected;
 mod remotes;

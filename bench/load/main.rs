@@ -14,11 +14,19 @@ mod commands;
 mod files;
 mod floor;
 mod git;
+mod history;
 mod measure;
+mod page;
 mod rig;
 
-const SECTIONS: &[(&str, fn())] =
-    &[("calls", calls::run), ("files", files::run), ("commands", commands::run), ("git", git::run)];
+const SECTIONS: &[(&str, fn())] = &[
+    ("calls", calls::run),
+    ("files", files::run),
+    ("commands", commands::run),
+    ("git", git::run),
+    ("page", page::run),
+    ("history", history::run),
+];
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 pub struct Rig {
     folder: tempfile::TempDir,
-    broker: Child,
+    broker: Option<Child>,
 }
 
 pub struct Agent(pub Client);
@@ -23,16 +23,30 @@ impl Rig {
         let folder = tempfile::tempdir().unwrap();
         ["ws", "policy"].iter().for_each(|name| fs::create_dir(folder.path().join(name)).unwrap());
         fs::write(folder.path().join("policy/policy.toml"), policy).unwrap();
-        let mut serve = Command::new(env!("CARGO_BIN_EXE_grantgate"));
+        let mut rig = Self { folder, broker: None };
+        rig.serve();
+        rig
+    }
+
+    pub fn serve(&mut self) {
+        let (mut serve, home) = (Command::new(env!("CARGO_BIN_EXE_grantgate")), self.home());
         serve.args(["serve", "--listen", "127.0.0.1:0", "--log", "error", "--policy", "policy"]);
-        let broker =
-            serve.current_dir(folder.path()).env("GRANTGATE_HOME", folder.path().join("home")).spawn().unwrap();
-        let mut rig = Self { folder, broker };
-        while rig.home().running_at().is_none() {
-            assert!(rig.broker.try_wait().unwrap().is_none(), "the broker did not start");
+        let _ = fs::remove_file(home.endpoint());
+        let broker = self
+            .broker
+            .insert(serve.current_dir(self.folder.path()).env("GRANTGATE_HOME", home.path()).spawn().unwrap());
+        while home.running_at().is_none() {
+            assert!(broker.try_wait().unwrap().is_none(), "the broker did not start");
             std::thread::sleep(Duration::from_millis(1));
         }
-        rig
+    }
+
+    pub fn stop(&mut self) {
+        let _ = self.broker.take().map(|mut broker| broker.kill().and_then(|()| broker.wait()));
+    }
+
+    pub fn operator(&self) -> Client {
+        Client::connect(&self.home(), Key::Operator).unwrap()
     }
 
     pub fn home(&self) -> Home {
@@ -83,7 +97,7 @@ impl Rig {
     }
 
     pub fn resident_mib(&self) -> f64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.broker.id())).unwrap();
+        let status = fs::read_to_string(format!("/proc/{}/status", self.broker.as_ref().unwrap().id())).unwrap();
         let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
         kib.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
     }
@@ -91,7 +105,7 @@ impl Rig {
 
 impl Drop for Rig {
     fn drop(&mut self) {
-        let _ = self.broker.kill().and_then(|()| self.broker.wait());
+        self.stop();
     }
 }
 

@@ -51,14 +51,22 @@ impl Caller {
 
 /// Refuses a request that was meant for another name, as after DNS rebinding, or that another
 /// site's page sent.
-pub(super) fn check_origin(address: SocketAddr, headers: &HeaderMap) -> Result<()> {
+pub(super) fn check_origin(address: SocketAddr, page_host: &str, path: &str, headers: &HeaderMap) -> Result<()> {
+    // The page and the API share no host name, so neither takes the other's credentials.
+    let is_page = path == "/" || path.starts_with("/page/");
     let is_ours = |authority: &str| {
-        authority.parse() == Ok(address)
-            || authority.strip_prefix("localhost:").is_some_and(|port| port.parse() == Ok(address.port()))
+        let name = if is_page { page_host } else { "localhost" };
+        !is_page && authority.parse() == Ok(address)
+            || authority.rsplit_once(':').is_some_and(|(host, port)| host == name && port.parse() == Ok(address.port()))
     };
     let values = |name| headers.get_all(name).into_iter().map(|value| value.to_str().unwrap_or_default());
     if !headers.contains_key(header::HOST) || !values(header::HOST).all(is_ours) {
-        return Err(Fault::new(Code::ForeignOrigin, format!("the Host header must be {address}")));
+        let why = if is_page {
+            "run `grantgate open` for a link to the page".into()
+        } else {
+            format!("the Host header must be {address}")
+        };
+        return Err(Fault::new(Code::ForeignOrigin, why));
     }
     if !values(header::ORIGIN).all(|origin| origin.strip_prefix("http://").is_some_and(is_ours)) {
         return Err(Fault::new(Code::ForeignOrigin, "requests from other origins are refused"));

@@ -2,6 +2,7 @@
 
 mod guard;
 mod openapi;
+pub mod page;
 mod problem;
 mod routes;
 mod server;

@@ -8,14 +8,12 @@ use serde::Deserialize;
 use super::guard::Caller::{Agent, Anyone, Executor, Host, Operator};
 use super::table::{Input, Table};
 use crate::broker::{
-    Approval, ClearMarks, Denial, Execution, Hold, Message, Name, NewMandate, NewSession, Removal, Report, Request,
+    Approval, ClearMarks, Denial, Execution, Hold, Message, Name, NewMandate, NewSession, OPERATOR, Removal, Report,
+    Request, Who,
 };
-use crate::call::SessionId;
+use crate::call::{Digest, SessionId};
 use crate::executor::NewSecret;
 use crate::ledger::Filter;
-
-/// The name under which the holder of `operator.key` is recorded.
-const OPERATOR: &str = "the operator";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -33,6 +31,13 @@ struct Wait {
 struct Resume {
     /// The whole broker, if absent.
     session: Option<SessionId>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Seen {
+    /// Wait, for at most 30 seconds, until the version is another.
+    seen: Option<Digest>,
 }
 
 pub(super) fn all() -> Table {
@@ -126,20 +131,23 @@ fn for_operators(api: &mut Table) {
     api.route("GET /v1/pending", Operator, "The proposals that wait for a person", |broker, _: Input<Nothing>| {
         broker.pending()
     });
+    api.route("GET /v1/pulse", Operator, "Wait for a change in what is pending", |broker, input: Input<Seen>| {
+        Ok(broker.pulse(input.body.seen, Duration::from_secs(30)))
+    });
     api.route("GET /v1/pending/{id}", Operator, "One of them", |broker, input: Input<Nothing>| {
         broker.review(input.id.parse()?)
     });
     api.route("POST /v1/proposals/{id}/approve", Operator, "Approve a proposal", |broker, input: Input<Approval>| {
-        broker.approve(input.id.parse()?, OPERATOR, &input.body)
+        broker.approve(input.id.parse()?, &input.body)
     });
     api.route("POST /v1/proposals/{id}/deny", Operator, "Deny a proposal", |broker, input: Input<Denial>| {
-        broker.deny(input.id.parse()?, OPERATOR, input.body)
+        broker.deny(input.id.parse()?, input.body)
     });
     api.route(
         "POST /v1/proposals/{id}/undo",
         Operator,
         "Take back what a call changed",
-        |broker, input: Input<Nothing>| broker.undo(input.id.parse()?),
+        |broker, input: Input<Nothing>| broker.undo(OPERATOR, input.id.parse()?),
     );
     api.route("GET /v1/log", Operator, "Proposals, newest first", |broker, input: Input<Filter>| {
         broker.log(&input.body)
@@ -187,6 +195,18 @@ fn for_rights(api: &mut Table) {
     });
     api.route("DELETE /v1/executors/{id}", Operator, "Take its key away", |broker, input: Input<Nothing>| {
         broker.remove_executor(OPERATOR, &input.id)
+    });
+    api.route("GET /v1/people", Operator, "The people who are enrolled", |broker, _: Input<Nothing>| {
+        Ok(broker.people())
+    });
+    api.route("POST /v1/people", Operator, "Enrol a person", |broker, input: Input<Name>| {
+        broker.enrol(input.body.name)
+    });
+    api.route("DELETE /v1/people/{id}", Operator, "Remove a person", |broker, input: Input<Nothing>| {
+        broker.remove_person(&input.id)
+    });
+    api.route("POST /v1/links", Operator, "A one-time link to the page", |broker, input: Input<Who>| {
+        broker.link(&input.body)
     });
     api.route("GET /v1/marks", Operator, "The labels that have stuck to files", |broker, _: Input<Nothing>| {
         Ok(broker.marks())

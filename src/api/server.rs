@@ -23,7 +23,7 @@ use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 
-use super::{Problem, guard, routes};
+use super::{Problem, guard, page, routes};
 use crate::broker::Broker;
 use crate::call::{Code, Context, Fault, Probe, Result};
 use crate::home::write_durably;
@@ -57,10 +57,12 @@ async fn listen(broker: &Arc<Broker>, address: SocketAddr) -> Result<()> {
     let address = listener.local_addr().or_fault(Code::Io, "cannot listen")?;
     let watch = |kind| signal(kind).or_fault(Code::Io, "cannot watch for signals");
     let (mut terminate, mut interrupt) = (watch(SignalKind::terminate())?, watch(SignalKind::interrupt())?);
-    let guard = move |request: Request| async move {
-        guard::check_origin(address, request.headers()).map(|()| request).map_err(Problem::from)
+    let page_host: Arc<str> = broker.page_host().into();
+    let guard = move |request: Request| {
+        let checked = guard::check_origin(address, &page_host, request.uri().path(), request.headers());
+        std::future::ready(checked.map(|()| request).map_err(Problem::from))
     };
-    let router = routes::all().into_router().layer(map_request(guard)).with_state(broker.clone());
+    let router = routes::all().into_router().merge(page::router()).layer(map_request(guard)).with_state(broker.clone());
     for job in [Broker::keep_up, Broker::watch_audit] {
         let broker = broker.clone();
         std::thread::Builder::new().spawn(move || job(&broker)).or_fault(Code::Io, "cannot start a thread")?;

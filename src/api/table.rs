@@ -104,11 +104,11 @@ impl Table {
     }
 }
 
-fn json_response(text: String) -> Response {
+pub(super) fn json_response(text: String) -> Response {
     ([(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")], text).into_response()
 }
 
-async fn read_body<Body: DeserializeOwned>(request: Request) -> Result<Body> {
+pub(super) async fn read_body<Body: DeserializeOwned>(request: Request) -> Result<Body> {
     if request.method() != Method::POST {
         return Query::try_from_uri(request.uri()).map(|query| query.0).or_fault(Code::InvalidRequest, "the query");
     }

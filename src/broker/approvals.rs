@@ -4,26 +4,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::pipeline::Submission;
-use super::{Answer, Broker, Extent, NewMandate};
-use crate::call::{Cancel, Class, Code, Deadline, Digest, Facts, Fault, Manner, Preview, ProposalId, Result, name_of};
+use super::review::shown_digest;
+use super::{Answer, Assertion, Broker, Extent, NewMandate, OPERATOR};
+use crate::call::{
+    Cancel, Class, Code, Deadline, Digest, Facts, Fault, Json, Manner, ProposalId, Result, name_of, visible,
+};
 use crate::gate::Remedy;
 use crate::ledger::{Origin, Proposal, Stage, Step};
 use crate::policy::{Limit, Terms};
 
 const MAX_NOTE_BYTES: usize = 4 << 10;
-
-/// All that a person needs in order to decide.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Review {
-    #[serde(flatten)]
-    pub proposal: Proposal,
-    pub workspace: String,
-    pub preview: Preview,
-    /// The agent's own words. Nobody has checked them.
-    pub reason: Option<String>,
-    /// Stands for the call and the state that were shown.
-    pub digest: Digest,
-}
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -34,6 +24,10 @@ pub struct Approval {
     pub digest: Option<Digest>,
     /// For R2: also give a mandate for the same tool and targets, in the same workspace.
     pub allow: Option<Extent>,
+    /// Who approves. Needed for R3 where two or more people are enrolled.
+    pub person: Option<String>,
+    /// For R3: the signature of that person's passkey over `digest`.
+    pub assertion: Option<Assertion>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -41,45 +35,19 @@ pub struct Approval {
 pub struct Denial {
     /// Passed on to the agent.
     pub note: Option<String>,
+    /// Who denies.
+    pub person: Option<String>,
 }
 
 impl Broker {
-    pub fn pending(&self) -> Result<Vec<Review>> {
-        let ids: Vec<_> = self.state.lock().pending().map(|proposal| proposal.id).collect();
-        // One that is decided meanwhile drops out.
-        ids.into_iter()
-            .map(|id| self.review(id))
-            .filter(|review| !matches!(review, Err(fault) if fault.code == Code::NotPending))
-            .collect()
-    }
-
-    pub fn review(&self, id: ProposalId) -> Result<Review> {
-        let proposal = self.require_pending(id)?;
-        let waiting = self.payloads.waiting(id)?;
-        let workspace = self.setting(proposal.session)?.workspace.display().to_string();
-        Ok(Review {
-            digest: shown_digest(&proposal),
-            proposal,
-            workspace,
-            preview: waiting.preview,
-            reason: waiting.reason,
-        })
-    }
-
-    pub fn approve(&self, id: ProposalId, person: &str, approval: &Approval) -> Result<Answer> {
+    pub fn approve(&self, id: ProposalId, approval: &Approval) -> Result<Answer> {
         let proposal = self.require_pending(id)?;
         if approval.digest.is_some_and(|digest| digest != shown_digest(&proposal)) {
             return Err(Fault::new(Code::NotPending, format!("{id} is not the call that was shown")));
         }
-        if proposal.class == Some(Class::R3)
-            && !proposal.targets.iter().any(|target| Some(target) == approval.confirm.as_ref())
-        {
-            let target = proposal.targets.first().map_or("", String::as_str);
-            return Err(Fault::new(
-                Code::ConfirmationRequired,
-                format!("{id} is R3, so its target must be typed back: {target}"),
-            ));
-        }
+        let person = &self.decider(approval.person.as_deref(), proposal.class == Some(Class::R3))?;
+        let signature =
+            if proposal.class == Some(Class::R3) { self.check_review(&proposal, person, approval)? } else { None };
         let setting = self.setting(proposal.session)?;
         if let Some(why) = &setting.standing.hold {
             return Err(Fault::new(Code::OnHold, format!("nothing can be approved during a hold ({why})")));
@@ -99,21 +67,31 @@ impl Broker {
             let terms = terms_like(&proposal, &prepared.facts)?;
             self.give_mandate(&mut state, person, NewMandate { terms, workspace, extent })?;
         }
+        let so_far = state.open_mut(id)?.proposal.clone();
+        let is_enough = state.approvals_needed(&so_far) == 1;
+        if so_far.approvers.contains(person) && state.people.enrolled.len() > 1 {
+            return Err(Fault::new(
+                Code::ConfirmationRequired,
+                format!("{person} has approved {id}: it needs a second person"),
+            ));
+        }
         let deadline = Deadline::after(state.policy.seconds(Limit::ApprovalSeconds));
+        let open = state.open_mut(id)?;
+        open.deadline = if is_enough { Some(deadline) } else { open.deadline };
         let approved = Step::Decided {
-            decision: Stage::Approved,
+            decision: if is_enough { Stage::Approved } else { Stage::Pending },
             by: person.into(),
             note: None,
-            remedies: Vec::new(),
-            expires: Some(deadline.at),
+            remedies: if is_enough { Vec::new() } else { so_far.remedies },
+            expires: open.deadline.map(|deadline| deadline.at),
+            signature,
         };
-        let open = state.open_mut(id)?;
-        open.deadline = Some(deadline);
         self.ledger.write().step(&mut open.proposal, approved);
         let approved = open.proposal.clone();
         self.changed.notify_all();
+        self.inbox_changed.notify_all();
         drop(state);
-        if proposal.origin != Origin::Agent {
+        if proposal.origin != Origin::Agent && is_enough {
             // No agent will come to collect what the broker proposed itself.
             return self
                 .judge_and_run(&Submission::internal(proposal.session, proposal.origin, call), &Cancel::default());
@@ -122,8 +100,39 @@ impl Broker {
         self.commit().map(|()| Answer::new(approved, None, None))
     }
 
+    /// Who makes a decision. Only an R3 approval needs to know which of several people.
+    fn decider(&self, name: Option<&str>, must_be_known: bool) -> Result<String> {
+        match self.state.lock().people.resolve(name) {
+            Err(_) if name.is_none() && !must_be_known => Ok(OPERATOR.into()),
+            person => person,
+        }
+    }
+
+    /// An R3 approval types a target back, and is signed if the person has a passkey.
+    fn check_review(&self, proposal: &Proposal, person: &str, approval: &Approval) -> Result<Option<String>> {
+        let (id, required) = (proposal.id, |message| Err(Fault::new(Code::ConfirmationRequired, message)));
+        let is_typed = |target: &String| {
+            approval.confirm.as_ref().is_some_and(|typed| typed == target || *typed == visible(target))
+        };
+        if !proposal.targets.iter().any(is_typed) {
+            let target = self.review(id)?.confirm.unwrap_or_default();
+            return required(format!("{id} is R3, so its target must be typed back: {target}"));
+        }
+        let passkey = self.state.lock().people.enrolled.get(person).and_then(|person| person.passkey.clone());
+        match (passkey, &approval.assertion) {
+            (None, _) => Ok(None),
+            (Some(passkey), Some(assertion))
+                if passkey.verifies(assertion, shown_digest(proposal), self.page_host(), &self.page_origin()) =>
+            {
+                Ok(Some(Json::of(assertion).text().into()))
+            }
+            _ => required(format!("{person}'s passkey must sign this, on the page: run `grantgate open`")),
+        }
+    }
+
     /// An approval that has not been used yet can be taken back this way too.
-    pub fn deny(&self, id: ProposalId, person: &str, denial: Denial) -> Result<Answer> {
+    pub fn deny(&self, id: ProposalId, denial: Denial) -> Result<Answer> {
+        let person = &self.decider(denial.person.as_deref(), false)?;
         if denial.note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
             return Err(Fault::new(Code::InvalidRequest, "the note is longer than 4 KiB"));
         }
@@ -144,6 +153,7 @@ impl Broker {
             note: denial.note,
             remedies: vec![Remedy::AskPerson],
             expires: None,
+            signature: None,
         };
         let mut proposal = open.proposal.clone();
         let mut queue = self.ledger.write();
@@ -155,7 +165,7 @@ impl Broker {
         self.answer(id)
     }
 
-    fn require_pending(&self, id: ProposalId) -> Result<Proposal> {
+    pub(super) fn require_pending(&self, id: ProposalId) -> Result<Proposal> {
         let proposal = self.proposal(id)?;
         if proposal.stage == Stage::Pending { Ok(proposal) } else { Err(not_pending(&proposal)) }
     }
@@ -174,10 +184,6 @@ fn terms_like(proposal: &Proposal, facts: &Facts) -> Result<Terms> {
     }
     let get_only = facts.outward.as_ref().is_some_and(|outward| outward.manner != Manner::Send);
     Ok(Terms { tool: facts.tool.clone(), targets, get_only, commit: None })
-}
-
-fn shown_digest(proposal: &Proposal) -> Digest {
-    Digest::of_value(&(proposal.id, proposal.call, proposal.state))
 }
 
 fn not_pending(proposal: &Proposal) -> Fault {

@@ -70,8 +70,11 @@ fn tell(proposal: &Proposal, record: &Record) -> (usize, Vec<String>) {
             lines.extend(reasons.iter().map(|reason| format!("Rule {}: {}.", reason.rule, reason.message)));
             (2, lines)
         }
-        Step::Decided { decision, by, note, .. } => {
+        Step::Decided { decision, by, note, signature, .. } => {
             let mut lines = vec![match (decision, proposal.class) {
+                (Stage::Pending, _) if proposal.approvers.contains(by) => {
+                    format!("Approved by {by}, the first of two.")
+                }
                 (Stage::Pending, Some(Class::R3)) => "Held by the gate, until a person reviews it.".into(),
                 (Stage::Pending, _) => "The gate asked for a person's approval.".into(),
                 (Stage::Granted, _) => "Granted by the gate, with nobody asked.".into(),
@@ -79,6 +82,7 @@ fn tell(proposal: &Proposal, record: &Record) -> (usize, Vec<String>) {
                 (_, Some(Class::R4)) => "Denied by the gate: no grant exists for R4.".into(),
                 _ => format!("Denied by {by}."),
             }];
+            lines.extend(signature.iter().map(|_| format!("Signed with {by}'s passkey.")));
             lines.extend(note.iter().map(|note| format!("Note: {note}")));
             (3, lines)
         }

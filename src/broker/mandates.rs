@@ -46,17 +46,20 @@ pub struct Mandate {
     pub by: String,
 }
 
+impl Extent {
+    pub const A_DAY: Self = Self { uses: None, seconds: Some(24 * 3600) };
+}
+
 impl Mandate {
-    /// How far it reaches, in plain words.
-    pub fn bounds(&self) -> String {
+    /// How far it reaches, its expiry aside, in plain words.
+    pub fn bounds(&self) -> Vec<String> {
         let bounds = [
             self.terms.get_only.then(|| "GET and HEAD only".into()),
             self.terms.commit.as_ref().map(|id| format!("commit {id}")),
             self.workspace.as_ref().map(|folder| format!("in {}", folder.display())),
             self.uses_left.map(|uses| format!("{} left", count(uses as usize, "use"))),
-            Some(self.expires.map_or_else(|| "no expiry".into(), |time| format!("until {time}"))),
         ];
-        bounds.into_iter().flatten().collect::<Vec<_>>().join(", ")
+        bounds.into_iter().flatten().collect()
     }
 }
 

@@ -15,10 +15,14 @@ mod idempotency;
 mod mandates;
 mod marks;
 mod outside;
+mod passkey;
 mod payloads;
+mod people;
 mod pipeline;
 mod principal;
 mod proposals;
+mod reading;
+mod review;
 mod sessions;
 mod startup;
 mod upkeep;
@@ -36,7 +40,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use answer::{Answer, Verdict};
-pub use approvals::{Approval, Denial, Review};
+pub use approvals::{Approval, Denial};
 pub use course::{Course, Rise};
 pub use executors::{ExecutorKey, Name};
 pub use explain::{Explanation, StepText};
@@ -45,11 +49,15 @@ use mandates::Mandates;
 pub use mandates::{Extent, Mandate, NewMandate};
 pub use marks::{ClearMarks, Mark};
 pub use outside::Report;
+pub use passkey::{Assertion, Passkey};
 use payloads::Payloads;
+use people::People;
+pub use people::{Link, Login, OPERATOR, Person, Who};
 pub use pipeline::{Execution, Request};
 use principal::Credentials;
 pub use principal::Principal;
 use proposals::Open;
+pub use review::{Note, Pulse, Review};
 pub use sessions::{NewSession, Session, SessionKey};
 pub use words::{Message, Named};
 pub use worktrees::{Diff, Removal};
@@ -75,6 +83,8 @@ pub struct Broker {
     state: Mutex<State>,
     /// Signalled when a proposal changes its stage.
     changed: Condvar,
+    /// Signalled when what waits for a person changes.
+    inbox_changed: Condvar,
     _claim: File,
 }
 
@@ -87,6 +97,8 @@ struct State {
     /// The sessions in use. The others are in the ledger.
     sessions: HashMap<SessionId, Session>,
     last_session: SessionId,
+    holds_changed: u64,
+    people: People,
     mandates: Mandates,
     /// The digest of each outside executor's key.
     executors: BTreeMap<String, Digest>,

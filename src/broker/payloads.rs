@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::pipeline::Submission;
+use super::Note;
 use crate::call::{Call, Code, Context, Json, Preview, ProposalId, Result};
-use crate::executor::Prepared;
 use crate::home::{Home, write_durably};
 
 /// How long the result of a call with an idempotency key is kept.
@@ -25,12 +24,7 @@ pub(super) struct Waiting {
     pub call: Call,
     pub reason: Option<String>,
     pub preview: Preview,
-}
-
-impl Waiting {
-    pub fn new(submission: &Submission, prepared: &Prepared) -> Self {
-        Self { call: submission.call.clone(), reason: submission.reason.clone(), preview: prepared.preview() }
-    }
+    pub background: Vec<Note>,
 }
 
 impl Payloads {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::outside::executor_of;
 use super::payloads::Waiting;
 use super::{Answer, Broker};
-use crate::call::{Call, Cancel, Code, Digest, Fault, Json, ProposalId, Result, SessionId, Timestamp};
+use crate::call::{Call, Cancel, Code, Digest, Fault, Json, ProposalId, Result, SessionId, Status, Timestamp};
 use crate::executor::{Done, Errand, Prepared, Setting, Undo};
 use crate::gate::{self, Decision, Remedy, Standing};
 use crate::grant::{self, Presented};
@@ -96,7 +96,7 @@ impl Broker {
     }
 
     /// Takes back what a proposal changed. It works during a hold, which is when it is needed most.
-    pub fn undo(&self, id: ProposalId) -> Result<Answer> {
+    pub fn undo(&self, person: &str, id: ProposalId) -> Result<Answer> {
         let mut done = self.proposal(id)?;
         if let Some(follow_up) = done.outcome.as_ref().and_then(|outcome| outcome.follow_up) {
             done = self.proposal(follow_up)?;
@@ -104,6 +104,7 @@ impl Broker {
         if done.outcome.is_none_or(|outcome| outcome.changes.is_empty()) {
             return Err(Fault::new(Code::NotUndoable, format!("{id} cannot be undone: it changed no file")));
         }
+        self.ledger.write().event(Some(done.session), "undo_asked", format!("{id} by {person}"));
         let call = Call { tool: Undo::TOOL.into(), args: Json::of(&Undo { proposal: done.id }) };
         self.judge_and_run(&Submission::internal(done.session, Origin::Operator, call), &Cancel::default())
     }
@@ -139,6 +140,11 @@ impl Broker {
             (verdict.decision, verdict.remedies) = (Decision::Deny, vec![Remedy::ProposeAgain]);
         }
         let id = ProposalId(self.last_proposal.fetch_add(1, Ordering::Relaxed) + 1);
+        if matches!(verdict.decision, Decision::Ask) {
+            let (call, reason) = (submission.call.clone(), submission.reason.clone());
+            let background = self.background(&standing, &prepared.facts)?;
+            self.payloads.keep_waiting(id, &Waiting { call, reason, preview: prepared.preview(), background })?;
+        }
         let Setting { policy, workspace, .. } = setting;
         let steps = [
             Step::Proposed {
@@ -156,10 +162,7 @@ impl Broker {
         ];
         let (decision, grant) = match verdict.decision {
             Decision::Grant(permit) => (Stage::Granted, Some(self.mint(permit, id, &policy)?)),
-            Decision::Ask => {
-                self.payloads.keep_waiting(id, &Waiting::new(submission, &prepared))?;
-                (Stage::Pending, None)
-            }
+            Decision::Ask => (Stage::Pending, None),
             Decision::Deny => (Stage::Denied, None),
         };
         self.enter(Proposal::new(id, submission.session), steps, decision, verdict.remedies, grant)?;
@@ -215,8 +218,11 @@ impl Broker {
         };
         outcome.signature = self.ledger.signer().sign(&Receipt::new(&proposal, &outcome));
         let kept = proposal.idempotency.map_or(Ok(()), |_| self.payloads.keep_result(proposal.id, &result));
+        let is_read = status == Status::Succeeded && matches!(proposal.tool.as_str(), "fs_read" | "http_fetch");
+        let names = super::reading::names_in(&result);
         {
             let mut state = self.state.lock();
+            self.root_mut(&mut state, proposal.session)?.reading.add(&proposal, names, is_read);
             self.follow_course(&mut state, &proposal, &outcome, &label)?;
             self.ledger.write().step(&mut proposal, Step::Executed(Reach::Reached(outcome)));
             self.forget(&mut state, &proposal);
@@ -234,7 +240,9 @@ impl Broker {
 
 impl Submission {
     pub fn internal(session: SessionId, origin: Origin, call: Call) -> Self {
-        Self { session, origin, call, reason: None, idempotency: None }
+        // A stored call is read back in canonical form, and must have the same digest then.
+        let args = serde_json::from_str(call.args.text()).unwrap_or(call.args);
+        Self { session, origin, call: Call { args, ..call }, reason: None, idempotency: None }
     }
 }
 

@@ -19,11 +19,16 @@ pub(super) struct Credentials {
     host: Digest,
     operator: Digest,
     sessions: hmac::Key,
+    pub page_host: String,
 }
 
 impl Credentials {
     pub fn load(home: &Home) -> Result<Self> {
         Ok(Self {
+            page_host: format!(
+                "grantgate-{:.12}.localhost",
+                Digest::of_parts([b"page".as_slice(), &home.seed(Key::Audit)?])
+            ),
             host: Digest::of(home.key(Key::Host)?),
             operator: Digest::of(home.key(Key::Operator)?),
             sessions: hmac::Key::new(hmac::HMAC_SHA256, &home.seed(Key::Session)?),

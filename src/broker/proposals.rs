@@ -88,7 +88,7 @@ impl Broker {
         let deadline =
             (decision == Stage::Pending).then(|| Deadline::after(state.policy.seconds(Limit::PendingSeconds)));
         let expires = deadline.map(|deadline| deadline.at);
-        let decided = Step::Decided { decision, by: "the gate".into(), note: None, remedies, expires };
+        let decided = Step::Decided { decision, by: "the gate".into(), note: None, remedies, expires, signature: None };
         self.session_mut(&mut state, session)?.open.insert(id);
 
         // One hold of the queue, so that no commit can catch a part of the trail.
@@ -98,7 +98,7 @@ impl Broker {
             let mut open = Open::new(proposal, deadline);
             match grant {
                 Some(grant) => self.hand_out(&mut queue, &mut open, grant),
-                None => drop(self.changed.notify_all()),
+                None => drop(self.inbox_changed.notify_all()),
             }
             state.open.insert(id, open);
             return Ok(());
@@ -245,6 +245,7 @@ impl Broker {
         }
         if proposal.class > Some(Class::R1) {
             self.payloads.drop_waiting(proposal.id);
+            self.inbox_changed.notify_all();
         }
         self.changed.notify_all();
     }

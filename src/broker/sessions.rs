@@ -39,6 +39,8 @@ pub struct Session {
     #[serde(skip)]
     pub(super) words: Words,
     #[serde(skip)]
+    pub(super) reading: super::reading::Reading,
+    #[serde(skip)]
     pub(super) open: BTreeSet<ProposalId>,
     #[serde(skip)]
     pub(super) last_used: Timestamp,
@@ -172,6 +174,22 @@ impl Broker {
         Ok(id)
     }
 
+    /// A session, with the course and the hold of its family.
+    pub fn session(&self, id: SessionId) -> Result<Session> {
+        self.commit()?;
+        let stored =
+            |id: SessionId| self.ledger.read().get::<Session>(Shelf::Session, id)?.ok_or_else(|| no_session(id));
+        let session = stored(id)?;
+        let Session { course, hold, .. } = stored(session.root)?;
+        Ok(Session { course, hold, ..session })
+    }
+
+    /// The latest sessions, newest first.
+    pub fn latest_sessions(&self, before: Option<SessionId>, most: usize) -> Result<Vec<Session>> {
+        let last = self.state.lock().last_session.0.min(before.map_or(i64::MAX, |id| id.0.saturating_sub(1)));
+        (1..=last).rev().take(most).map(|number| self.session(SessionId(number))).collect()
+    }
+
     /// Every session, oldest first.
     pub fn sessions(&self) -> Result<Vec<Session>> {
         let mut sessions: Vec<Session> = self.ledger.read().all(Shelf::Session)?;
@@ -185,7 +203,7 @@ impl Broker {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 let stored = self.ledger.read().get(Shelf::Session, id)?;
-                let stored = stored.ok_or_else(|| Fault::new(Code::NotFound, format!("there is no session {id}")))?;
+                let stored = stored.ok_or_else(|| no_session(id))?;
                 entry.insert(Session { words: self.load_words(id)?, ..stored })
             }
         };
@@ -216,4 +234,8 @@ impl Broker {
             own: state.own.clone(),
         })
     }
+}
+
+fn no_session(id: SessionId) -> Fault {
+    Fault::new(Code::NotFound, format!("there is no session {id}"))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::{Condvar, Mutex};
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, Credentials, Mandates, Mark, Open, Payloads, State};
+use super::{Broker, Credentials, Mandates, Mark, Open, Payloads, People, State};
 use crate::call::{Code, Context, Deadline, Fault, Result};
 use crate::executor::{Executor, Marks};
 use crate::grant::Authority;
@@ -47,6 +47,8 @@ impl Broker {
                 reader.get(Shelf::Setting, "last_mandate")?.unwrap_or_default(),
             ),
             executors: reader.get(Shelf::Setting, "executors")?.unwrap_or_default(),
+            holds_changed: 0,
+            people: People::new(reader.all(Shelf::Person)?),
             policy: Arc::new(policy),
             sessions: Default::default(),
             open: Default::default(),
@@ -80,6 +82,7 @@ impl Broker {
             last_proposal: last_proposal.0.into(),
             state: Mutex::new(state),
             changed: Condvar::new(),
+            inbox_changed: Condvar::new(),
             marks,
             ledger,
             home,

@@ -58,6 +58,7 @@ impl Broker {
         state.stopping = true;
         state.open.values().filter(|open| open.proposal.stage == Stage::Running).for_each(|open| open.cancel.set());
         self.changed.notify_all();
+        self.inbox_changed.notify_all();
     }
 
     /// Leaves the whole log signed.

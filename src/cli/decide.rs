@@ -4,8 +4,9 @@ use std::io::IsTerminal;
 
 use super::output::{Lines, split};
 use super::{Context, Exit};
-use crate::broker::{Answer, Approval, Denial, Hold, Review};
+use crate::broker::{Answer, Approval, Denial, Hold, Pulse, Review};
 use crate::call::{Class, Code, Context as _, ProposalId, Result, SessionId, Status};
+use crate::ledger::Stage;
 
 #[derive(clap::Args)]
 pub struct Approve {
@@ -13,6 +14,9 @@ pub struct Approve {
     /// For R3: the target, typed back. At a terminal you are asked for it.
     #[arg(long, value_name = "TARGET")]
     confirm: Option<String>,
+    /// Who you are, where several people are enrolled.
+    #[arg(long = "as", value_name = "NAME")]
+    person: Option<String>,
     /// For R2: any of these also gives a mandate for the same tool and targets.
     #[command(flatten)]
     lasting: super::mandate::Lasting,
@@ -24,6 +28,9 @@ pub struct Deny {
     /// Passed on to the agent.
     #[arg(long)]
     note: Option<String>,
+    /// Who you are, where several people are enrolled.
+    #[arg(long = "as", value_name = "NAME")]
+    person: Option<String>,
 }
 
 pub(super) fn pending(context: &Context) -> Result<Exit> {
@@ -32,6 +39,33 @@ pub(super) fn pending(context: &Context) -> Result<Exit> {
         [] => vec!["Nothing waits for you.".into()],
         reviews => reviews.iter().flat_map(describe).collect(),
     }))
+}
+
+/// Shows each proposal as it arrives, and rings the terminal's bell.
+pub(super) fn watch(context: &Context) -> Result<Exit> {
+    let (operator, mut shown, mut query) = (context.operator()?, Vec::new(), String::new());
+    context.out.remark(&["Watching. Ctrl-C ends it.".into()]);
+    loop {
+        let pulse: Pulse = operator.get(&format!("/v1/pulse{query}"))?;
+        let pending: Vec<_> = pulse.pending.iter().map(|(id, _)| *id).collect();
+        context.out.remark(
+            &shown
+                .iter()
+                .filter(|id| !pending.contains(id))
+                .map(|id| format!("{id} no longer waits."))
+                .collect::<Lines>(),
+        );
+        for id in pending.iter().filter(|id| !shown.contains(id)) {
+            match operator.get(&format!("/v1/pending/{id}")) {
+                Err(fault) if fault.code == Code::NotPending => {}
+                review => {
+                    context.out.show(&review?, describe);
+                    context.out.ring();
+                }
+            }
+        }
+        (shown, query) = (pending, format!("?seen={}", pulse.version));
+    }
 }
 
 /// Whatever the agent wrote stands behind a bar, so that it cannot pass for our words.
@@ -46,11 +80,15 @@ fn describe(review: &Review) -> Lines {
         lines.push(format!("  {}:", section.title));
         lines.extend(quote(&section.body));
     }
+    lines.extend(review.background.iter().map(|note| format!("  {}: {}", note.about, note.text)));
     if let Some(reason) = &review.reason {
         lines.push("  The agent's own words, unverified:".into());
         lines.extend(quote(reason));
     }
     lines.extend(proposal.targets.iter().map(|target| format!("  Target: {target}")));
+    lines.extend(proposal.approvers.iter().map(|person| format!("  {person} has approved it.")));
+    lines.extend((review.approvals_needed > 1).then(|| "  Two people must approve it.".into()));
+    lines.extend(review.hold.iter().map(|why| format!("  Nothing can be approved during a hold ({why}).")));
     let confirm = if proposal.class == Some(Class::R3) { " --confirm TARGET" } else { "" };
     lines.extend([format!("  grantgate approve {0}{confirm}   or   grantgate deny {0}", proposal.id), String::new()]);
     lines
@@ -70,9 +108,16 @@ impl Approve {
         }
         let answer: Answer = operator.post(
             &format!("/v1/proposals/{id}/approve"),
-            &Approval { confirm, digest: Some(review.digest), allow: self.lasting.extent() },
+            &Approval {
+                confirm,
+                digest: Some(review.digest),
+                allow: self.lasting.extent(),
+                person: self.person,
+                assertion: None,
+            },
         )?;
-        let outcome = answer.status.map(|_| answer.message.clone());
+        let waits = (answer.stage == Stage::Pending).then(|| "It waits for a second person.".into());
+        let outcome = answer.status.map(|_| answer.message.clone()).or(waits);
         context.out.show(&answer, |_| {
             [format!("Approved {id}: {}", review.preview.headline)].into_iter().chain(outcome).collect()
         });
@@ -82,8 +127,9 @@ impl Approve {
 
 impl Deny {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
-        let answer: Answer =
-            context.operator()?.post(&format!("/v1/proposals/{}/deny", self.id), &Denial { note: self.note })?;
+        let answer: Answer = context
+            .operator()?
+            .post(&format!("/v1/proposals/{}/deny", self.id), &Denial { note: self.note, person: self.person })?;
         Ok(context.out.show(&answer, |answer| vec![format!("Denied {}.", answer.id)]))
     }
 }

@@ -9,8 +9,6 @@ use crate::broker::{Extent, Mandate, NewMandate};
 use crate::call::{Code, Context as _, MandateId, Result};
 use crate::policy::Terms;
 
-const DAY: u32 = 24 * 3600;
-
 #[derive(clap::Subcommand)]
 pub enum MandateCommand {
     /// Say yes in advance to a tool's R2 calls to some targets.
@@ -60,8 +58,8 @@ pub struct Lasting {
 impl Lasting {
     /// Absent if none of the options is given.
     pub(super) fn extent(&self) -> Option<Extent> {
-        let seconds = self.time.map_or(DAY, |time| time.as_secs().try_into().unwrap_or(u32::MAX));
-        let extent = Extent { uses: self.uses, seconds: (!self.keep).then_some(seconds) };
+        let seconds = self.time.map(|time| time.as_secs().try_into().unwrap_or(u32::MAX)).or(Extent::A_DAY.seconds);
+        let extent = Extent { uses: self.uses, seconds: seconds.filter(|_| !self.keep) };
         (self.keep || self.time.is_some() || self.uses.is_some()).then_some(extent)
     }
 }
@@ -84,7 +82,7 @@ impl MandateCommand {
 impl Add {
     fn request(self) -> Result<NewMandate> {
         let Self { tool, targets, download, get_only, commit, workspace, lasting } = self;
-        let extent = lasting.extent().unwrap_or(Extent { uses: None, seconds: tool.as_ref().map(|_| DAY) });
+        let extent = lasting.extent().unwrap_or(if tool.is_some() { Extent::A_DAY } else { Extent::default() });
         let terms = match tool {
             Some(tool) => Terms { tool, targets, get_only, commit },
             None => Terms { tool: "command_run".into(), targets: download, get_only: true, commit },
@@ -99,5 +97,11 @@ impl Add {
 
 fn row(mandate: &Mandate) -> [String; 4] {
     let id = mandate.id.map_or_else(|| "policy".into(), String::from);
-    [id, mandate.terms.tool.clone(), mandate.terms.targets.join(", "), mandate.bounds()]
+    let expiry = mandate.expires.map_or_else(|| "no expiry".into(), |time| format!("until {time}"));
+    [
+        id,
+        mandate.terms.tool.clone(),
+        mandate.terms.targets.join(", "),
+        [mandate.bounds(), vec![expiry]].concat().join(", "),
+    ]
 }

@@ -9,6 +9,7 @@ mod history;
 mod label;
 mod mandate;
 mod output;
+mod person;
 mod plan;
 mod secret;
 mod serve;
@@ -51,8 +52,18 @@ enum Command {
     Call(calls::Call),
     /// Run a file of steps.
     Run(plan::Run),
+    /// Print a one-time link to the approval page.
+    Open {
+        /// Whom it signs in, where several people are enrolled.
+        #[arg(long = "as", value_name = "NAME")]
+        person: Option<String>,
+    },
     /// Show the proposals that wait for you.
-    Pending,
+    Pending {
+        /// Go on, and show each new one as it arrives.
+        #[arg(long)]
+        watch: bool,
+    },
     /// Approve a pending proposal.
     Approve(decide::Approve),
     /// Deny a pending proposal.
@@ -80,6 +91,9 @@ enum Command {
     /// Manage the keys of outside executors.
     #[command(subcommand)]
     Executor(executor::ExecutorCommand),
+    /// Enrol and remove the people who decide.
+    #[command(subcommand)]
+    Person(person::PersonCommand),
     /// Verify or export the audit log.
     #[command(subcommand)]
     Audit(audit::Audit),
@@ -122,7 +136,10 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         Command::Doctor { .. } => Ok(doctor::run(context)),
         Command::Call(call) => call.run(context),
         Command::Run(plan) => plan.run(context),
-        Command::Pending => decide::pending(context),
+        Command::Open { person } => person::open(context, person),
+        Command::Person(command) => command.run(context),
+        Command::Pending { watch: true } => decide::watch(context),
+        Command::Pending { .. } => decide::pending(context),
         Command::Approve(approve) => approve.run(context),
         Command::Deny(deny) => deny.run(context),
         Command::Undo { id } => calls::undo(context, id),

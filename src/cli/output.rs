@@ -45,6 +45,12 @@ impl Output {
         write_lines(io::stderr().lock(), lines);
     }
 
+    pub fn ring(self) {
+        if io::IsTerminal::is_terminal(&io::stderr()) {
+            let _ = io::stderr().write_all(b"\x07");
+        }
+    }
+
     pub fn fault(self, fault: &Fault) -> Exit {
         if self.json {
             self.show(&serde_json::json!({ "error": fault }), |_| Lines::new());

@@ -40,7 +40,8 @@ pub fn decide(policy: &Policy, standing: &Standing, facts: &Facts) -> Verdict {
         Some(_) => match &facts.fault {
             // Nobody is asked to approve what is sure to fail.
             Some(fault) => {
-                findings.refuse(&name_of(&fault.code), &fault.message, Remedy::FixCall);
+                let remedy = if fault.code == Code::MailFailed { Remedy::AskPerson } else { Remedy::FixCall };
+                findings.refuse(&name_of(&fault.code), &fault.message, remedy);
                 Decision::Deny
             }
             None => Decision::Ask,

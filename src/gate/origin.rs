@@ -77,15 +77,15 @@ impl Ladder<'_> {
             return true;
         }
         let (class, rule, why) = match outward.manner {
-            _ if tie.named => (Class::R2, "named", "the person named it, but no mandate covers it"),
-            _ if is_known => (Class::R2, "known", "it is known, but no mandate covers it"),
+            _ if tie.named => (Class::R2, "named", "which the person named, but no mandate covers"),
+            _ if is_known => (Class::R2, "known", "which is known, but no mandate covers"),
             Manner::ShortGet | Manner::Download => {
-                (Class::R2, "get", "no mandate covers it, and even a GET carries data")
+                (Class::R2, "get", "which no mandate covers, and even a GET carries data")
             }
-            _ if label.trust == Trust::Trusted => (Class::R2, "trusted-session", "no mandate covers it"),
-            _ => (Class::R3, "stranger", "the person never named it, and the session has read untrusted text"),
+            _ if label.trust == Trust::Trusted => (Class::R2, "trusted-session", "which no mandate covers"),
+            _ => (Class::R3, "stranger", "which the person never named, and the session has read untrusted text"),
         };
-        self.findings.raise(class, rule, format!("it goes to {name}: {why}"));
+        self.findings.raise(class, rule, format!("it goes to {name}, {why}"));
         false
     }
 

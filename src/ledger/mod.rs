@@ -39,6 +39,7 @@ pub enum Shelf {
     SessionName,
     Mandate,
     Mark,
+    Person,
 }
 
 pub struct Ledger {
@@ -148,6 +149,10 @@ impl Ledger {
 }
 
 impl Queue {
+    pub fn head(&self) -> Head {
+        self.head
+    }
+
     /// Adds a step to a proposal's trail.
     pub fn step(&mut self, proposal: &mut Proposal, step: Step) {
         let record =

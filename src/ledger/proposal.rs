@@ -100,8 +100,9 @@ impl Proposal {
                 (self.targets, self.call, self.state) = (facts.targets, facts.call, facts.state);
             }
             Step::Decided { decision, by, remedies, expires, .. } => {
+                // The first of two approvals leaves it pending.
+                self.approvers.extend((self.stage == Stage::Pending && decision != Stage::Denied).then_some(by));
                 (self.stage, self.remedies, self.expires) = (decision, remedies, expires);
-                self.approvers.extend((decision == Stage::Approved).then_some(by));
             }
             Step::Granted(Reach::Reached(grant)) => {
                 (self.stage, self.nonce, self.expires) = (Stage::Granted, Some(grant.nonce), Some(grant.expires));

@@ -49,6 +49,9 @@ pub enum Step {
         remedies: Vec<Remedy>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         expires: Option<Timestamp>,
+        /// A passkey's assertion, as JSON.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        signature: Option<String>,
     },
     Granted(Reach<Signed>),
     Executed(Reach<Outcome>),
