@@ -77,8 +77,8 @@ impl Ladder<'_> {
             return true;
         }
         let (class, rule, why) = match outward.manner {
-            _ if tie.named => (Class::R2, "named", "which the person named, but no mandate covers"),
-            _ if is_known => (Class::R2, "known", "which is known, but no mandate covers"),
+            _ if tie.named => (Class::R2, "named", "which the person named but gave no mandate"),
+            _ if is_known => (Class::R2, "known", "which is known but has no mandate"),
             Manner::ShortGet | Manner::Download => {
                 (Class::R2, "get", "which no mandate covers, and even a GET carries data")
             }
