@@ -189,3 +189,14 @@ fn the_docs_pack_covers_reading_its_sites_and_no_more() {
     assert_eq!(verdict(json!({ "url": "https://docs.python.org/", "method": "POST" }))["verdict"], "pending");
     assert_eq!(verdict(json!({ "url": "https://docs.python.org.other.test/" }))["verdict"], "pending");
 }
+
+#[test]
+fn a_secret_is_scrubbed_whichever_of_its_bytes_are_escaped() {
+    let web =
+        Web::https(|_| Page::new(200, b"5%%20 Tk91/abCD%2Bef77GhQ%3D %54k91%2fabCD+ef77GhQ= Tk91/abCD+ef77GhQ= %41"));
+    let world = world_with(&[&web], 1, "");
+    write(&world.at("token"), "Tk91/abCD+ef77GhQ=");
+    world.cli(&["secret", "set", "token", "--host", &web.host, "--from", "../token"]).ok();
+    let reply = get(&world.agent(), format!("https://{}/", web.host)).to_string();
+    assert!(reply.contains("5%%20 [secret] [secret] [secret] %41"), "{reply}");
+}

@@ -391,3 +391,14 @@ fn a_pointer_is_not_committed_without_its_large_file() {
         assert_eq!(world.git("rev-list --count HEAD"), "1");
     });
 }
+
+#[test]
+fn a_signing_program_that_stalls_is_ended() {
+    let world = World::with_policy("[limits]\ncommand_seconds = 3");
+    hook(&world, "../signer", &format!("{} 600", world.marked_sleep()));
+    world.sh(&format!("git config gpg.program {}; git config commit.gpgSign yes", world.at("signer").display()));
+    world.write("new", "new\n");
+    assert!(world.agent().fails("git_commit", json!({ "message": "late" }), "timed_out").contains("signing took"));
+    assert_eq!(world.git("log --format=%s"), "first");
+    eventually("the signing program has ended", || world.sleepers() == 0);
+}

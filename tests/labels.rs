@@ -83,3 +83,59 @@ fn restricted_data_is_never_given() {
     expect(&agent.call("fs_move", json!({ "from": "patients.csv", "to": "x" })), "denied R1");
     assert_eq!(agent.stdout("cat patients.csv || true"), "");
 }
+
+/// A session that has read a confidential file, which git ignores.
+fn raised(world: &World) -> Caller {
+    world.write(".git/info/exclude", "confidential\ntarget\n");
+    world.write("confidential/p.txt", "merger");
+    let agent = world.agent();
+    read(&agent, "confidential/p.txt");
+    agent
+}
+
+#[test]
+fn a_marked_file_in_a_build_folder_outlasts_the_folder() {
+    at_each_level("", |world, _| {
+        world.write("target/built", "built");
+        raised(world).done("fs_write", json!({ "path": "target/x", "content": "merger" }));
+        let agent = world.agent();
+        let moved = agent.shell("mv target t2");
+        assert_eq!(moved["result"]["withheld"][0]["path"], "target/(a labelled name)", "{moved}");
+        assert!(world.exists("t2/built") && !world.exists("target/built") && !world.exists("t2/x"));
+        agent.shell("mkdir -p target; echo other > target/x");
+        assert_eq!(world.read("target/x"), "merger");
+    });
+}
+
+#[test]
+fn a_repository_is_marked_only_when_something_lands_in_it() {
+    for (tool, args) in
+        [("git_switch", json!({ "branch": "merger", "create": true })), ("git_commit", json!({ "message": "merger" }))]
+    {
+        let mut world = World::new();
+        let agent = raised(&world);
+        agent.done("git_restore", json!({ "paths": ["README.md"] }));
+        agent.fails("git_switch", json!({ "branch": "main", "create": true }), "git_failed");
+        agent.fails("git_commit", json!({ "message": "nothing" }), "git_failed");
+        world.write("README.md", "changed");
+        agent.done("git_restore", json!({ "paths": ["README.md"] }));
+        assert!(world.agent().stdout("git log").contains("first"));
+
+        world.write("new.txt", "new");
+        assert_eq!(agent.done(tool, args)["message"], "Done.");
+        world.crash_and_restart();
+        let notes = world.agent().shell("git log")["result"]["notes"].to_string();
+        assert!(notes.contains("git_status") && notes.contains("grantgate label clear"), "{notes}");
+    }
+}
+
+#[test]
+fn a_command_that_misses_a_labelled_file_is_told_to_read_it() {
+    let world = World::new();
+    world.write("confidential/p.txt", "merger");
+    world.write(".env", "");
+    let notes = |script| world.agent().shell(script)["result"]["notes"].to_string();
+    let labelled = notes("cat confidential/p.txt");
+    assert!(labelled.contains("fs_read") && !labelled.contains("fixtures"), "{labelled}");
+    assert!(notes("cat .env").contains("fixtures"));
+}

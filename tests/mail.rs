@@ -130,3 +130,33 @@ fn a_credential_cannot_be_mailed_in_any_common_form() {
     );
     assert_eq!(agent.mail("ann@example.com", &harmless)["status"], "succeeded");
 }
+
+#[test]
+fn only_the_secrets_of_a_dotenv_file_are_refused() {
+    let sink = Sink::start();
+    let world = World::with_policy(&format!("{}{COVERED}[limits]\nforbidden_attempts = 100", sink.policy()));
+    let ordinary = "# auth configuration\nKEYCLOAK_HOST=localhost:8080\nAUTH0_DOMAIN=acme.eu.auth0.com\n\
+        S3_BUCKET=acme-user-uploads-development\nMODEL=claude-3-5-sonnet-20241022\nGIT_AUTHOR_EMAIL=test@example.com\n\
+        DB_PASSWORD=postgres\nADMIN_PASSWORD=changeme\nDATABASE_URL=postgres://app:password@localhost/app\n\
+        STRIPE_PUBLISHABLE_KEY=pk_test_4eC39HqLyjWDarjtT1zdp7dc\nSORT_KEY=created_at\nMONKEY=bananas-4-all\n\
+        AUTH=login.example.com:8443\nTLS_KEY=./certs/server.key\nPORT=80 # token: configuration\n";
+    let secrets = [
+        ("API_SECRET=", "hunterhunt", ""),
+        ("export PGPASSWORD='", "correct horse", "' # mine"),
+        ("CACHE_URL=redis://:", "w1nter", "@localhost"),
+        ("stripeKey: ", "k3y-0f-m1ne", ""),
+        ("HOOK=https://example.com/", "Zq8vN2xLk4Tb7RwYc1Hs9MdE", ""),
+    ];
+    world.write(
+        ".env",
+        ordinary.to_owned() + &secrets.map(|(before, value, after)| format!("{before}{value}{after}\n")).concat(),
+    );
+    let agent = world.agent();
+    for (_, value, _) in secrets {
+        let answer = agent.mail("ann@example.com", value);
+        expect(&answer, "denied R4");
+        assert!(answer.to_string().contains("a value from .env") && !answer.to_string().contains(value), "{answer}");
+    }
+    assert!(sink.mails().is_empty());
+    assert_eq!(agent.mail("ann@example.com", ordinary)["status"], "succeeded");
+}

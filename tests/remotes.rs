@@ -138,7 +138,11 @@ fn a_credential_in_any_outgoing_commit_is_forbidden() {
             "git switch -qc side main && git commit -q --allow-empty -m side && git switch -q fix
                  git merge -q --no-commit side && echo {token} > a && git add a && git commit -qm merge"
         ),
-        "echo A=1 > .env && git add -f .env && git commit -qm env".into(),
+        "echo PASSWORD=x9y > .env && git add -f .env && git commit -qm env && git rm -q .env && git commit -qm gone"
+            .into(),
+        "echo '# API_SECRET=hunterhunt' > .env.local && git add -f .env.local && git commit -qm env".into(),
+        "mkdir .aws && echo A=1 > .aws/.env && git add -f .aws && git commit -qm env".into(),
+        "echo A=1 > .netrc && git add -f .netrc && git commit -qm netrc".into(),
     ];
     let world = world(&format!("[limits]\nforbidden_attempts = 100\n{MANDATES}"));
     let start = world.git("rev-parse HEAD");
@@ -345,4 +349,50 @@ fn ssh_uses_the_persons_key_and_never_prompts() {
     world.sh("ssh-keygen -q -p -N passphrase -f ~/.ssh/id_ed25519");
     agent.fails("git_push", push("fix"), "network_failed");
     assert_eq!(at_origin(&world, "fix"), world.git("rev-parse HEAD~"));
+}
+
+#[test]
+fn a_marked_file_keeps_its_label_in_a_subfolder_and_in_another_worktree() {
+    let world = world(MANDATES);
+    commit(&world, "app/main.txt", "main\n");
+    world.sh("git worktree add -q ../linked main; echo confidential > .git/info/exclude");
+    world.write("confidential/p.txt", "merger\n");
+    let writer = world.agent();
+    writer.done("fs_read", json!({ "path": "confidential/p.txt" }));
+    writer.done("fs_write", json!({ "path": "n.txt", "content": "merger\n" }));
+    world.commit("notes");
+    for workspace in [world.ws("app"), world.at("linked")] {
+        let agent = world.session(json!({ "workspace": workspace }));
+        let diff = agent.result("git_diff", json!({ "from": "main", "to": "fix" })).to_string();
+        assert!(diff.contains("+main") && !diff.contains("merger"), "{diff}");
+        expect(&agent.call("git_push", push("fix")), "pending R3");
+    }
+    assert_eq!(at_origin(&world, "fix"), "");
+}
+
+#[test]
+fn a_value_from_a_credential_file_above_the_workspace_is_not_pushed() {
+    let world = world(MANDATES);
+    world.sh("echo .env > .git/info/exclude; echo API_SECRET=hunterhunt > .env");
+    commit(&world, "app/main.txt", "hunterhunt\n");
+    let answer = world.session(json!({ "workspace": world.ws("app") })).call("git_push", push("fix"));
+    expect(&answer, "denied R4");
+    assert!(answer.to_string().contains("from ../.env") && !answer.to_string().contains("hunterhunt"), "{answer}");
+    assert_eq!(at_origin(&world, "fix"), "");
+}
+
+#[test]
+fn a_dotenv_file_with_no_secret_is_pushed_and_not_shown() {
+    let world = world("");
+    world.write(".env.example", "PORT=1234\n");
+    commit(&world, ".env.development", "NEXT_PUBLIC_URL=http://localhost:3000\nGIT_AUTHOR_EMAIL=test@example.com\n");
+    let agent = world.agent();
+    let answer = agent.call("git_push", push("fix"));
+    expect(&answer, "pending R2");
+    let shown = review(&world, &answer);
+    assert!(shown.contains("+PORT=1234") && shown.contains("+fixed") && !shown.contains("localhost:3000"), "{shown}");
+    assert_eq!(approve_and_push(&world, &agent, &push("fix"))["status"], "succeeded");
+
+    commit(&world, "confidential/.env", "PORT=1\n");
+    expect(&agent.call("git_push", push("fix")), "pending R3");
 }

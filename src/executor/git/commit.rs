@@ -1,8 +1,13 @@
 //! A commit that was made in the sandbox, as the real repository reads it.
 
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::time::Duration;
+
 use super::config::Config;
-use super::{Entry, Repository};
-use crate::call::{Code, Fault, Result};
+use super::{Entry, Git, Repository, supervise};
+use crate::call::{Code, Context, Fault, Result};
+use crate::executor::Run;
 
 pub struct Commit {
     pub id: String,
@@ -38,7 +43,7 @@ impl Commit {
     }
 
     /// Gives the commit to keep: a signed twin, if the user's configuration demands one.
-    pub fn sign(&self, repository: &Repository, config: &Config) -> Result<String> {
+    pub fn sign(&self, repository: &Repository, config: &Config, limit: Duration, run: &Run) -> Result<String> {
         if !config.is_on("commit.gpgsign") {
             return Ok(self.id.clone());
         }
@@ -46,8 +51,8 @@ impl Commit {
         let message = memchr::memmem::find(&object, b"\n\n").and_then(|end| object.get(end + 2..)).unwrap_or_default();
         let tree = format!("{}^{{tree}}", self.id);
         let parents = self.parents.iter().flat_map(|parent| ["-p", parent]);
-        let signed = repository.git(["commit-tree", "-S", &tree].into_iter().chain(parents)).input(message).text();
-        signed.map_err(|fault| {
+        let git = repository.git(["commit-tree", "-S", &tree].into_iter().chain(parents));
+        run_signer(git, message, limit, run).map_err(|fault| {
             let advice = "Ask the person to make their signing key available to the broker";
             Fault::new(
                 fault.code,
@@ -55,4 +60,23 @@ impl Commit {
             )
         })
     }
+}
+
+/// The signing program may wait for a passphrase that nobody types. It gets files, since an agent
+/// that it starts would keep a pipe open.
+fn run_signer(git: Git, message: &[u8], limit: Duration, run: &Run) -> Result<String> {
+    let scratch = run.executor.sandbox.scratch()?;
+    let file = |name| scratch.path().join(name);
+    let start = || {
+        fs::write(file("in"), message)?;
+        let mut git = git.into_command();
+        git.stdin(File::open(file("in"))?).stdout(File::create(file("out"))?).stderr(File::create(file("err"))?);
+        git.process_group(0).spawn()
+    };
+    let status = supervise(&mut start().or_fault(Code::GitFailed, "cannot run git")?, "signing", limit, run.cancel)?;
+    let read = |name| fs::read(file(name)).map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
+    if status.success() {
+        return read("out").or_fault(Code::Io, "the signed commit");
+    }
+    Err(Fault::new(Code::GitFailed, format!("git failed: {}", read("err").unwrap_or_default())))
 }

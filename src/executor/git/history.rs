@@ -161,9 +161,8 @@ fn blobs_since(repository: &Repository, tips: &BTreeSet<String>) -> Result<Vec<B
         .git(RAW_LOG.iter().chain(&["--all", "--reflog", "--ignore-missing", "--stdin"]))
         .input(excluding(tips));
     let mut blobs = blobs_in_log(&log.text()?);
-    let linked =
-        fs::read_dir(repository.common.join("worktrees")).into_iter().flatten().flatten().map(|entry| entry.path());
-    for folder in linked.chain([repository.common.clone()]).filter(|folder| folder.join("index").exists()) {
+    for folder in repository.linked().chain([repository.common.clone()]).filter(|folder| folder.join("index").exists())
+    {
         blobs.extend(staged(Git::new(&folder, ["ls-files", "--stage", "-z"]))?);
     }
     Ok(blobs)
@@ -181,21 +180,24 @@ pub fn staged(ls_files: Git) -> Result<Vec<Blob>> {
         .collect())
 }
 
-/// The facts about a path of the repository, by its name alone.
-pub fn touch_of(repository: &Repository, view: &View, path: &str) -> Touch {
-    match repository.top.join(path).strip_prefix(view.path()) {
-        Ok(real) => view.name(real, Access::Read),
-        Err(_) => Touch { path: path.into(), ..Touch::default() },
+/// Gives the facts about a path of the repository, by its name alone. A commit may have been made in
+/// any worktree, so the path has the marks that it has in all of them.
+pub fn touches_in(repository: &Repository, view: &View) -> impl Fn(&str) -> Touch {
+    let tops = repository.tops();
+    move |path| {
+        let touch = match repository.top.join(path).strip_prefix(view.path()) {
+            Ok(real) => view.name(real, Access::Read),
+            Err(_) => Touch { path: path.into(), ..Touch::default() },
+        };
+        Touch { mark: tops.iter().fold(touch.mark, |mark, top| mark.join(&view.mark_on(&top.join(path)))), ..touch }
     }
 }
 
 /// The blobs among these that `fs_read` would refuse under the name that they had.
 fn protected_blobs(repository: &Repository, view: &View, blobs: &[Blob]) -> Result<Vec<String>> {
-    let is_refused = |touch: &Touch| !view.admits(touch);
-    let suspect = |(id, path)| {
-        Some((id, Touch { holds_secret: true, ..touch_of(repository, view, path) }))
-            .filter(|(_, touch)| is_refused(touch))
-    };
+    let (is_refused, touch_of) = (|touch: &Touch| !view.admits(touch), touches_in(repository, view));
+    let suspect =
+        |(id, path)| Some((id, Touch { holds_secret: true, ..touch_of(path) })).filter(|(_, touch)| is_refused(touch));
     let suspects: Vec<(&str, Touch)> =
         blobs.iter().map(|blob| (blob.id.as_str(), blob.path.as_str())).filter_map(suspect).collect();
     let blobs = existing_blobs(repository, lines(suspects.iter().map(|(id, _)| id)))?;

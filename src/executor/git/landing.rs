@@ -67,6 +67,14 @@ impl Drop for Claimed {
 }
 
 impl Landing {
+    /// Whether the repository will hold something that the session chose.
+    pub fn leaves_a_trace(&self) -> bool {
+        self.old != self.new
+            || self.switch.is_some()
+            || !self.entries.is_empty()
+            || matches!(self.merge, Merge::Begun { .. })
+    }
+
     /// `files` changes the working files, all or none. What can fail comes before it.
     pub fn land<T>(&self, repository: &Repository, files: impl FnOnce() -> Result<T>) -> Result<T> {
         let (folder, lock) = (&repository.folder, repository.folder.join("index.lock"));

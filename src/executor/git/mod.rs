@@ -10,7 +10,9 @@ mod entry;
 mod history;
 mod landing;
 mod shadow;
+mod watch;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
@@ -21,9 +23,10 @@ pub use commit::Commit;
 pub use config::{Config, without_user};
 pub use draft::{Claim, Draft};
 pub use entry::Entry;
-pub use history::{PLACEHOLDER, touch_of};
+pub use history::{PLACEHOLDER, touches_in};
 pub use landing::{Landing, Merge, Position, Switch};
 pub use shadow::{Shadow, Shadows};
+pub use watch::supervise;
 
 use crate::call::{Code, Context, Fault, Result};
 use crate::executor::workspace::View;
@@ -74,14 +77,34 @@ impl Repository {
         found.ok().filter(|id| entry::is_id(id)).ok_or_else(missing)
     }
 
+    /// The folders that hold `HEAD` and the index of its linked worktrees.
+    fn linked(&self) -> impl Iterator<Item = PathBuf> {
+        fs::read_dir(self.common.join("worktrees")).into_iter().flatten().flatten().map(|entry| entry.path())
+    }
+
+    /// The top of each of its worktrees.
+    fn tops(&self) -> BTreeSet<PathBuf> {
+        let main = if self.folder == self.common {
+            None
+        } else if self.common.ends_with(".git") {
+            self.common.parent().map(Path::to_owned)
+        } else {
+            // As in a submodule.
+            let named = self.git(["config", "--local", "core.worktree"]).text();
+            named.ok().map(|top| self.common.join(top))
+        };
+        let linked = self.linked().filter_map(|folder| {
+            Some(folder.join(fs::read_to_string(folder.join("gitdir")).ok()?.trim_end()).parent()?.to_owned())
+        });
+        linked.chain(main).map(|top| top.canonicalize().unwrap_or(top)).chain([self.top.clone()]).collect()
+    }
+
     /// Whether another worktree is on this branch.
     pub fn is_checked_out_elsewhere(&self, branch: &str) -> bool {
-        let linked =
-            fs::read_dir(self.common.join("worktrees")).into_iter().flatten().flatten().map(|entry| entry.path());
         // A bare repository has a `HEAD` too, but no index.
         let main = self.common.join("index").exists();
         let head = |folder: PathBuf| Git::new(&folder, ["symbolic-ref", "--quiet", "HEAD"]).text().ok();
-        let others = linked.chain(main.then(|| self.common.clone())).filter(|folder| *folder != self.folder);
+        let others = self.linked().chain(main.then(|| self.common.clone())).filter(|folder| *folder != self.folder);
         others.filter_map(head).any(|head| head.strip_prefix("refs/heads/") == Some(branch))
     }
 }

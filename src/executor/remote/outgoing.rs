@@ -4,11 +4,12 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::Range;
-use crate::call::{Code, Fault, Result, Touch};
-use crate::executor::git::{Repository, lines, touch_of};
-use crate::executor::vault::Detector;
+use crate::call::{Code, Fault, Label, Place, Result, Touch};
+use crate::executor::git::{Repository, lines, touches_in};
+use crate::executor::vault::{Detector, values};
 use crate::executor::workspace::View;
 use crate::gate;
+use crate::policy::{On, Policy};
 
 /// How much is read from git at a time.
 const BATCH_BYTES: u64 = 32 << 20;
@@ -23,6 +24,8 @@ pub struct Outgoing {
     pub bytes: u64,
     /// The paths that a rule or a mark covers.
     pub touches: Vec<Touch>,
+    /// The label of the dotenv files that hold no secret. They are not among `touches`.
+    pub carries: Label,
     /// What was found, and where.
     pub credential: Option<String>,
 }
@@ -39,8 +42,9 @@ impl Outgoing {
         let sizes = new_objects(range)?;
         let versions = versions(range)?;
         let mut outgoing = Self { bytes: sizes.values().sum(), ..Self::default() };
+        let touch_of = touches_in(repository, view);
         let mut touches: BTreeMap<_, _> =
-            versions.values().flatten().map(|Version { path, .. }| (path, touch_of(repository, view, path))).collect();
+            versions.values().flatten().map(|Version { path, .. }| (path, touch_of(path))).collect();
         let names = lines(touches.keys());
         outgoing.credential = detector.find(names.as_bytes()).map(|kind| format!("{kind}, in a file's name"));
 
@@ -53,7 +57,8 @@ impl Outgoing {
             };
             for version in versions {
                 if let Some(touch) = touches.get_mut(&version.path) {
-                    touch.holds_secret |= view.finds_secret(touch, || Ok(bytes));
+                    touch.holds_secret |= view.finds_secret(touch, || Ok(bytes))
+                        || is_dotenv(&view.policy, &touch.path) && values::holds_secret(bytes);
                     if outgoing.credential.is_none() {
                         let is_fixture = view.policy.paths().is_fixture(&touch.path);
                         let find =
@@ -67,6 +72,13 @@ impl Outgoing {
 
         let mut alike = HashMap::new();
         for touch in touches.into_values().filter(|touch| !view.admits(touch)) {
+            if !touch.holds_secret
+                && touch.place == Place::Workspace
+                && touch.names().all(|name| is_dotenv(&view.policy, name))
+            {
+                outgoing.carries = outgoing.carries.join(&gate::label_of(&view.policy, &touch));
+                continue;
+            }
             let kind = format!("{:?}", (gate::class_of(&view.policy, &touch), gate::label_of(&view.policy, &touch)));
             let seen: &mut usize = alike.entry(kind).or_default();
             *seen += 1;
@@ -74,6 +86,19 @@ impl Outgoing {
         }
         Ok(outgoing)
     }
+}
+
+/// Whether a file is protected only since it is named as a dotenv file. Many projects track one that
+/// holds no secret.
+pub(super) fn is_dotenv(policy: &Policy, path: &str) -> bool {
+    let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+    let guards = |path| {
+        let rules = policy.paths().matching(path).into_iter();
+        rules.filter(|rule| rule.on == On::Any && rule.class.is_some()).collect::<Vec<_>>()
+    };
+    (name.starts_with(".env.") || name.ends_with(".env") || name == ".dev.vars")
+        && matches!(guards(path)[..], [rule] if rule.name.get_ref() == "credential-file")
+        && (folder.is_empty() || guards(folder).is_empty())
 }
 
 impl Version {

@@ -1,5 +1,6 @@
 //! A run of commits, and how it is shown to the person who decides on it.
 
+use super::outgoing::is_dotenv;
 use crate::call::{Format, Preview, Result, count, secret};
 use crate::executor::git::{Git, Repository, lines};
 use crate::executor::vault::Detector;
@@ -72,13 +73,18 @@ impl Range {
     }
 }
 
-/// A diff also shows lines that were there before, which may hold a credential. New lines always show.
+/// A diff also shows lines that were there before, which may hold a credential. New lines show,
+/// except those of a dotenv file.
 fn without_old_credentials(diff: &str, view: &View, detector: &Detector) -> String {
     let (mut out, mut rest) = (String::new(), diff.split_inclusive('\n').peekable());
-    let mut is_settings = false;
+    let (mut is_settings, mut is_withheld) = (false, false);
     while let Some(line) = rest.next() {
-        if let Some(path) = line.strip_prefix("--- ") {
-            is_settings = view.policy.paths().asks_contents(path.trim().trim_matches('"').trim_start_matches("a/"));
+        if line.starts_with("diff ") {
+            (is_settings, is_withheld) = (false, false);
+        } else if let Some(path) = line.strip_prefix("--- ").or_else(|| line.strip_prefix("+++ ")) {
+            let path = path.trim().trim_matches('"').split_once('/').map_or("", |(_, path)| path);
+            is_settings |= view.policy.paths().asks_contents(path);
+            is_withheld |= is_dotenv(&view.policy, path);
         }
         let Some((fence, ranges)) = line.split_once(' ').filter(|_| line.starts_with("@@")) else {
             out += line;
@@ -91,7 +97,9 @@ fn without_old_credentials(diff: &str, view: &View, detector: &Detector) -> Stri
         let is_new = |line: &&str| line.bytes().take(fence.len() - 1).all(|mark| mark == b'+');
         let (new, old): (Vec<&str>, Vec<&str>) = hunk.iter().copied().partition(is_new);
         let old = old.concat();
-        if detector.find(old.as_bytes()).is_some() || (is_settings && secret::in_settings(old.as_bytes())) {
+        if is_withheld {
+            out += "# the lines of a dotenv file are not shown\n";
+        } else if detector.find(old.as_bytes()).is_some() || (is_settings && secret::in_settings(old.as_bytes())) {
             out += "# the earlier lines hold a credential, and are not shown\n";
             out.extend(new);
         } else {

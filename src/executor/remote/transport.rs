@@ -2,18 +2,16 @@
 //! prompt, and for a limited time.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::Read;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::process::Stdio;
 
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 use percent_encoding::percent_decode_str;
 
 use super::{Remote, configured};
 use crate::call::{Code, Context, Fault, Result, secret};
 use crate::executor::Run;
+use crate::executor::git::supervise;
 use crate::executor::sandbox::Scratch;
 use crate::executor::workspace::View;
 use crate::policy::Limit;
@@ -36,8 +34,6 @@ const NO_PROMPTS: &[(&str, &str)] =
     &[("GIT_ASKPASS", ""), ("SSH_ASKPASS", "false"), ("SSH_ASKPASS_REQUIRE", "force"), ("GCM_INTERACTIVE", "never")];
 
 const MAX_OUTPUT_BYTES: u64 = 16 << 10;
-/// How long git gets to remove its lock files.
-const GRACE: Duration = Duration::from_secs(2);
 
 /// What came of one run.
 pub struct Exchange {
@@ -73,7 +69,9 @@ impl Remote {
             git.stdin(Stdio::null()).stdout(File::create(file("out"))?).stderr(File::create(file("err"))?).spawn()
         };
         let mut git = start().or_fault(Code::GitFailed, "cannot run git")?;
-        let ending = self.supervise(&mut git, view.policy.seconds(Limit::CommandSeconds), run);
+        let failed = || Fault::new(Code::NetworkFailed, format!("git failed to work with {}", self.name));
+        let ending = supervise(&mut git, &self.name, view.policy.seconds(Limit::CommandSeconds), run.cancel)
+            .and_then(|status| status.success().then_some(()).ok_or_else(failed));
         let read = |name| {
             let mut bytes = Vec::new();
             let _ = File::open(file(name)).and_then(|file| file.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes));
@@ -106,26 +104,6 @@ impl Remote {
             .collect()
     }
 
-    fn supervise(&self, git: &mut Child, limit: Duration, run: &Run) -> Result<()> {
-        let (started, name) = (Instant::now(), &self.name);
-        let fault = match wait(git, || run.cancel.poll() || started.elapsed() > limit) {
-            Ok(Some(status)) if status.success() => return Ok(()),
-            Ok(Some(_)) => return Err(Fault::new(Code::NetworkFailed, format!("git failed to work with {name}"))),
-            Ok(None) if started.elapsed() > limit => {
-                Fault::new(Code::TimedOut, format!("{name} took more than {} seconds", limit.as_secs()))
-            }
-            Ok(None) => Fault::new(Code::Cancelled, "the call was cancelled"),
-            Err(error) => Fault::new(Code::Io, format!("cannot wait for git: {error}")),
-        };
-        let (group, stopped) = (Pid::from_raw(git.id().cast_signed()), Instant::now());
-        let _ = killpg(group, Signal::SIGTERM);
-        if !matches!(wait(git, || stopped.elapsed() > GRACE), Ok(Some(_))) {
-            let _ = killpg(group, Signal::SIGKILL);
-            let _ = git.wait();
-        }
-        Err(fault)
-    }
-
     fn without_credentials(&self, text: &str) -> String {
         let address = self.address();
         let mut text = text.replace(&self.url, &address).replace(ALIAS, &self.name);
@@ -136,16 +114,5 @@ impl Remote {
         // Git's hints are about commands that an agent cannot run.
         let is_fit = |line: &&str| !line.starts_with("hint:") && !secret::in_settings(line.as_bytes());
         text.lines().filter(is_fit).map(str::trim_end).collect::<Vec<_>>().join("\n")
-    }
-}
-
-fn wait(child: &mut Child, gives_up: impl Fn() -> bool) -> io::Result<Option<ExitStatus>> {
-    let started = Instant::now();
-    loop {
-        let status = child.try_wait()?;
-        if status.is_some() || gives_up() {
-            return Ok(status);
-        }
-        std::thread::sleep((started.elapsed() / 32).clamp(Duration::from_micros(500), Duration::from_millis(20)));
     }
 }

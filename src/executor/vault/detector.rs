@@ -1,33 +1,24 @@
 //! Looks for credentials in what is about to leave the machine.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
 use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD_INDIFFERENT;
-use regex::Regex;
 
-use super::Forms;
-use crate::call::{Access, Class, secret};
+use super::{Forms, values};
+use crate::call::{Access, Class, Touch, secret};
 use crate::executor::Executor;
-use crate::executor::workspace::View;
+use crate::executor::git::Repository;
+use crate::executor::workspace::{View, shown};
 use crate::gate;
 
 /// Of a credential file, this much is searched for values.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const EXAMPLES: [&str; 4] = [".env.example", ".env.sample", ".env.template", ".env.dist"];
 
-/// What in a credential file is worth guarding: the value of a setting with a telling name, the
-/// password in a URL, and any long run of letters and digits, as in a key.
-static VALUES: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    Regex::new(
-        r#"(?xi)
-        (?:token|pass|pwd|secret|key|auth|credential)[\w.-]*["']?(?:[\x20\t]*[=:]|\x20)[\x20\t]*["']?([^\s"'$<{\[][^\s"']{7,})
-        | ://[^\s/:@]*:([^\s/@$]{6,})@
-        | ([a-z0-9+_-]{24,})"#,
-    )
-    .ok()
-});
 static ENCODED: LazyLock<Option<regex::bytes::Regex>> =
     LazyLock::new(|| regex::bytes::Regex::new(r"(?-u)(?:[A-Za-z0-9+/]\r?\n?){24,}").ok());
 
@@ -35,55 +26,77 @@ pub struct Detector {
     own: Forms,
     /// Absent if there were too many, and then nothing passes.
     masked: Option<Forms>,
+    /// The file of each of those values.
+    files: Vec<String>,
 }
 
 impl Executor {
     /// A worktree lacks the checkout's untracked files, so both are searched for values.
     pub(in crate::executor) fn detector(&self, view: &View) -> Detector {
         let checkout = view.is_worktree().then(|| self.workspace(view.checkout()).ok()).flatten();
-        let values = checkout
-            .iter()
-            .flat_map(|checkout| masked_values(&view.moved_to(checkout.clone())))
-            .chain(masked_values(view));
-        Detector { own: self.vault.stored.read().forms.clone(), masked: Forms::of(values).ok() }
+        let checkout = checkout.map(|checkout| view.moved_to(checkout));
+        let (files, values): (Vec<_>, Vec<_>) =
+            checkout.iter().chain([view]).flat_map(|view| [values_inside(view), values_above(view)].concat()).unzip();
+        Detector { own: self.vault.stored.read().forms.clone(), masked: Forms::of(values).ok(), files }
     }
 }
 
-fn masked_values(view: &View) -> Vec<String> {
-    let read = |path: &std::path::Path| {
-        let mut bytes = Vec::new();
-        let file = view.open_file(path).ok().filter(|file| file.metadata().is_ok_and(|entry| entry.is_file()))?;
-        file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).into_owned())
+/// The values of the workspace's credential files, each after the name of its file.
+fn values_inside(view: &View) -> Vec<(String, String)> {
+    let is_credential = |path: &Path| {
+        !path.iter().any(|part| part == ".git")
+            && gate::class_of(&view.policy, &view.touch(path, Access::Read)) == Some(Class::R4)
     };
+    let values = |path: &Path| {
+        let name = if view.hides_name(path) { "a credential file".into() } else { shown(path) };
+        values_of(path, &name, |path| view.open_file(path))
+    };
+    view.guarded().iter().filter(|path| is_credential(path)).flat_map(|path| values(path)).collect()
+}
+
+/// The same for the files in the folders above the workspace, up to the top of its repository.
+fn values_above(view: &View) -> Vec<(String, String)> {
+    // The stand-in for no workspace lies in the broker's home, which may lie in a repository.
+    let Some(repository) = Repository::around(view.path()).filter(|_| view.checkout().is_absolute()) else {
+        return Vec::new();
+    };
+    let open = |path: &Path| if path.is_file() { File::open(path) } else { Err(io::ErrorKind::NotFound.into()) };
     let mut values = Vec::new();
-    for path in view.guarded().into_iter().filter(|path| !path.iter().any(|part| part == ".git")) {
-        if gate::class_of(&view.policy, &view.touch(&path, Access::Read)) == Some(Class::R4) {
-            // What an example file shows to everyone is no secret.
-            let shown: String = EXAMPLES.iter().filter_map(|name| read(&path.with_file_name(name))).collect();
-            values.extend(values_in(&read(&path).unwrap_or_default()).filter(|value| !shown.contains(value)));
+    for (depth, folder) in view.path().ancestors().enumerate().skip(1) {
+        let Ok(inside) = folder.strip_prefix(&repository.top) else { break };
+        for entry in
+            std::fs::read_dir(folder).into_iter().flatten().flatten().filter(|entry| entry.file_name() != ".git")
+        {
+            let (path, mut touch) =
+                (entry.path(), Touch { path: shown(&inside.join(entry.file_name())), ..Touch::default() });
+            touch.holds_secret = view.finds_secret(&touch, || open(&path));
+            if gate::class_of(&view.policy, &touch) == Some(Class::R4) {
+                values.extend(values_of(&path, &("../".repeat(depth) + &entry.file_name().to_string_lossy()), open));
+            }
         }
     }
     values
 }
 
-fn values_in(text: &str) -> impl Iterator<Item = String> {
-    let found = VALUES.iter().flat_map(|pattern| pattern.captures_iter(text));
-    let values = found.filter_map(|found| Some(found.iter().skip(1).flatten().next()?.as_str()));
-    // A plain word, a path or a URL is far more often in ordinary text than it is a secret.
-    let is_telling = |value: &&str| {
-        let is_word = value.bytes().all(|byte| byte.is_ascii_alphabetic() || b"_-".contains(&byte));
-        let is_name = value.len() < 12 || value.bytes().all(|byte| !byte.is_ascii_lowercase());
-        !(is_word && is_name || value.starts_with(['/', '.']) || value.starts_with("http"))
+fn values_of(path: &Path, name: &str, open: impl Fn(&Path) -> io::Result<File>) -> Vec<(String, String)> {
+    let read = |path: &Path| {
+        let mut bytes = Vec::new();
+        let file = open(path).ok().filter(|file| file.metadata().is_ok_and(|entry| entry.is_file()))?;
+        file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
     };
-    values.filter(is_telling).map(String::from)
+    // What an example file shows to everyone is no secret.
+    let examples: String = EXAMPLES.iter().filter_map(|name| read(&path.with_file_name(name))).collect();
+    let text = read(path).unwrap_or_default();
+    let values = values::worth_guarding(&text).into_iter().filter(|value| !examples.contains(value));
+    values.map(|value| (name.into(), value.into())).collect()
 }
 
 impl Detector {
     /// What kind of credential the bytes hold, if any.
     pub fn find(&self, bytes: &[u8]) -> Option<String> {
         Self::in_any_encoding(bytes, |bytes| {
-            self.known_in(bytes).or_else(|| secret::has_key(bytes).then_some("a key or a token"))
+            self.known_in(bytes).or_else(|| secret::has_key(bytes).then(|| "a key or a token".into()))
         })
     }
 
@@ -92,7 +105,7 @@ impl Detector {
         Self::in_any_encoding(bytes, |bytes| self.known_in(bytes))
     }
 
-    fn in_any_encoding(bytes: &[u8], kind_in: impl Fn(&[u8]) -> Option<&'static str>) -> Option<String> {
+    fn in_any_encoding(bytes: &[u8], kind_in: impl Fn(&[u8]) -> Option<String>) -> Option<String> {
         let unescaped: std::borrow::Cow<[u8]> = percent_encoding::percent_decode(bytes).into();
         let escaped = (unescaped.len() != bytes.len()).then_some(&*unescaped);
         let runs = ENCODED.iter().flat_map(|pattern| pattern.find_iter(&unescaped));
@@ -104,16 +117,14 @@ impl Detector {
             base64.ok().into_iter().chain(hex::decode(&run).ok())
         });
         let found = [bytes].into_iter().chain(escaped).find_map(&kind_in);
-        found.or_else(|| decoded.find_map(|bytes| kind_in(&bytes))).map(String::from)
+        found.or_else(|| decoded.find_map(|bytes| kind_in(&bytes)))
     }
 
-    fn known_in(&self, bytes: &[u8]) -> Option<&'static str> {
-        if self.own.occur_in(bytes) {
-            Some("a secret or a key of the broker's")
-        } else if self.masked.as_ref().is_none_or(|masked| masked.occur_in(bytes)) {
-            Some("a value from a credential file")
-        } else {
-            None
+    fn known_in(&self, bytes: &[u8]) -> Option<String> {
+        match &self.masked {
+            _ if self.own.find(bytes).is_some() => Some("a secret or a key of the broker's".into()),
+            Some(masked) => Some(format!("a value from {}", self.files.get(masked.find(bytes)?)?)),
+            None => Some("what may be a value from a credential file: they hold too many to look for".into()),
         }
     }
 }

@@ -3,33 +3,59 @@
 use aho_corasick::{AhoCorasick, MatchKind};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use percent_encoding::percent_decode_str;
 
 use crate::call::{Code, Context, Json, Result};
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
-
 #[derive(Clone)]
-pub(super) struct Forms(AhoCorasick);
+pub(super) struct Forms {
+    matcher: AhoCorasick,
+    /// For each form, the number of its value.
+    values: Vec<usize>,
+}
 
 impl Forms {
     pub fn of(values: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
-        let forms: Vec<_> = values.into_iter().flat_map(|value| forms_of(value.as_ref())).collect();
+        let numbered = values.into_iter().enumerate();
+        let (values, forms): (Vec<_>, Vec<_>) =
+            numbered.flat_map(|(number, value)| std::iter::repeat(number).zip(forms_of(value.as_ref()))).unzip();
         let built =
             AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).ascii_case_insensitive(true).build(forms);
-        built.map(Self).or_fault(Code::TooLarge, "there are too many credentials to look for")
+        Ok(Self { matcher: built.or_fault(Code::TooLarge, "there are too many credentials to look for")?, values })
     }
 
-    pub fn occur_in(&self, bytes: &[u8]) -> bool {
-        self.0.is_match(bytes)
+    /// The number of a value that occurs in the bytes. The caller undoes percent-encoding.
+    pub fn find(&self, bytes: &[u8]) -> Option<usize> {
+        self.values.get(self.matcher.find(bytes)?.pattern().as_usize()).copied()
     }
 
+    /// Encoders differ in which bytes they escape, so the search is in the unescaped text too.
     pub fn scrub(&self, bytes: &[u8]) -> Vec<u8> {
-        let mut clean = Vec::with_capacity(bytes.len());
-        self.0.replace_all_with_bytes(bytes, &mut clean, |_, _, clean| {
-            clean.extend_from_slice(b"[secret]");
-            true
-        });
+        let mut found: Vec<_> = self.matcher.find_iter(bytes).map(|found| (found.start(), found.end())).collect();
+        let is_escape = |at: &usize| bytes.get(at + 1..at + 3).is_some_and(|two| two.iter().all(u8::is_ascii_hexdigit));
+        // Where each escaped byte stands in the unescaped text.
+        let escapes: Vec<_> = memchr::memchr_iter(b'%', bytes)
+            .filter(is_escape)
+            .enumerate()
+            .map(|(before, at)| at - 2 * before)
+            .collect();
+        if !escapes.is_empty() {
+            let unescaped: Vec<_> = percent_encoding::percent_decode(bytes).collect();
+            let original = |at: usize| at + 2 * escapes.partition_point(|escape| *escape < at);
+            found.extend(
+                self.matcher.find_iter(&unescaped).map(|found| (original(found.start()), original(found.end()))),
+            );
+            found.sort_unstable();
+        }
+        let (mut clean, mut done) = (Vec::with_capacity(bytes.len()), 0);
+        for (start, end) in found {
+            if let Some(between) = bytes.get(done..start) {
+                clean.extend_from_slice(between);
+                clean.extend_from_slice(b"[secret]");
+            }
+            done = done.max(end);
+        }
+        clean.extend_from_slice(bytes.get(done..).unwrap_or_default());
         clean
     }
 }
@@ -41,8 +67,7 @@ fn forms_of(value: &str) -> Vec<String> {
         escaped.replace('/', "\\/"),
         escaped,
         hex::encode(value),
-        percent_encode(value.as_bytes(), RESERVED).to_string(),
-        percent_encode(value.as_bytes(), NON_ALPHANUMERIC).to_string(),
+        percent_decode_str(value).decode_utf8_lossy().into(),
     ];
     // Inside a longer text a value starts at one of three places in a group. Its whole groups are
     // the same wherever it stands.

@@ -2,6 +2,7 @@
 
 mod detector;
 mod forms;
+pub mod values;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -14,6 +14,8 @@ use super::{Blob, ChangeSet, Layer, Node, Step, View, changed_at, io_fault, join
 use crate::call::{Access, Class, Code, Fault, Result, Touch};
 use crate::gate;
 
+pub(super) const STAYS: &str = "it is protected, and stays where it is";
+
 #[derive(Default)]
 pub struct Harvest {
     pub set: ChangeSet,
@@ -78,7 +80,7 @@ impl Harvest {
             let path = joined(top, &rest);
             if path.ancestors().any(|folder| masks.contains(folder)) {
                 if masks.contains(&path) {
-                    self.withhold(&path, "it is protected, and stays where it is".into());
+                    self.withhold(&path, STAYS.into());
                 }
                 kept.insert(path);
             } else if !layer.present.contains_key(&path) {

@@ -1,6 +1,6 @@
 //! Build folders, such as `target`. They can be rebuilt, so a command's changes to them skip the
 //! journal. They are still no way out: a file is replaced and never written into, no link is
-//! followed, and what is R4 stays as it is.
+//! followed, and what is R4 or was out of the command's sight stays as it is.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::Metadata;
@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::harvest::Withheld;
-use super::{Layer, View, changed_at, io_fault};
-use crate::call::{Access, Result};
+use super::harvest::{STAYS, Withheld};
+use super::{Layer, View, changed_at, io_fault, shown};
+use crate::call::{Access, Result, Touch};
 
 /// The part of a layer that lies in build folders.
 #[derive(Default)]
@@ -59,20 +59,30 @@ impl Built {
 
     /// Gives what was withheld. An entry whose folder is not there is left out.
     pub fn merge(&self, view: &View, layer: &Layer) -> Result<Vec<Withheld>> {
-        self.removed.iter().try_for_each(|path| remove(view, layer, path).map_err(io_fault(path)))?;
         let mut withheld = Vec::new();
+        for path in &self.removed {
+            withheld.extend(remove(view, layer, path).map_err(io_fault(path))?);
+        }
         for (path, entry) in
             self.present.iter().filter(|(path, _)| path.parent().is_some_and(|folder| view.is_folder(folder)))
         {
             let mut touch = view.touch(path, Access::Write);
+            let is_unseen = !is_seen(view, &touch) && view.metadata(path).is_ok_and(|entry| entry.is_some());
             touch.holds_secret |=
                 entry.is_file() && view.finds_secret(&touch, || std::fs::File::open(layer.folder.join(path)));
             let is_redirection = entry.is_symlink() && !view.policy.paths().passing_through(&touch.path).is_empty();
             match view
                 .forbids(&touch)
                 .or_else(|| is_redirection.then(|| "a link here would redirect protected names".into()))
+                .or_else(|| is_unseen.then(|| STAYS.into()))
             {
                 Some(reason) => withheld.push(Withheld { path: touch.path, reason }),
+                None if !entry.is_dir() && view.is_folder(path) => {
+                    withheld.extend(remove(view, layer, path).map_err(io_fault(path))?);
+                    if !view.is_folder(path) {
+                        put(view, layer, path, entry).map_err(io_fault(path))?;
+                    }
+                }
                 None => put(view, layer, path, entry).map_err(io_fault(path))?,
             }
         }
@@ -80,11 +90,12 @@ impl Built {
     }
 }
 
+fn is_seen(view: &View, touch: &Touch) -> bool {
+    view.admits(&Touch { access: Access::Read, ..touch.clone() })
+}
+
 fn put(view: &View, layer: &Layer, path: &Path, entry: &Metadata) -> io::Result<()> {
     let source = layer.folder.join(path);
-    if !entry.is_dir() && view.is_folder(path) {
-        remove(view, layer, path)?;
-    }
     match entry.file_type() {
         kind if kind.is_dir() => view.make_folders(path),
         kind if kind.is_symlink() => view.put_link(path, &source.read_link()?),
@@ -94,12 +105,15 @@ fn put(view: &View, layer: &Layer, path: &Path, entry: &Metadata) -> io::Result<
     }
 }
 
-/// Keeps what is R4, and what someone else has put there since the command began.
-fn remove(view: &View, layer: &Layer, top: &Path) -> io::Result<()> {
-    let (mut found, mut ahead) = (Vec::new(), vec![top.to_owned()]);
+/// Keeps what someone else has put there since the command began. Keeps and gives what is protected.
+fn remove(view: &View, layer: &Layer, top: &Path) -> io::Result<Vec<Withheld>> {
+    let (mut found, mut withheld, mut ahead) = (Vec::new(), Vec::new(), vec![top.to_owned()]);
     while let Some(path) = ahead.pop() {
-        let is_new = view.metadata(&path)?.is_some_and(|entry| !entry.is_dir() && changed_at(&entry) > layer.started);
-        if !is_new && view.forbids(&view.touch(&path, Access::Delete)).is_none() {
+        let Some(entry) = view.metadata(&path)? else { continue };
+        let touch = view.touch(&path, Access::Delete);
+        if view.forbids(&touch).is_some() || !is_seen(view, &touch) {
+            withheld.push(Withheld { path: shown(&path), reason: STAYS.into() });
+        } else if entry.is_dir() || changed_at(&entry) <= layer.started {
             ahead.extend(view.children(&path).unwrap_or_default());
             found.push(path);
         }
@@ -107,7 +121,8 @@ fn remove(view: &View, layer: &Layer, top: &Path) -> io::Result<()> {
     found.iter().rev().try_for_each(|path| match view.vacate(path) {
         Err(error) if !matches!(error.kind(), io::ErrorKind::DirectoryNotEmpty | io::ErrorKind::NotFound) => Err(error),
         _ => Ok(()),
-    })
+    })?;
+    Ok(withheld)
 }
 
 /// By the ignore files as they stand in the workspace, so a command cannot exempt its own writes.

@@ -1,9 +1,11 @@
 //! Says when the sandbox is the likely cause of a failure, and what to do. These are guesses from
 //! the command's output, and decide nothing.
 
-use crate::call::Level;
+use crate::call::{Access, Class, Level, Secrecy};
 use crate::executor::confined::Confined;
+use crate::executor::git::Repository;
 use crate::executor::workspace::shown;
+use crate::gate;
 
 const NETWORK: &[&str] = &[
     "could not resolve",
@@ -54,12 +56,29 @@ pub fn for_failure(output: &str, level: Level, confined: &Confined) -> Vec<Strin
                 .into(),
         );
     }
+    let view = &confined.view;
+    if says(&["not a git repository"])
+        && Repository::around(view.path()).is_some_and(|repository| repository.is_above(view))
+    {
+        hints.push("A session with a higher label wrote to the repository, so it does not exist for this session's commands. Call git_status, which raises this session to that label, or ask the person to run `grantgate label clear` on its `.git`.".into());
+    }
     let is_named = |mask: &&std::path::PathBuf| {
         !mask.ends_with(".git")
             && mask.file_name().is_some_and(|name| output.contains(&name.to_string_lossy().to_lowercase()))
     };
     if let Some(mask) = confined.masks.iter().find(is_named) {
-        hints.push(format!("{} is protected, so it does not exist in the sandbox. If it is test data, the person can list it under `fixtures` in the policy.", shown(mask)));
+        let touch = view.touch(mask, Access::Read);
+        let (kind, advice) = if gate::class_of(&view.policy, &touch) != Some(Class::R0) {
+            ("protected", "If it is test data, the person can list it under `fixtures` in the policy")
+        } else if gate::label_of(&view.policy, &touch).class == Secrecy::Restricted {
+            ("restricted", "No agent is given it")
+        } else {
+            (
+                "labelled above this session",
+                "Read it, or a file in it, with fs_read first: that raises the session to its label",
+            )
+        };
+        hints.push(format!("{} is {kind}, so it does not exist in the sandbox. {advice}.", shown(mask)));
     }
     hints
 }

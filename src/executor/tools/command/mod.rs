@@ -205,6 +205,13 @@ impl Report {
         if sources_landed && !confined.view.is_raised() {
             withheld.extend(built.merge(&confined.view.refreshed(), &ran.layer)?);
         }
+        for change in &mut withheld {
+            // A name that a higher session chose is a secret too.
+            let path = PathBuf::from(&change.path);
+            if let Some(folder) = path.ancestors().find(|path| !confined.view.hides_name(path)).filter(|open| *open != path) {
+                change.path = shown(&folder.join("(a labelled name)"));
+            }
+        }
         if !withheld.is_empty() {
             self.notes
                 .push(format!("{} withheld: see `withheld`. Do not try another way.", count(withheld.len(), "change")));

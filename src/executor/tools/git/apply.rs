@@ -1,5 +1,6 @@
 //! The proposal that the broker makes when git changed working files. The branch and the index travel
-//! with the files, so a change that waits for a person leaves the repository as it was.
+//! with the files, so a change that waits for a person leaves the repository as it was. It is also
+//! how a session's label comes to stick to the repository: the broker stores that before this runs.
 
 use std::path::PathBuf;
 
@@ -7,12 +8,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::repository_of;
-use crate::call::{Call, Facts, Json, Preview, ProposalId, Result};
+use crate::call::{Call, Code, Facts, Fault, Json, Preview, ProposalId, Result};
 use crate::executor::git::{Landing, Repository};
 use crate::executor::tools::{Action, ApplyChanges, Arguments};
 use crate::executor::workspace::{ChangeSet, Turn, View};
 use crate::executor::{Done, Run, Scope};
-use crate::ledger::Proposal;
+use crate::ledger::{Proposal, Stage};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ApplyGit {
@@ -20,13 +21,14 @@ pub struct ApplyGit {
     of: ProposalId,
     /// Where it ran: the session's workspace, or the checkout that it promotes to.
     workspace: PathBuf,
+    /// Absent if it only marks the repository.
     #[schemars(with = "Json")]
-    landing: Landing,
+    landing: Option<Landing>,
 }
 
 struct Applying {
     repository: Repository,
-    landing: Landing,
+    landing: Option<Landing>,
     files: Box<dyn Action>,
     _turn: Turn,
 }
@@ -34,7 +36,17 @@ struct Applying {
 impl ApplyGit {
     pub const TOOL: &str = "apply_git";
 
-    pub(super) fn propose(landing: Landing, set: &ChangeSet, view: &View, run: &Run) -> Result<Proposal> {
+    /// Makes the label of a raised session stick to the repository.
+    pub(super) fn mark(view: &View, run: &Run) -> Result<()> {
+        if view.label.flows_to(&view.policy.workspace_label().join(&view.mark_on(&repository_of(view)?.common)))
+            || Self::propose(None, &ChangeSet::default(), view, run)?.stage == Stage::Succeeded
+        {
+            return Ok(());
+        }
+        Err(Fault::new(Code::Clash, "the repository could not take on the session's label, so nothing was changed"))
+    }
+
+    pub(super) fn propose(landing: Option<Landing>, set: &ChangeSet, view: &View, run: &Run) -> Result<Proposal> {
         set.save(view, &run.executor.held(run.id), false)?;
         // Reading makes it canonical, so that it has the same digest after it has waited on disk.
         let args = Json::of(&Self { of: run.id, workspace: view.path().into(), landing }).read()?;
@@ -47,7 +59,9 @@ impl Arguments for ApplyGit {
         let (executor, _turn) = (scope.executor, scope.executor.turns.take(&self.workspace));
         let view = scope.view.moved_to(executor.workspace(&self.workspace)?);
         let repository = repository_of(&view)?;
-        facts.marks.push(repository.common.to_string_lossy().into());
+        if self.landing.as_ref().is_none_or(Landing::leaves_a_trace) {
+            facts.marks.push(repository.common.to_string_lossy().into());
+        }
         let files = ApplyChanges { of: self.of }.prepare(&Scope { executor, view }, facts)?;
         Ok(Box::new(Applying { repository, landing: self.landing, files, _turn }))
     }
@@ -55,11 +69,14 @@ impl Arguments for ApplyGit {
 
 impl Action for Applying {
     fn preview(&self) -> Preview {
-        Preview { headline: format!("Apply the changes of git {}", self.landing.title), ..self.files.preview() }
+        let Some(Landing { title, .. }) = &self.landing else {
+            return Preview::new("Give the repository the session's label");
+        };
+        Preview { headline: format!("Apply the changes of git {title}"), ..self.files.preview() }
     }
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
         let Self { repository, landing, files, _turn } = *self;
-        landing.land(&repository, || files.perform(run))
+        landing.map_or_else(|| Ok(Done::succeeded(&())), |landing| landing.land(&repository, || files.perform(run)))
     }
 }

@@ -11,6 +11,7 @@ use crate::executor::Run;
 use crate::executor::git::{Claim, Commit, Config, Entry, Landing, Merge, PLACEHOLDER, Position, Shadow};
 use crate::executor::workspace::{ChangeSet, Node, Step, View, io_fault, shown};
 use crate::gate;
+use crate::policy::Limit;
 
 const UNSEEN: &str = "this session may not read it";
 
@@ -76,7 +77,12 @@ impl Check<'_> {
         changed.iter().try_for_each(|entry| self.entry(entry, set))?;
         self.contents(&changed, pack, set)?;
         if let Some(commit) = made {
-            new = Some(commit.sign(repository, self.config)?);
+            new = Some(commit.sign(
+                repository,
+                self.config,
+                self.view.policy.seconds(Limit::CommandSeconds),
+                self.run,
+            )?);
         }
         Ok(Landing { title: operation.title.clone(), from, old, new, switch, entries, merge })
     }

@@ -112,15 +112,25 @@ impl Operation {
                 "a file kept in Git LFS changed, so no commit was made: ask the person to commit it",
             ));
         }
+        // The check imports the new objects, and a command can read those that no ref reaches.
+        if !claim.pack.is_empty() {
+            ApplyGit::mark(view, run)?;
+        }
         let landing = check.landing(self, claim, &set)?;
         let (commit, conflicts) = (landing.new.clone(), conflicts(&landing, shadow, view));
         if set.steps.is_empty() {
+            if landing.leaves_a_trace() {
+                ApplyGit::mark(view, run)?;
+            }
             landing.land(&shadow.repository, || Ok(()))?;
-        } else if !report.follow(ApplyGit::propose(landing, &set, view, run)?)? {
+        } else if !report.follow(ApplyGit::propose(Some(landing), &set, view, run)?)? {
             return Ok(());
         }
         report.result.insert("commit".into(), json!(commit));
-        if let Err(fault) = built.merge(&view.refreshed(), &ran.layer) {
+        // Build folders carry no marks, so a raised session leaves nothing in them.
+        if !view.is_raised()
+            && let Err(fault) = built.merge(&view.refreshed(), &ran.layer)
+        {
             report.note(format!("What a hook built was not all kept: {fault}."));
         }
         if !has_stopped {

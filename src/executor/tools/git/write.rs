@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::operation::{Aim, Operation};
 use super::{invalid, open, pathspecs, revision};
 use crate::call::{Code, Digest, Facts, Fault, Result};
-use crate::executor::git::{self, Repository};
+use crate::executor::git;
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::View;
 use crate::executor::{Done, Run, Scope};
@@ -75,12 +75,6 @@ pub struct Restore {
     from: Option<String>,
 }
 
-fn open_to_write(scope: &Scope, facts: &mut Facts) -> Result<(Repository, View)> {
-    let (repository, view) = open(scope, facts)?;
-    facts.marks.push(repository.common.to_string_lossy().into());
-    Ok((repository, view))
-}
-
 impl Arguments for Commit {
     fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
         if self.paths.as_ref().is_some_and(Vec::is_empty) {
@@ -91,7 +85,7 @@ impl Arguments for Commit {
             return Err(invalid("`message` must have some text, no NUL, and at most 64 KiB"));
         }
         let title = format!("commit: {}", self.message.trim().lines().next().unwrap_or_default());
-        let (view, words) = (open_to_write(scope, facts)?.1, [vec![self.message], paths].concat());
+        let (view, words) = (open(scope, facts)?.1, [vec![self.message], paths].concat());
         Ok(Box::new(Operation { view, title, aim: Aim::Commit, script: COMMIT, words }))
     }
 }
@@ -109,7 +103,7 @@ impl Arguments for Switch {
             return Err(invalid("a worktree session stays on its own branch: commit there, then use git_promote"));
         }
         facts.targets.push(branch.clone());
-        let (repository, view) = open_to_write(scope, facts)?;
+        let (repository, view) = open(scope, facts)?;
         let (creates, commit) = if create {
             (true, from.map_or_else(|| Ok(repository.commit("HEAD").ok()), |from| repository.commit(&from).map(Some))?)
         } else if let Ok(commit) = repository.commit(&format!("refs/heads/{branch}")) {
@@ -149,7 +143,7 @@ impl Arguments for Merge {
             return Err(invalid("give either `revision` or `abort`"));
         }
         facts.targets.extend(name.clone());
-        let (repository, view) = open_to_write(scope, facts)?;
+        let (repository, view) = open(scope, facts)?;
         let Some(name) = name else {
             let script = "git update-index -q --unmerged --refresh; exec git merge --abort";
             return Ok(Box::new(Operation {
@@ -192,7 +186,7 @@ impl Arguments for Restore {
             format!("restore: from {from}"),
             r#"from=$1; shift; exec git restore --staged --worktree --source="$from" -- "$@""#,
         );
-        let (view, words) = (open_to_write(scope, facts)?.1, [vec![from], paths].concat());
+        let (view, words) = (open(scope, facts)?.1, [vec![from], paths].concat());
         Ok(Box::new(Operation { view, title, aim: Aim::Restore, script, words }))
     }
 }

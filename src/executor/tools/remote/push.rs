@@ -86,10 +86,10 @@ impl Arguments for Push {
                 missing(format!("there is no local branch {branch}: make it with git_switch, and commit"))
             })?;
             let range = Range::new(repository, &commit, &format!("--remotes={}/*", remote.name))?;
-            let Outgoing { bytes, touches, credential } = Outgoing::scan(&range, view, &detector)?;
+            let Outgoing { bytes, touches, carries, credential } = Outgoing::scan(&range, view, &detector)?;
             let tree = repository.git(["rev-parse", &format!("{commit}^{{tree}}")]).text()?;
             outward = Outward { bytes, credential, commit: Some(commit.clone()), tree: Some(tree), ..outward };
-            facts.touches = touches;
+            (facts.touches, facts.carries) = (touches, facts.carries.join(&carries));
             Some((commit, range))
         };
         let is_leased = self.force || self.delete;
