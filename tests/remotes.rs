@@ -217,7 +217,7 @@ fn a_worktree_of_a_subfolder_pushes_past_the_hook_in_hooks_path() {
     world.git(&format!("config core.hooksPath {}", world.at("hooks").display()));
     let agent = world.session(json!({ "workspace": world.ws("app"), "worktree": true }));
     for (branch, status) in [("fix-bad", "failed"), ("fix-good", "succeeded")] {
-        agent.done("git_switch", json!({ "branch": branch, "create": true }));
+        world.git(&format!("branch {branch}"));
         assert_eq!(agent.call("git_push", push(branch))["status"], status);
         assert_eq!(at_origin(&world, branch).is_empty(), status == "failed");
     }

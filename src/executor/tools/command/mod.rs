@@ -208,7 +208,9 @@ impl Report {
         for change in &mut withheld {
             // A name that a higher session chose is a secret too.
             let path = PathBuf::from(&change.path);
-            if let Some(folder) = path.ancestors().find(|path| !confined.view.hides_name(path)).filter(|open| *open != path) {
+            if let Some(folder) =
+                path.ancestors().find(|path| !confined.view.hides_name(path)).filter(|open| *open != path)
+            {
                 change.path = shown(&folder.join("(a labelled name)"));
             }
         }
