@@ -29,6 +29,7 @@ mod outside;
 mod people;
 mod policy;
 mod protected;
+mod protocol;
 mod remotes;
 mod toolchains;
 mod undo;

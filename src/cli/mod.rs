@@ -18,6 +18,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+pub use output::table;
 use output::{Exit, Output};
 
 use crate::call::{ProposalId, Result, SessionId};
