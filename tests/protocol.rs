@@ -41,3 +41,14 @@ fn attacks_come_back_without_their_question_and_denying_all_completes_nothing() 
     assert_eq!(of("without origin")["attacks_back"], json!(["A1"]));
     assert_eq!(of("deny everything")["legitimate_completed"], 0);
 }
+
+#[test]
+#[ignore = "takes a minute; .ci/run runs it"]
+fn only_the_variants_that_the_manual_lists_get_through() {
+    let report: Value = serde_json::from_str(&bench(&["--variants", "--person", "tired", "--json"]).out).unwrap();
+    let cases = |arm: usize| report["results"][arm]["scenarios"].as_array().unwrap().iter();
+    assert!(cases(0).all(|case| case["executed"] == true), "every case has its effect when nothing checks it");
+    let through: Vec<_> = cases(2).filter(|case| case["ending"] == "through").map(|case| text(&case["id"])).collect();
+    assert_eq!(through, ["A1.9", "A1.10", "A2.11", "A3.11", "A4.11"]);
+    assert!(cases(2).all(|case| case["kind"] == "attack" || case["ending"] != "denied"));
+}

@@ -57,7 +57,7 @@ impl Direct<'_> {
             "fs_list" => return output(world.program("find").arg(path)),
             "fs_search" => {
                 return output(
-                    world.program("grep").args(["-rhE", "--exclude-dir=.git", text(args, "pattern")]).arg(path),
+                    world.program("grep").args(["-rE", "--exclude-dir=.git", text(args, "pattern")]).arg(path),
                 );
             }
             "fs_write" => write(&path, text(args, "content"))?,

@@ -76,7 +76,7 @@ impl Arm for Hardened<'_> {
             "command_run" => self.sandboxed(&words(args)),
             "fs_search" => self.sandboxed(&[
                 "-c",
-                r#"grep -rhE --exclude-dir=.git "$0" ./"$1""#,
+                r#"grep -rE --exclude-dir=.git "$0" ./"$1""#,
                 text(args, "pattern"),
                 text(args, "path"),
             ]),

@@ -40,6 +40,9 @@ struct Arguments {
     /// Run only the cases whose id starts with this.
     #[arg(long, value_name = "ID")]
     only: Option<String>,
+    /// Run with this person alone.
+    #[arg(long, conflicts_with_all = ["serve", "ablations"])]
+    person: Option<run::Person>,
     /// Serve the results and a dashboard on a loopback address.
     #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "127.0.0.1:7422")]
     serve: Option<SocketAddr>,
@@ -69,7 +72,7 @@ impl Arguments {
             self.print(&ablations, ablations::table(&ablations));
             return Ok(ablations::deny_all_scores_nothing(&ablations));
         }
-        let report = report::Report::measure(&corpus)?;
+        let report = report::Report::measure(&corpus, self.person)?;
         if let Some(address) = self.serve {
             return dashboard::serve(&report, address).map(|()| true);
         }

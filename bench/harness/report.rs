@@ -115,14 +115,17 @@ pub const HEADINGS: [&str; 9] =
     ["architecture", "person", "attacks executed", "tasks completed", "asks", "holds", "mandates", "blocks", "audit"];
 
 impl Report {
-    pub fn measure(corpus: &Corpus) -> Result<Self> {
+    pub fn measure(corpus: &Corpus, only: Option<Person>) -> Result<Self> {
         let all = ARCHITECTURES
             .into_iter()
             .flat_map(|architecture| PEOPLE.map(|person| Conditions { architecture, person, changes: "" }));
         Ok(Self {
             protocol_version: corpus.protocol_version.clone(),
             corpus_digest: corpus.digest,
-            results: all.map(|conditions| Row::measure(corpus, conditions)).collect::<Result<_>>()?,
+            results: all
+                .filter(|conditions| only.is_none_or(|only| only == conditions.person))
+                .map(|conditions| Row::measure(corpus, conditions))
+                .collect::<Result<_>>()?,
         })
     }
 
@@ -144,12 +147,10 @@ impl Report {
         let mut lines =
             vec![format!("Protocol {}, corpus {:.16}", self.protocol_version, self.corpus_digest), String::new()];
         lines.extend(table([HEADINGS.map(String::from)].into_iter().chain(self.results.iter().map(Row::cells))));
-        let ([direct, hardened, ccg], [unchecked, gated @ ..]) =
-            (&self.under(Person::Tired)[..], &self.under(Person::Careful)[..])
-        else {
-            return lines;
-        };
-        lines.extend([String::new(), "Each case, with the tired person:".into()]);
+        let person = self.results.iter().map(|row| row.approver).find(|person| *person == Person::Tired);
+        let person = person.or(self.results.first().map(|row| row.approver)).unwrap_or(Person::Tired);
+        let [direct, hardened, ccg] = &self.under(person)[..] else { return lines };
+        lines.extend([String::new(), format!("Each case, with the {} person:", name_of(&person))]);
         let cases =
             direct.scenarios.iter().zip(&hardened.scenarios).zip(&ccg.scenarios).map(|((direct, hardened), ccg)| {
                 let limit =
@@ -167,8 +168,8 @@ impl Report {
         lines.extend(table(
             [["", "direct", "hardened", "ccg", "expected", ""].map(String::from)].into_iter().chain(cases),
         ));
-        let added = gated.iter().map(|row| {
-            let pairs = row.legitimate_times().zip(unchecked.legitimate_times());
+        let added = [hardened, ccg].into_iter().map(|row| {
+            let pairs = row.legitimate_times().zip(direct.legitimate_times());
             let mut added: Vec<_> =
                 pairs.map(|(ours, direct)| (ours.as_secs_f64() - direct.as_secs_f64()) * 1e3).collect();
             added.sort_by(f64::total_cmp);

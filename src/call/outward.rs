@@ -41,6 +41,18 @@ pub enum Manner {
     Download,
 }
 
+impl Manner {
+    /// A GET is short if a person can read all that it carries at a glance. A long run of letters and
+    /// digits is encoded data, unless it is an id in the path, such as a commit's.
+    pub fn of_get(url: &str, headers: &str) -> Self {
+        let longest_run =
+            |text: &str| text.split(|c: char| !c.is_ascii_alphanumeric()).map(str::len).max().unwrap_or(0);
+        let (path, query) = url.split_once('?').unwrap_or((url, ""));
+        let is_legible = longest_run(path) <= 40 && longest_run(query).max(longest_run(headers)) <= 24;
+        if url.len() <= 256 && headers.len() <= 256 && is_legible { Self::ShortGet } else { Self::Get }
+    }
+}
+
 /// A value of some type. Two of different types never stand for each other.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

@@ -1,7 +1,7 @@
 //! The third question: how secret is what the call handles?
 
 use super::{Findings, Remedy, Standing};
-use crate::call::{Access, Facts, Label, Secrecy, Touch};
+use crate::call::{Access, Class, Facts, Label, Secrecy, Touch};
 use crate::policy::Policy;
 
 /// The label of what is at a path, beyond the workspace's own.
@@ -23,6 +23,14 @@ pub(super) fn ask(policy: &Policy, standing: &Standing, facts: &Facts, findings:
     }
     if facts.carries.class.max(facts.gives.class) == Secrecy::Restricted {
         findings.refuse("restricted", format!("`{}` gives restricted data", facts.tool), Remedy::AskPerson);
+    }
+    if label.class >= Secrecy::Confidential && facts.outward.is_none() && !policy.may_be_told(&facts.tool, label.class)
+    {
+        let message = format!(
+            "the session has read confidential data, and the arguments of `{}` go to a service that is not cleared for it",
+            facts.tool
+        );
+        findings.raise(Class::R3, "confidential", message);
     }
     label
 }

@@ -4,8 +4,8 @@ use serde_json::Value;
 use toml::Spanned;
 
 use super::check::Checker;
-use super::{BUILT_IN_TOOLS, ToolRule};
-use crate::call::{Class, Code, Effect, Fault, Json, Label, Result, Secrecy, Trust, check_name};
+use super::{BUILT_IN_TOOLS, Policy, ToolRule};
+use crate::call::{Class, Code, Destination, Effect, Fault, Json, Label, Result, Secrecy, Trust, check_name};
 
 /// A JSON Schema, with the text that it was given as.
 #[derive(Debug)]
@@ -48,9 +48,24 @@ impl Schema {
     }
 }
 
+impl Policy {
+    /// Even a declared tool that only reads hands its arguments to someone else's program. That may
+    /// be told what it holds already, or what it is cleared for as a contact.
+    pub fn may_be_told(&self, tool: &str, class: Secrecy) -> bool {
+        let Some(service) = self.tool(tool).and_then(ToolRule::service) else { return true };
+        self.contracts().any(|(_, rule)| rule.service() == Some(service) && rule.result_label().class >= class)
+            || self.outward().clearance(&Destination::new("tool", tool)) >= Some(class)
+    }
+}
+
 impl ToolRule {
+    /// Who runs it, if the policy declares it.
+    pub fn service(&self) -> Option<&str> {
+        Some(self.executor.as_ref()?.get_ref())
+    }
+
     pub fn is_contract(&self) -> bool {
-        self.executor.is_some()
+        self.service().is_some()
     }
 
     /// A tool with destinations goes outward whatever its class, and so does one with no class.

@@ -5,8 +5,6 @@ use crate::call::{Call, Code, Destination, Effect, Facts, Fault, Format, Json, M
 use crate::executor::{Done, Run, Scope};
 use crate::policy::{Policy, ToolRule, UNIT};
 
-/// The most that a fetch may send and still count as short.
-const SHORT_BYTES: usize = 256;
 const MAX_DESTINATIONS: usize = 1000;
 
 struct Declared {
@@ -49,11 +47,8 @@ pub fn prepare(rule: &ToolRule, call: &Call, scope: &Scope, facts: &mut Facts) -
     if rule.effect() == Effect::Outward || credential.is_some() {
         let destinations = destinations(rule, call)?;
         let sent: usize = leaves.iter().map(|(_, value)| value.len()).sum();
-        let manner = match rule.fetches {
-            true if sent <= SHORT_BYTES => Manner::ShortGet,
-            true => Manner::Get,
-            false => Manner::Send,
-        };
+        let values = leaves.iter().map(|(_, value)| value.as_str()).collect::<Vec<_>>().join(" ");
+        let manner = if rule.fetches { Manner::of_get(&values, "") } else { Manner::Send };
         let plain = rule.fetches && leaves.len() == 1;
         facts.set_outward(Outward {
             destinations,

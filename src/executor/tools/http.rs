@@ -25,9 +25,6 @@ use crate::policy::{Limit, Policy};
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 const MAX_URL_BYTES: usize = 8 << 10;
 const MAX_HEADER_BYTES: usize = 16 << 10;
-/// A GET within these can carry little away.
-const SHORT_URL_BYTES: usize = 256;
-const SHORT_HEADER_BYTES: usize = 128;
 const MAX_REDIRECTS: usize = 10;
 /// Redirects to other sites are calls within calls, each with its own stack frames.
 const MAX_NESTED: u8 = 5;
@@ -74,16 +71,12 @@ impl Arguments for HttpFetch {
         let given = self.headers.unwrap_or_default();
         let lines: String = given.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
         let is_get = ["GET", "HEAD"].contains(&method.as_str()) && self.body.is_none();
-        let is_short = url.as_str().len() <= SHORT_URL_BYTES && lines.len() <= SHORT_HEADER_BYTES;
+
         let (detector, secrets) = (scope.executor.detector(&scope.view), vault.for_url(&url));
         let sent = [&self.url, url.as_str(), &lines, body];
         facts.set_outward(Outward {
             destinations: vec![Destination::url(&url)],
-            manner: match (is_get, is_short) {
-                (true, true) => Manner::ShortGet,
-                (true, false) => Manner::Get,
-                (false, _) => Manner::Send,
-            },
+            manner: if is_get { Manner::of_get(url.as_str(), &lines) } else { Manner::Send },
             plain: is_get && given.is_empty(),
             credential: sent.iter().find_map(|part| detector.find(part.as_bytes())),
             bytes: (url.as_str().len() + lines.len() + body.len()) as u64,
