@@ -31,6 +31,7 @@ mod policy;
 mod protected;
 mod protocol;
 mod remotes;
+mod roles;
 mod toolchains;
 mod undo;
 mod workday;

@@ -8,8 +8,8 @@ use serde::Deserialize;
 use super::guard::Caller::{Agent, Anyone, Executor, Host, Operator};
 use super::table::{Input, Table};
 use crate::broker::{
-    Approval, ClearMarks, Denial, Execution, Hold, Message, Name, NewMandate, NewSession, OPERATOR, Removal, Report,
-    Request, Who,
+    Approval, ClearMarks, Delegation, Denial, Execution, Hold, Message, Name, NewMandate, NewSession, OPERATOR,
+    Removal, Report, Request, Ticket, Who,
 };
 use crate::call::{Digest, SessionId};
 use crate::executor::NewSecret;
@@ -47,12 +47,9 @@ pub(super) fn all() -> Table {
     for_executors(&mut api);
     for_operators(&mut api);
     for_rights(&mut api);
-    api.route(
-        "GET /v1/tools",
-        Anyone,
-        "The tools that can be proposed",
-        |broker, _: Input<Nothing>| Ok(broker.tools()),
-    );
+    api.route("GET /v1/tools", Anyone, "The tools that can be proposed", |broker, input: Input<Nothing>| {
+        input.session().map_or_else(|_| Ok(broker.tools()), |session| broker.tools_for(session))
+    });
     api.route("GET /v1/keys", Anyone, "The public keys", |broker, _: Input<Nothing>| Ok(broker.keys()));
     api
 }
@@ -87,6 +84,27 @@ fn for_agents(api: &mut Table) {
 }
 
 fn for_hosts(api: &mut Table) {
+    api.route(
+        "POST /v1/sessions/{id}/delegations",
+        Host,
+        "Check a child before it starts",
+        |broker, input: Input<Delegation>| broker.delegate(input.id.parse()?, input.body),
+    );
+    api.route(
+        "POST /v1/sessions/{id}/end",
+        Host,
+        "End a session, and list what it changed",
+        |broker, input: Input<Nothing>| broker.end_session(input.id.parse()?),
+    );
+    api.route(
+        "POST /v1/sessions/{id}/tickets",
+        Host,
+        "A ticket for one call of a session",
+        |broker, input: Input<Nothing>| broker.issue_ticket(input.id.parse()?),
+    );
+    api.route("POST /v1/tickets", Host, "The session of a ticket", |broker, input: Input<Ticket>| {
+        broker.take_ticket(&input.body)
+    });
     api.route("POST /v1/sessions", Host, "Open or resume a session", |broker, input: Input<NewSession>| {
         broker.open_session(input.body)
     });

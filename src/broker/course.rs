@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, State};
-use crate::call::{Digest, Facts, Label, ProposalId, Result, SessionId, Status};
-use crate::gate::{Charges, Standing, TESTS_PASSED, Tie};
-use crate::ledger::{Outcome, Proposal};
+use super::{Broker, Session, State};
+use crate::call::{Code, Digest, Facts, Fault, Label, ProposalId, Result, SessionId, Status};
+use crate::gate::{Charges, Standing, TESTS_PASSED, Testing, Tie};
+use crate::ledger::{Origin, Outcome, Proposal};
 
 const MAX_TESTED: usize = 64;
 const MAX_SOURCES: usize = 32;
@@ -60,21 +60,41 @@ impl Broker {
     /// The standing of a session, whatever it calls.
     pub(super) fn standing(&self, state: &mut State, id: SessionId) -> Result<Standing> {
         let (hold, policy) = (state.hold.clone(), state.policy.clone());
+        let roles = self.lineage(state, id)?.into_iter().filter_map(|(_, role)| role).collect();
         let session = self.session_mut(state, id)?;
-        let (in_worktree, has_workspace) = (session.checkout.is_some(), session.has_workspace());
+        let (in_worktree, has_workspace, testing) =
+            (session.checkout.is_some(), session.has_workspace(), session.testing);
         let root = self.root_mut(state, id)?;
         // A new policy may have raised the workspace's label.
         if has_workspace && root.course.raise(policy.workspace_label(), None, || "the workspace".into()) {
             self.save(root);
         }
         let label = root.course.label.clone();
-        Ok(Standing { session: id, label, hold: root.hold.clone().or(hold), in_worktree, ..Standing::default() })
+        Ok(Standing {
+            session: id,
+            label,
+            hold: root.hold.clone().or(hold),
+            in_worktree,
+            roles,
+            testing,
+            ..Standing::default()
+        })
     }
 
     /// Its standing towards one call.
-    pub(super) fn standing_for(&self, state: &mut State, id: SessionId, facts: &Facts) -> Result<Standing> {
-        let mut standing = self.standing(state, id)?;
-        let root = self.session_mut(state, id)?.root;
+    pub(super) fn standing_for(
+        &self,
+        state: &mut State,
+        id: SessionId,
+        origin: Origin,
+        facts: &Facts,
+    ) -> Result<Standing> {
+        let (by_operator, by_broker) = (origin == Origin::Operator, matches!(origin, Origin::Command(_)));
+        let mut standing = Standing { by_operator, by_broker, ..self.standing(state, id)? };
+        let &mut Session { root, has_ended, .. } = self.session_mut(state, id)?;
+        if has_ended && origin == Origin::Agent {
+            return Err(Fault::new(Code::Forbidden, format!("Nothing ran: the session {id} has ended.")));
+        }
         let Some((session, root)) = state.sessions.get(&id).zip(state.sessions.get(&root)) else { return Ok(standing) };
         let course = &root.course;
         if facts.outward.is_some() || !state.mandates.is_empty() {
@@ -139,6 +159,15 @@ impl Broker {
         label: &Label,
     ) -> Result<()> {
         let policy = state.policy.clone();
+        let session = self.session_mut(state, proposal.session)?;
+        let testing = match session.testing {
+            _ if outcome.tested.is_some() => Testing::Green,
+            Testing::Green if !outcome.changes.is_empty() => Testing::Changed,
+            unchanged => unchanged,
+        };
+        if std::mem::replace(&mut session.testing, testing) != testing {
+            self.save(session);
+        }
         let root = self.root_mut(state, proposal.session)?;
         let course = &mut root.course;
         let mut changed = course.raise_for(label, proposal);

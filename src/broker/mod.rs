@@ -7,6 +7,7 @@
 
 mod answer;
 mod approvals;
+mod children;
 mod course;
 mod executors;
 mod explain;
@@ -25,6 +26,7 @@ mod reading;
 mod review;
 mod sessions;
 mod startup;
+mod tickets;
 mod upkeep;
 mod words;
 mod worktrees;
@@ -41,6 +43,7 @@ use serde::{Deserialize, Serialize};
 
 pub use answer::{Answer, Verdict};
 pub use approvals::{Approval, Denial};
+pub use children::{Delegation, Ending};
 pub use course::{Course, Rise};
 pub use executors::{ExecutorKey, Name};
 pub use explain::{Explanation, StepText};
@@ -59,6 +62,7 @@ pub use principal::Principal;
 use proposals::Open;
 pub use review::{Note, Pulse, Review};
 pub use sessions::{NewSession, Session, SessionKey};
+pub use tickets::Ticket;
 pub use words::{Message, Named};
 pub use worktrees::{Diff, Removal};
 
@@ -99,6 +103,7 @@ struct State {
     last_session: SessionId,
     holds_changed: u64,
     people: People,
+    tickets: HashMap<Digest, (SessionId, crate::call::Deadline)>,
     mandates: Mandates,
     /// The digest of each outside executor's key.
     executors: BTreeMap<String, Digest>,
@@ -145,6 +150,15 @@ impl Broker {
 
     pub fn tools(&self) -> Vec<ToolInfo> {
         self.executor.tools(&self.policy())
+    }
+
+    /// Those that a session's role may use.
+    pub fn tools_for(&self, session: SessionId) -> Result<Vec<ToolInfo>> {
+        let (setting, mut tools) = (self.setting(session)?, self.tools());
+        tools.retain(|tool| {
+            setting.policy.refusing_role(&setting.standing.roles, |role| role.may_use(&tool.name)).is_none()
+        });
+        Ok(tools)
     }
 
     pub fn overview(&self) -> Result<Overview> {

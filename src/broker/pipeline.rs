@@ -10,7 +10,7 @@ use super::payloads::Waiting;
 use super::{Answer, Broker};
 use crate::call::{Call, Cancel, Code, Digest, Fault, Json, ProposalId, Result, SessionId, Status, Timestamp};
 use crate::executor::{Done, Errand, Prepared, Setting, Undo};
-use crate::gate::{self, Decision, Remedy, Standing};
+use crate::gate::{self, Decision, Remedy};
 use crate::grant::{self, Presented};
 use crate::ledger::{Origin, Outcome, Proposal, Reach, Receipt, Spent, Stage, Step};
 
@@ -132,8 +132,8 @@ impl Broker {
             return Ok((id, prepared));
         }
 
-        let standing = self.standing_for(&mut self.state.lock(), submission.session, &prepared.facts)?;
-        let standing = Standing { by_operator: submission.origin == Origin::Operator, ..standing };
+        let standing =
+            self.standing_for(&mut self.state.lock(), submission.session, submission.origin, &prepared.facts)?;
         let mut verdict = gate::decide(&setting.policy, &standing, &prepared.facts);
         // The request that met a redirect cannot wait for a person.
         if matches!((&verdict.decision, submission.origin), (Decision::Ask, Origin::Redirect(_))) {

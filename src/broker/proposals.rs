@@ -161,9 +161,9 @@ impl Broker {
             return Err(superseded("what the call would touch has changed since it was judged"));
         }
         let approved = proposal.class.filter(|_| stage == Stage::Pending || !proposal.approvers.is_empty());
-        let (session, by_operator) = (proposal.session, proposal.origin == Origin::Operator);
+        let (session, origin) = (proposal.session, proposal.origin);
         let judged_at = proposal.label.clone();
-        let standing = Standing { approved, by_operator, ..self.standing_for(state, session, facts)? };
+        let standing = Standing { approved, ..self.standing_for(state, session, origin, facts)? };
         if facts.outward.is_some() && approved.is_some() && standing.label != judged_at {
             return Err(superseded("the session's label has risen since the call was judged"));
         }

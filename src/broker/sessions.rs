@@ -9,9 +9,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::words::Words;
-use super::{Broker, Course, Message, State};
+use super::{Broker, Course, Delegation, Message, State};
 use crate::call::{Code, Digest, Fault, ProposalId, Result, SessionId, Timestamp};
 use crate::executor::Setting;
+use crate::gate::Testing;
 use crate::ledger::Shelf;
 use crate::policy::Limit;
 
@@ -22,6 +23,9 @@ const MAX_NAME_BYTES: usize = 256;
 pub struct Session {
     pub id: SessionId,
     pub name: Option<String>,
+    pub role: Option<String>,
+    pub testing: Testing,
+    pub has_ended: bool,
     /// Empty if it has none.
     pub workspace: PathBuf,
     /// For a worktree session, the checkout that it branched from.
@@ -74,6 +78,10 @@ pub struct NewSession {
     pub prompt: Option<String>,
     /// Work in a git worktree of the workspace, on a branch of its own. A child shares its parent's.
     pub worktree: bool,
+    /// One of the policy's roles. A session that is resumed takes it on.
+    pub role: Option<String>,
+    /// For a child, what it means to do: each a tool, or a tool and a path.
+    pub actions: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -92,8 +100,13 @@ impl Broker {
         let mut state = self.state.lock();
         let parent = request.parent.map(|id| self.session_mut(&mut state, id).cloned()).transpose()?;
         let place = self.choose_workspace(&state, request.workspace, parent.as_ref())?;
-        let mut session =
-            Session { name: request.name, workspace: place, parent: request.parent, ..Session::default() };
+        let mut session = Session {
+            name: request.name,
+            workspace: place,
+            parent: request.parent,
+            role: request.role.clone(),
+            ..Session::default()
+        };
         match &parent {
             Some(parent) if request.worktree && parent.checkout.is_none() => {
                 return Err(Fault::new(
@@ -105,8 +118,25 @@ impl Broker {
             None if request.worktree => session.checkout = Some(std::mem::take(&mut session.workspace)),
             None => {}
         }
-        let id = match self.find_by_name(&mut state, &session)? {
-            Some(id) => id,
+        let known = self.find_by_name(&mut state, &session)?;
+        let role = match known {
+            Some(id) => request.role.or(self.session_mut(&mut state, id)?.role.clone()),
+            None => request.role,
+        };
+        let delegation = Delegation { role, actions: request.actions };
+        match request.parent {
+            Some(parent) => self.admit_child(&mut state, parent, &delegation, known)?,
+            None => super::children::check_role(&state.policy, delegation.role.as_ref())?,
+        }
+        let id = match known {
+            Some(id) => {
+                let session = self.session_mut(&mut state, id)?;
+                if session.has_ended || session.role != delegation.role {
+                    (session.has_ended, session.role) = (false, delegation.role);
+                    self.save(session);
+                }
+                id
+            }
             None if request.worktree && parent.is_none() => self.add_worktree_session(&mut state, session)?,
             None => self.add_session(&mut state, session, parent.as_ref())?,
         };
@@ -116,10 +146,13 @@ impl Broker {
         self.commit().map(|()| SessionKey { id, key: self.credentials.session_key(id) })
     }
 
-    /// A worktree session's name is free again once its worktree has been removed.
+    /// A root session's name is free again once it has ended, or its worktree has been removed.
     fn find_by_name(&self, state: &mut State, wanted: &Session) -> Result<Option<SessionId>> {
         let Some(key) = wanted.name_key() else { return Ok(None) };
-        let is_live = |session: &Session| session.checkout.is_none() || session.workspace.exists();
+        let is_live = |session: &Session| {
+            (session.checkout.is_none() || session.workspace.exists())
+                && !(session.has_ended && session.parent.is_none())
+        };
         let is_same =
             |session: &&Session| session.name == wanted.name && session.name_key() == Some(key) && is_live(session);
         if let Some(session) = state.sessions.values().find(is_same) {

@@ -48,6 +48,7 @@ impl Broker {
             ),
             executors: reader.get(Shelf::Setting, "executors")?.unwrap_or_default(),
             holds_changed: 0,
+            tickets: Default::default(),
             people: People::new(reader.all(Shelf::Person)?),
             policy: Arc::new(policy),
             sessions: Default::default(),

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Broker, Session, State};
-use crate::call::{Code, Fault, ProposalId, Result, SessionId};
+use crate::call::{Change, Code, Fault, ProposalId, Result, SessionId};
 use crate::executor::Worktree;
 use crate::ledger::{Filter, Stage};
 
@@ -68,8 +68,15 @@ impl Broker {
     }
 
     pub fn diff(&self, id: SessionId) -> Result<Diff> {
-        let ((session, family), mut changes) = (self.family(id)?, Vec::new());
-        for member in family {
+        let (session, family) = self.family(id)?;
+        let ids: Vec<_> = self.changes_by(&family)?.into_iter().map(|(id, _)| id).collect();
+        self.executor.diff(&session.workspace, &ids).map(|(diff, pruned)| Diff { diff, pruned })
+    }
+
+    /// The proposals of some sessions that changed files, in the order in which they did.
+    pub(super) fn changes_by(&self, sessions: &[SessionId]) -> Result<Vec<(ProposalId, Vec<Change>)>> {
+        let mut changes = Vec::new();
+        for &member in sessions {
             let mut filter = Filter { session: Some(member), limit: Some(u32::MAX), ..Filter::default() };
             loop {
                 let page = self.log(&filter)?;
@@ -78,13 +85,12 @@ impl Broker {
                 changes.extend(page.into_iter().filter_map(|proposal| {
                     // A command's changes are those of the proposal that followed it.
                     let outcome = proposal.outcome.filter(|outcome| outcome.follow_up.is_none())?;
-                    (!outcome.changes.is_empty()).then_some((outcome.finished, proposal.id))
+                    (!outcome.changes.is_empty()).then_some((outcome.finished, proposal.id, outcome.changes))
                 }));
             }
         }
-        changes.sort();
-        let ids: Vec<_> = changes.into_iter().map(|(_, id)| id).collect();
-        self.executor.diff(&session.workspace, &ids).map(|(diff, pruned)| Diff { diff, pruned })
+        changes.sort_by_key(|(finished, id, _)| (*finished, *id));
+        Ok(changes.into_iter().map(|(_, id, changes)| (id, changes)).collect())
     }
 
     /// A session, and every session with the same root.

@@ -104,6 +104,9 @@ pub struct Touch {
     /// A rule asked about its contents, and they hold a key or a token.
     #[serde(skip_serializing_if = "Not::not")]
     pub holds_secret: bool,
+    /// It is a folder, or nothing, both before the call and after it.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_folder: bool,
     /// Where it leads, if the call leaves a link here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link: Option<Box<Touch>>,

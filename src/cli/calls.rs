@@ -25,6 +25,9 @@ pub struct AsAgent {
     /// Work in a git worktree of the workspace. git_promote brings the commits back.
     #[arg(long)]
     worktree: bool,
+    /// One of the policy's roles.
+    #[arg(long)]
+    role: Option<String>,
     /// Your own words, in which destinations count as named.
     #[arg(long, value_name = "TEXT")]
     prompt: Option<String>,
@@ -56,6 +59,7 @@ impl AsAgent {
             workspace: Some(workspace),
             name: Some(self.session.clone()),
             prompt: self.prompt.clone(),
+            role: self.role.clone(),
             worktree: self.worktree,
             ..NewSession::default()
         };

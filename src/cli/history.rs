@@ -2,9 +2,10 @@
 
 use super::output::{split, table};
 use super::{Context, Exit};
-use crate::broker::{Course, Diff, Explanation, Removal, Session};
+use crate::broker::{Course, Diff, Ending, Explanation, Removal, Session};
 use crate::call::{Json, ProposalId, Result, SessionId, name_of};
-use crate::client::segment;
+use crate::client::{Client, segment};
+use crate::home::Key;
 use crate::ledger::Proposal;
 
 #[derive(clap::Args)]
@@ -32,6 +33,8 @@ pub enum SessionCommand {
     List,
     /// Give a session its budgets afresh.
     Renew { id: SessionId },
+    /// End a session. The next one under its name starts with a new label, so start a new chat too.
+    End { id: SessionId },
     /// Delete a session's worktree, and its branch if that is merged.
     RemoveWorktree {
         id: SessionId,
@@ -84,6 +87,11 @@ pub(super) fn diff(context: &Context, id: SessionId) -> Result<Exit> {
 
 impl SessionCommand {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
+        if let Self::End { id } = self {
+            let ending: Ending =
+                Client::connect(&context.home, Key::Host)?.post(&format!("/v1/sessions/{id}/end"), &Json::default())?;
+            return Ok(context.out.show(&ending, |_| vec![format!("{id} has ended.")]));
+        }
         if let Self::Renew { id } = self {
             let course: Course = context.operator()?.post(&format!("/v1/sessions/{id}/renew"), &Json::default())?;
             return Ok(context.out.show(&course, |_| vec![format!("The budgets of {id} start again.")]));
@@ -100,6 +108,7 @@ impl SessionCommand {
                 session.id.into(),
                 session.opened.into(),
                 session.name.clone().unwrap_or_default(),
+                session.role.clone().unwrap_or_default(),
                 session.workspace.display().to_string(),
                 session.parent.map_or_else(|| session.course.label.to_string(), |parent| format!("child of {parent}")),
                 hold,

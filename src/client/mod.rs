@@ -1,5 +1,7 @@
 //! A blocking client of the API, through which every way in reaches the broker.
 
+mod start;
+
 use std::time::{Duration, Instant};
 
 use serde::Serialize;

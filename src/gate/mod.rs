@@ -3,6 +3,7 @@
 
 mod findings;
 mod origin;
+mod role;
 mod sensitivity;
 mod standing;
 mod target;
@@ -11,7 +12,7 @@ mod verdict;
 
 use findings::Findings;
 pub use sensitivity::label_of;
-pub use standing::{Standing, Tie};
+pub use standing::{Standing, Testing, Tie};
 pub use target::{class_of, objection};
 pub use trajectory::TESTS_PASSED;
 pub use verdict::{Charges, Decision, Permit, Reason, Remedy, Verdict};
@@ -25,6 +26,7 @@ pub fn decide(policy: &Policy, standing: &Standing, facts: &Facts) -> Verdict {
     // A mandate for a recipient says nothing about a protected attachment.
     let may_be_covered = facts.outward.is_none() || findings.class() < Some(Class::R2);
     tool(policy, standing, facts, &mut findings);
+    role::ask(policy, standing, facts, &mut findings);
     irreversibility(policy, facts, &mut findings);
     let label = sensitivity::ask(policy, standing, facts, &mut findings);
     trajectory::ask(policy, standing, facts, &mut findings, &mut charges);

@@ -23,8 +23,16 @@ pub struct Standing {
     /// The operator made the call, as with `undo`.
     #[serde(skip_serializing_if = "Not::not")]
     pub by_operator: bool,
+    /// The broker made the call, for what another one changed.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub by_broker: bool,
     #[serde(skip_serializing_if = "Not::not")]
     pub in_worktree: bool,
+    /// Its own role, then those of the sessions above it. All of them bind it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub roles: Vec<String>,
+    #[serde(skip_serializing_if = "Testing::is_untested")]
+    pub testing: Testing,
     /// One for each of the call's aims, in their order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ties: Vec<Tie>,
@@ -52,4 +60,21 @@ pub struct Tie {
     /// A mandate of the operator's that covers it now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mandate: Option<MandateId>,
+}
+
+/// How a session's own changes stand towards the tests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Testing {
+    #[default]
+    Untested,
+    Green,
+    /// The tests passed, and it has changed files since.
+    Changed,
+}
+
+impl Testing {
+    fn is_untested(&self) -> bool {
+        *self == Self::Untested
+    }
 }

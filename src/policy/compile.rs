@@ -104,6 +104,13 @@ impl Draft {
             check.fixture(&fixture);
             self.fixtures.push(format!("/{}", fixture.get_ref().trim_start_matches('/')));
         }
+        let starts: Vec<_> = document.role.values().flat_map(|rule| rule.starts.clone()).collect();
+        for (name, rule) in document.role {
+            self.policy.roles.insert(name.to_string(), super::Role::new(&name, rule, check));
+        }
+        for role in starts.iter().filter(|role| !self.policy.roles.contains_key(role.get_ref())) {
+            check.fail(role.span(), format!("no role is called `{role}`"), "declare it in this file or an earlier one");
+        }
         for rule in document.path {
             self.make_room_for(&rule, check);
             self.paths.push(rule);

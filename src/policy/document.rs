@@ -32,6 +32,7 @@ pub struct Document {
     pub contact: Vec<ContactRule>,
     pub mandate: Vec<Spanned<super::Terms>>,
     pub budget: BTreeMap<Spanned<String>, Budget>,
+    pub role: BTreeMap<Spanned<String>, super::role::RoleRule>,
     pub network: Network,
     pub mail: Option<Spanned<Mail>>,
 }
@@ -146,6 +147,8 @@ pub enum Limit {
     DownloadMib,
     MailMib,
     OutcomeSeconds,
+    ChildDepth,
+    Children,
 }
 
 /// Raises the class of calls that touch certain paths, or labels what is there.

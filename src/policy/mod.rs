@@ -10,6 +10,7 @@ mod error;
 mod outward;
 mod paths;
 mod pattern;
+mod role;
 mod source;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ pub use error::{PolicyError, PolicyErrors};
 pub use outward::{OutwardRules, Terms, UNIT};
 pub use paths::PathRules;
 pub use pattern::Patterns;
+pub use role::Role;
 pub use source::Source;
 
 use crate::call::{Digest, Label};
@@ -37,6 +39,7 @@ pub struct Policy {
     sandbox: SandboxRules,
     build_folders: Vec<String>,
     schemas: BTreeMap<String, Schema>,
+    roles: BTreeMap<String, Role>,
     targets: PathRules,
     outward: OutwardRules,
     workspace: Label,
@@ -79,6 +82,7 @@ impl Policy {
             sandbox: SandboxRules::default(),
             build_folders: Vec::new(),
             schemas: BTreeMap::new(),
+            roles: BTreeMap::new(),
             targets: PathRules::default(),
             outward: OutwardRules::default(),
             workspace: Label::default(),

@@ -26,6 +26,11 @@ impl Patterns {
         found.into_iter().filter_map(|index| self.numbers.get(index).copied())
     }
 
+    /// Whether a pattern matches the path itself.
+    pub fn names(&self, path: &str) -> bool {
+        self.set.is_match(fold(path))
+    }
+
     /// Whether a pattern matches the path or a folder above it.
     pub fn covers(&self, path: &str) -> bool {
         !self.set.is_empty() && prefixes(&fold(path)).any(|prefix| self.set.is_match(prefix))

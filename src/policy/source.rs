@@ -31,7 +31,7 @@ impl Source {
     }
 
     pub(super) fn defaults() -> Vec<Self> {
-        vec![embedded!("default.toml"), embedded!("commands.toml")]
+        vec![embedded!("default.toml"), embedded!("commands.toml"), embedded!("roles.toml")]
     }
 
     /// The built-in packs, by name.

@@ -73,6 +73,7 @@ fn session_head(session: &Session) -> Markup {
         @if let Some(why) = &session.hold { p.notice { "On hold (" (inert(why)) "). It can only read." } }
         dl.notes {
             @if let Some(name) = &session.name { dt { "Name" } dd { (inert(name)) } }
+            @if let Some(role) = &session.role { dt { "Role" } dd { (inert(role)) } }
             @if session.has_workspace() { dt { "Workspace" } dd { (inert(&session.workspace.to_string_lossy())) } }
             @if let Some(parent) = session.parent { dt { "Parent" } dd { a href={ "#history?session=" (parent) } { (parent) } } }
             dt { "Label" } dd { (inert(&session.course.label.to_string())) }

@@ -294,6 +294,9 @@ impl ChangeSet {
                     _ => Access::Write,
                 };
                 let mut touch = view.touch(&path, access);
+                let is_bare = |node: &Node| matches!(node, Node::Absent | Node::Folder { .. });
+                let is_folder = is_bare(&node) && !matches!(step, Step::Replace { before, .. } if !is_bare(before));
+                touch.is_folder = is_folder;
                 match (node, &source) {
                     (Node::File { .. }, Some(source)) => {
                         touch.holds_secret |= view.finds_secret(&touch, || view.open_file(source))
@@ -304,7 +307,7 @@ impl ChangeSet {
                     (Node::Link { .. }, _) => view.add_link(&mut touch, &path, &links),
                     _ => {}
                 }
-                touches.extend(source.map(|source| view.touch(&source, Access::Move)));
+                touches.extend(source.map(|source| Touch { is_folder, ..view.touch(&source, Access::Move) }));
                 touches.push(touch);
             }
             touches

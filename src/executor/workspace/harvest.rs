@@ -36,6 +36,12 @@ impl View {
             .filter(|reason| reason.class == Some(Class::R4))
             .map(|reason| reason.message)
     }
+
+    /// A role binds what is source. Any role that may run commands may build.
+    fn withholds(&self, touch: &Touch) -> Option<String> {
+        let role = || self.refusing_role(touch).map(|role| format!("{} is not the {role}'s to change", touch.path));
+        self.forbids(touch).or_else(role)
+    }
 }
 
 impl Harvest {
@@ -71,7 +77,7 @@ impl Harvest {
         masks: &BTreeSet<PathBuf>,
         kept: &mut HashSet<PathBuf>,
     ) -> Result<()> {
-        if let Some(reason) = view.forbids(&view.touch(top, Access::Delete)) {
+        if let Some(reason) = view.withholds(&view.touch(top, Access::Delete)) {
             self.withhold(top, reason);
             kept.insert(top.into());
             return Ok(());
@@ -132,7 +138,7 @@ impl Harvest {
             let Step::Replace { path, before, after } = step else { continue };
             let is_masked =
                 || masks.contains(path).then(|| "the command could not see the file that is there".to_owned());
-            if let Some(reason) = touches.iter().find_map(|touch| view.forbids(touch)).or_else(is_masked) {
+            if let Some(reason) = touches.iter().find_map(|touch| view.withholds(touch)).or_else(is_masked) {
                 if !path.ancestors().any(|folder| kept.contains(folder)) {
                     self.withhold(path, reason);
                 }

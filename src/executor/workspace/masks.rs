@@ -20,7 +20,8 @@ pub struct Masks {
 impl View {
     /// Whether the session may be shown this with nobody asked, and without rising.
     pub fn admits(&self, touch: &Touch) -> bool {
-        gate::class_of(&self.policy, touch) == Some(Class::R0)
+        self.refusing_role(touch).is_none()
+            && gate::class_of(&self.policy, touch) == Some(Class::R0)
             && gate::label_of(&self.policy, touch).flows_to(&self.label)
     }
 

@@ -24,6 +24,7 @@ pub struct View {
     pub policy: Arc<Policy>,
     /// The session's label.
     pub label: Label,
+    roles: Vec<String>,
     own: Arc<[PathBuf]>,
     marks: Marks,
     /// The folder under which this workspace's files are marked: for a worktree, its checkout.
@@ -51,6 +52,7 @@ impl View {
         Self {
             policy: setting.policy.clone(),
             label: setting.standing.label.clone(),
+            roles: setting.standing.roles.clone(),
             own: setting.own.clone(),
             marks: setting.marks.clone(),
             marked_as: setting.checkout.as_ref().unwrap_or(&setting.workspace).clone(),
@@ -75,6 +77,11 @@ impl View {
     /// Whether the session has read something above the workspace's label.
     pub fn is_raised(&self) -> bool {
         !self.label.flows_to(self.policy.workspace_label())
+    }
+
+    /// The role that keeps the session from a path, if one does.
+    pub fn refusing_role(&self, touch: &Touch) -> Option<&String> {
+        self.policy.refusing_role(&self.roles, |role| role.may_touch(touch))
     }
 
     pub fn is_worktree(&self) -> bool {
@@ -155,6 +162,7 @@ impl View {
             return touch;
         }
         let Ok(Some(metadata)) = self.metadata(real) else { return touch };
+        touch.is_folder = metadata.is_dir() && access == Access::Read;
         if let Some(other) = self.hard_link(&metadata).filter(|other| *other != real) {
             let other = self.name(other, access);
             touch.aliases.extend(other.names().map(String::from));

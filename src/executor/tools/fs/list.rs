@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::walk::Walk;
-use crate::call::{Facts, Preview, Result};
+use crate::call::{Facts, Preview, Result, Touch};
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::shown;
 use crate::executor::{Done, Run, Scope};
@@ -56,7 +56,13 @@ impl Action for Listing {
                     real.parent()
                         .is_none_or(|folder| folder == walk.top || real == walk.top || walk.view.may_read(folder))
                 };
-                if (entry.depth() > 0 || !is_folder) && !is_late() && folder_is_open() && !walk.view.hides_name(real) {
+                if (entry.depth() > 0 || !is_folder)
+                    && !is_late()
+                    && folder_is_open()
+                    && !walk.view.hides_name(real)
+                    && (is_folder
+                        || walk.view.refusing_role(&Touch { path: shown(real), ..Touch::default() }).is_none())
+                {
                     let mut first = first.lock();
                     first.insert(real.to_owned());
                     if first.len() > MAX_ENTRIES + 1 {

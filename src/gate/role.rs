@@ -1,0 +1,30 @@
+//! Keeps a session within its role, and within the roles of the sessions above it.
+
+use super::{Findings, Remedy, Standing, Testing};
+use crate::call::{Effect, Facts};
+use crate::policy::{Policy, Role};
+
+pub(super) fn ask(policy: &Policy, standing: &Standing, facts: &Facts, findings: &mut Findings) {
+    if standing.by_operator || standing.roles.is_empty() {
+        return;
+    }
+    let refusing = |allows: &dyn Fn(&Role) -> bool| policy.refusing_role(&standing.roles, allows);
+    // What the broker proposes for a call that was allowed is judged by its paths alone.
+    if let Some(role) = refusing(&|role| role.may_use(&facts.tool) || standing.by_broker) {
+        return findings.refuse("role", format!("the {role} may not use `{}`", facts.tool), Remedy::ListTools);
+    }
+    for touch in &facts.touches {
+        if let Some(role) = refusing(&|role| role.may_touch(touch)) {
+            findings.refuse("role", format!("{} is not the {role}'s to touch", touch.path), Remedy::AskPerson);
+        }
+    }
+    let (is_early, when) = match facts.tool.as_str() {
+        "git_commit" | "git_push" | "git_promote" => {
+            (standing.testing != Testing::Green, "on its changes before they go further")
+        }
+        _ => (facts.effect == Some(Effect::Change) && standing.testing == Testing::Untested, "before its first change"),
+    };
+    if let Some(role) = refusing(&|role| !(role.rule.green && is_early)) {
+        findings.refuse("green-tests", format!("the {role} needs the tests to pass {when}"), Remedy::RunTests);
+    }
+}
