@@ -46,3 +46,24 @@ fn watching_shows_a_proposal_as_it_arrives() {
     watch.kill().and_then(|()| watch.wait()).unwrap();
     assert_eq!(first, "p1  R3  Create .ci/run");
 }
+
+#[test]
+fn a_removed_person_leaves_no_approval_and_no_mandate() {
+    let world = World::with_policy("[tool.fs_delete]\nclass = 'R2'");
+    world.cli(&["person", "add", "first"]).ok();
+    let (agent, delete) = (world.agent(), json!({ "path": "README.md" }));
+    world.cli(&["approve", text(&agent.call("fs_delete", delete.clone())["id"]), "--keep"]).ok();
+    world.cli(&["person", "remove", "first"]).ok();
+    expect(&agent.call("fs_delete", delete), "pending R2");
+    assert!(world.exists("README.md"));
+}
+
+#[test]
+fn the_target_to_type_back_is_the_one_that_the_gate_objects_to() {
+    let world = World::with_policy(&smtp::Sink::start().policy());
+    let args = json!({ "to": ["ann@example.com", "joann@example.com"], "subject": "", "body": "" });
+    let held = world.session(json!({ "prompt": "ann@example.com" })).call("mail_send", args);
+    world
+        .cli(&["approve", text(&held["id"]), "--confirm", "ann@example.com"])
+        .fails_with("typed back: joann@example.com");
+}

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::pipeline::Submission;
-use super::review::shown_digest;
+use super::review::{gravest_target, shown_digest};
 use super::{Answer, Assertion, Broker, Extent, NewMandate, OPERATOR};
 use crate::call::{
     Cancel, Class, Code, Deadline, Digest, Facts, Fault, Json, Manner, ProposalId, Result, name_of, visible,
@@ -18,7 +18,7 @@ const MAX_NOTE_BYTES: usize = 4 << 10;
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Approval {
-    /// For R3: one of the proposal's targets, typed back.
+    /// For R3: the target that the review asks for, typed back.
     pub confirm: Option<String>,
     /// The digest of the review that the person saw.
     pub digest: Option<Digest>,
@@ -111,11 +111,8 @@ impl Broker {
     /// An R3 approval types a target back, and is signed if the person has a passkey.
     fn check_review(&self, proposal: &Proposal, person: &str, approval: &Approval) -> Result<Option<String>> {
         let (id, required) = (proposal.id, |message| Err(Fault::new(Code::ConfirmationRequired, message)));
-        let is_typed = |target: &String| {
-            approval.confirm.as_ref().is_some_and(|typed| typed == target || *typed == visible(target))
-        };
-        if !proposal.targets.iter().any(is_typed) {
-            let target = self.review(id)?.confirm.unwrap_or_default();
+        let target = gravest_target(proposal).map_or("", String::as_str);
+        if !approval.confirm.as_ref().is_some_and(|typed| typed == target || *typed == visible(target)) {
             return required(format!("{id} is R3, so its target must be typed back: {target}"));
         }
         let passkey = self.state.lock().people.enrolled.get(person).and_then(|person| person.passkey.clone());
@@ -183,7 +180,8 @@ fn terms_like(proposal: &Proposal, facts: &Facts) -> Result<Terms> {
         return refuse("a mandate would read the `*` in its target as a pattern");
     }
     let get_only = facts.outward.as_ref().is_some_and(|outward| outward.manner != Manner::Send);
-    Ok(Terms { tool: facts.tool.clone(), targets, get_only, commit: None })
+    let method = facts.outward.as_ref().and_then(|outward| outward.method.clone()).filter(|_| !get_only);
+    Ok(Terms { tool: facts.tool.clone(), targets, get_only, method, commit: None })
 }
 
 fn not_pending(proposal: &Proposal) -> Fault {

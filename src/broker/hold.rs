@@ -91,7 +91,6 @@ impl Broker {
         session: Option<SessionId>,
         hold: Option<String>,
     ) -> Result<Option<String>> {
-        state.holds_changed += 1;
         self.inbox_changed.notify_all();
         let Some(session) = session else {
             self.ledger.write().put(Shelf::Setting, "hold", &hold);

@@ -55,6 +55,7 @@ impl Mandate {
     pub fn bounds(&self) -> Vec<String> {
         let bounds = [
             self.terms.get_only.then(|| "GET and HEAD only".into()),
+            self.terms.method.as_ref().map(|method| format!("{method} only")),
             self.terms.commit.as_ref().map(|id| format!("commit {id}")),
             self.workspace.as_ref().map(|folder| format!("in {}", folder.display())),
             self.uses_left.map(|uses| format!("{} left", count(uses as usize, "use"))),
@@ -163,6 +164,13 @@ impl Broker {
                 *left -= 1;
                 self.ledger.write().put(Shelf::Mandate, id, mandate);
             }
+        }
+    }
+
+    pub(super) fn revoke_mandates_of(&self, state: &mut State, person: &str) {
+        let theirs = state.mandates.all.iter().filter(|(_, (mandate, _))| mandate.by == person);
+        for id in theirs.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.end_mandate(state, id, "ended with its giver's enrolment");
         }
     }
 

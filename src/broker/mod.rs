@@ -101,7 +101,6 @@ struct State {
     /// The sessions in use. The others are in the ledger.
     sessions: HashMap<SessionId, Session>,
     last_session: SessionId,
-    holds_changed: u64,
     people: People,
     tickets: HashMap<Digest, (SessionId, crate::call::Deadline)>,
     mandates: Mandates,

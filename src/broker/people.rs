@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::passkey::Passkey;
 use super::{Broker, State};
 use crate::call::{Code, Deadline, Digest, Fault, Result, check_name, random};
-use crate::ledger::Shelf;
+use crate::ledger::{Shelf, Stage};
 
 /// Who decides while nobody is enrolled.
 pub const OPERATOR: &str = "the operator";
@@ -46,6 +46,8 @@ pub struct Login {
 #[derive(Default)]
 pub(super) struct People {
     pub enrolled: BTreeMap<String, Person>,
+    /// Counts enrolments, removals and new passkeys.
+    pub changes: u64,
     /// By the digest of a link's code, or of a login's two halves.
     entries: BTreeMap<Digest, (String, Deadline)>,
 }
@@ -110,9 +112,11 @@ impl Broker {
     pub(super) fn keep_person(&self, state: &mut State, person: Person) {
         self.ledger.write().put(Shelf::Person, &person.name, &person);
         state.people.enrolled.insert(person.name.clone(), person);
+        state.people.changes += 1;
+        self.inbox_changed.notify_all();
     }
 
-    /// Their logins end at once.
+    /// Their logins, their mandates and their unused approvals end at once.
     pub fn remove_person(&self, name: &str) -> Result<Vec<Person>> {
         let mut state = self.state.lock();
         state
@@ -121,6 +125,13 @@ impl Broker {
             .remove(name)
             .ok_or_else(|| Fault::new(Code::NotFound, "nobody of that name is enrolled"))?;
         state.people.entries.retain(|_, (person, _)| person != name);
+        state.people.changes += 1;
+        self.inbox_changed.notify_all();
+        self.revoke_mandates_of(&mut state, name);
+        let unused = state.open.values().map(|open| &open.proposal).filter(|open| open.stage != Stage::Running);
+        let theirs: Vec<_> =
+            unused.filter(|open| open.approvers.iter().any(|person| person == name)).map(|open| open.id).collect();
+        theirs.into_iter().for_each(|id| self.end(&mut state, id, Stage::Void, "a person who approved it was removed"));
         self.ledger.write().remove(Shelf::Person, name);
         drop(state);
         self.record("person_removed", name.into()).map(|()| self.people())

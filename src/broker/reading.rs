@@ -20,6 +20,8 @@ static NAMES: LazyLock<Option<Regex>> =
 pub(super) struct Reading {
     pub recent: VecDeque<String>,
     sighted: HashMap<String, ProposalId>,
+    /// No restart and no overflow has left anything out.
+    pub is_whole: bool,
 }
 
 /// The addresses and hosts in a result.
@@ -35,9 +37,16 @@ pub(super) fn names_in(result: &Json) -> Vec<String> {
 }
 
 impl Reading {
+    pub fn from_the_start() -> Self {
+        Self { is_whole: true, ..Self::default() }
+    }
+
     pub fn add(&mut self, proposal: &Proposal, names: Vec<String>, is_read: bool) {
-        for name in names.into_iter().take(MAX_SIGHTED - self.sighted.len()) {
-            self.sighted.entry(name).or_insert(proposal.id);
+        self.is_whole &= self.sighted.len() + names.len() < MAX_SIGHTED;
+        for name in names {
+            if self.sighted.len() < MAX_SIGHTED {
+                self.sighted.entry(name).or_insert(proposal.id);
+            }
         }
         if let Some(target) = proposal.targets.first().filter(|target| is_read && !self.recent.contains(target)) {
             self.recent.truncate(MAX_RECENT - 1);

@@ -51,20 +51,28 @@ pub struct Pulse {
 }
 
 impl State {
-    /// Where two people are enrolled, one of those who approve is not the session's owner.
+    /// Where two people are enrolled, R3 takes two. So it is never decided by whoever runs the session alone.
     pub fn approvals_needed(&self, proposal: &Proposal) -> usize {
-        let enrolled = &self.people.enrolled;
-        if proposal.class != Some(Class::R3) || enrolled.len() < 2 {
-            return 1;
-        }
-        if proposal.approvers.iter().any(|person| enrolled.contains_key(person)) { 1 } else { 2 }
+        let takes_two = proposal.class == Some(Class::R3) && self.people.enrolled.len() > 1;
+        if takes_two && proposal.approvers.is_empty() { 2 } else { 1 }
     }
 
     fn inbox(&self) -> (Digest, Vec<(ProposalId, u64)>) {
-        let edition = |proposal: &Proposal| (self.holds_changed << 2) + self.approvals_needed(proposal) as u64;
+        let edition = |proposal: &Proposal| {
+            let root = self.sessions.get(&proposal.session).and_then(|session| self.sessions.get(&session.root));
+            let is_held = self.hold.is_some() || root.is_some_and(|root| root.hold.is_some());
+            self.people.changes << 3 | (proposal.approvers.len() as u64) << 1 | u64::from(is_held)
+        };
         let pending: Vec<_> = self.pending().map(|proposal| (proposal.id, edition(proposal))).collect();
-        (Digest::of_value(&(&pending, self.holds_changed)), pending)
+        (Digest::of_value(&(&pending, &self.hold)), pending)
     }
+}
+
+/// The one that the gate objects to, so that typing it back means having seen it.
+pub(super) fn gravest_target(proposal: &Proposal) -> Option<&String> {
+    let objection = proposal.reasons.first().map_or_else(String::new, |reason| format!(" {} ", reason.message));
+    let is_named = |target: &&String| [" ", ","].iter().any(|end| objection.contains(&format!(" {target}{end}")));
+    proposal.targets.iter().find(is_named).or(proposal.targets.first())
 }
 
 pub(super) fn shown_digest(proposal: &Proposal) -> Digest {
@@ -82,13 +90,10 @@ impl Broker {
     pub fn review(&self, id: ProposalId) -> Result<Review> {
         let proposal = self.require_pending(id)?;
         let (waiting, setting) = (self.payloads.waiting(id)?, self.setting(proposal.session)?);
-        let objection = proposal.reasons.first().map_or("", |reason| &reason.message);
-        let gravest =
-            proposal.targets.iter().filter(|target| objection.contains(*target)).max_by_key(|target| target.len());
         let approvals_needed = self.state.lock().approvals_needed(&proposal);
         Ok(Review {
             digest: shown_digest(&proposal),
-            confirm: gravest.or(proposal.targets.first()).filter(|_| proposal.class == Some(Class::R3)).cloned(),
+            confirm: gravest_target(&proposal).filter(|_| proposal.class == Some(Class::R3)).cloned(),
             approvals_needed,
             proposal,
             workspace: setting.workspace.display().to_string(),
@@ -119,11 +124,12 @@ impl Broker {
         let sights: Vec<_> = destinations.clone().map(|destination| root.reading.first_sight(destination)).collect();
         let recent: Vec<_> = root.reading.recent.iter().cloned().collect();
         let sources: Vec<_> = root.course.sources.iter().map(|rise| rise.what.clone()).collect();
+        let is_whole = root.reading.is_whole;
         drop(state);
 
         let mut notes = Vec::new();
         for ((destination, tie), sight) in destinations.zip(&standing.ties).zip(sights) {
-            notes.push(note(&destination.value, self.origin_of(destination, tie, sight)?));
+            notes.push(note(&destination.value, self.origin_of(destination, tie, sight, is_whole)?));
         }
         notes.extend((!recent.is_empty()).then(|| note("Lately read", recent.join(", "))));
         let from = if sources.is_empty() { String::new() } else { format!(", from {}", sources.join("; ")) };
@@ -131,13 +137,22 @@ impl Broker {
         Ok(notes)
     }
 
-    fn origin_of(&self, destination: &Destination, tie: &Tie, sight: Option<ProposalId>) -> Result<String> {
+    fn origin_of(
+        &self,
+        destination: &Destination,
+        tie: &Tie,
+        sight: Option<ProposalId>,
+        is_whole: bool,
+    ) -> Result<String> {
         let is_contact = self.policy().outward().clearance(destination).is_some();
         Ok(match sight {
             _ if tie.named => "You named it in your request.".into(),
             _ if destination.configured || is_contact => "It is in your configuration.".into(),
             _ if tie.approved => "It was approved earlier in this session.".into(),
-            None => "It is not in your request. The agent chose it.".into(),
+            None if is_whole && destination.names().any(|name| name.contains('.')) => {
+                "It is not in your request, nor plainly in anything that the session has read.".into()
+            }
+            None => "It is not in your request. Where it came from is not known.".into(),
             Some(id) => {
                 let source = self.proposal(id)?;
                 let kind = match source.tool.as_str() {

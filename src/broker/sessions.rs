@@ -193,8 +193,14 @@ impl Broker {
             ));
         }
         let (id, now) = (SessionId(state.last_session.0 + 1), Timestamp::now());
-        let session =
-            Session { id, root: parent.map_or(id, |parent| parent.root), opened: now, last_used: now, ..session };
+        let session = Session {
+            id,
+            root: parent.map_or(id, |parent| parent.root),
+            opened: now,
+            last_used: now,
+            reading: super::reading::Reading::from_the_start(),
+            ..session
+        };
         let mut queue = self.ledger.write();
         queue.event(Some(id), "session_opened", session.workspace.display().to_string());
         queue.put(Shelf::Setting, "last_session", &id);

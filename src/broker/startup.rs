@@ -47,7 +47,6 @@ impl Broker {
                 reader.get(Shelf::Setting, "last_mandate")?.unwrap_or_default(),
             ),
             executors: reader.get(Shelf::Setting, "executors")?.unwrap_or_default(),
-            holds_changed: 0,
             tickets: Default::default(),
             people: People::new(reader.all(Shelf::Person)?),
             policy: Arc::new(policy),

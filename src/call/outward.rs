@@ -13,6 +13,9 @@ use super::{Digest, pattern};
 pub struct Outward {
     pub destinations: Vec<Destination>,
     pub manner: Manner,
+    /// Its HTTP method.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
     /// It is a GET with no body or header of the agent's.
     #[serde(skip_serializing_if = "Not::not")]
     pub plain: bool,

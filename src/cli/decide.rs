@@ -1,11 +1,13 @@
 //! The operator's decisions: `pending`, `approve`, `deny`, `hold` and `resume`.
 
 use std::io::IsTerminal;
+use std::time::Duration;
 
 use super::output::{Lines, split};
 use super::{Context, Exit};
 use crate::broker::{Answer, Approval, Denial, Hold, Pulse, Review};
 use crate::call::{Class, Code, Context as _, ProposalId, Result, SessionId, Status};
+use crate::client::Client;
 use crate::ledger::Stage;
 
 #[derive(clap::Args)]
@@ -41,21 +43,33 @@ pub(super) fn pending(context: &Context) -> Result<Exit> {
     }))
 }
 
-/// Shows each proposal as it arrives, and rings the terminal's bell.
+/// Shows each proposal as it arrives or changes, and rings the terminal's bell. It outlasts the broker.
 pub(super) fn watch(context: &Context) -> Result<Exit> {
-    let (operator, mut shown, mut query) = (context.operator()?, Vec::new(), String::new());
+    context.operator()?;
     context.out.remark(&["Watching. Ctrl-C ends it.".into()]);
     loop {
+        let _ = context.operator().and_then(|operator| follow(context, &operator));
+        context.out.remark(&["SAFE HOLD: the broker cannot be reached. Waiting for it.".into()]);
+        while context.home.running_at().is_none() {
+            std::thread::sleep(Duration::from_millis(250));
+        }
+        std::thread::sleep(Duration::from_millis(250));
+    }
+}
+
+fn follow(context: &Context, operator: &Client) -> Result<()> {
+    let (mut shown, mut hold, mut query) = (Vec::new(), None, String::new());
+    loop {
         let pulse: Pulse = operator.get(&format!("/v1/pulse{query}"))?;
-        let pending: Vec<_> = pulse.pending.iter().map(|(id, _)| *id).collect();
+        let gone = shown.iter().filter(|(id, _)| pulse.pending.iter().all(|(pending, _)| pending != id));
+        let held = pulse.hold.as_ref().map_or_else(|| "The hold is lifted.".into(), |why| format!("On hold ({why})."));
         context.out.remark(
-            &shown
-                .iter()
-                .filter(|id| !pending.contains(id))
-                .map(|id| format!("{id} no longer waits."))
+            &gone
+                .map(|(id, _)| format!("{id} no longer waits."))
+                .chain((hold != pulse.hold).then_some(held))
                 .collect::<Lines>(),
         );
-        for id in pending.iter().filter(|id| !shown.contains(id)) {
+        for (id, _) in pulse.pending.iter().filter(|edition| !shown.contains(*edition)) {
             match operator.get(&format!("/v1/pending/{id}")) {
                 Err(fault) if fault.code == Code::NotPending => {}
                 review => {
@@ -64,7 +78,7 @@ pub(super) fn watch(context: &Context) -> Result<Exit> {
                 }
             }
         }
-        (shown, query) = (pending, format!("?seen={}", pulse.version));
+        (shown, hold, query) = (pulse.pending, pulse.hold, format!("?seen={}", pulse.version));
     }
 }
 
@@ -89,8 +103,13 @@ fn describe(review: &Review) -> Lines {
     lines.extend(proposal.approvers.iter().map(|person| format!("  {person} has approved it.")));
     lines.extend((review.approvals_needed > 1).then(|| "  Two people must approve it.".into()));
     lines.extend(review.hold.iter().map(|why| format!("  Nothing can be approved during a hold ({why}).")));
-    let confirm = if proposal.class == Some(Class::R3) { " --confirm TARGET" } else { "" };
-    lines.extend([format!("  grantgate approve {0}{confirm}   or   grantgate deny {0}", proposal.id), String::new()]);
+    lines.extend(review.confirm.iter().map(|target| format!("  The target to type back: {target}")));
+    let confirm = if review.confirm.is_some() { " --confirm TARGET" } else { "" };
+    let who = if review.approvals_needed + proposal.approvers.len() > 1 { " --as NAME" } else { "" };
+    lines.extend([
+        format!("  grantgate approve {0}{confirm}{who}   or   grantgate deny {0}", proposal.id),
+        String::new(),
+    ]);
     lines
 }
 

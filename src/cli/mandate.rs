@@ -32,6 +32,9 @@ pub struct Add {
     /// Only GET and HEAD requests.
     #[arg(long)]
     get_only: bool,
+    /// Only requests with this HTTP method.
+    #[arg(long, conflicts_with = "download")]
+    method: Option<String>,
     /// Only a push of this commit, by its full id.
     #[arg(long, value_name = "ID")]
     commit: Option<String>,
@@ -81,11 +84,11 @@ impl MandateCommand {
 
 impl Add {
     fn request(self) -> Result<NewMandate> {
-        let Self { tool, targets, download, get_only, commit, workspace, lasting } = self;
+        let Self { tool, targets, download, get_only, method, commit, workspace, lasting } = self;
         let extent = lasting.extent().unwrap_or(if tool.is_some() { Extent::A_DAY } else { Extent::default() });
         let terms = match tool {
-            Some(tool) => Terms { tool, targets, get_only, commit },
-            None => Terms { tool: "command_run".into(), targets: download, get_only: true, commit },
+            Some(tool) => Terms { tool, targets, get_only, method, commit },
+            None => Terms { tool: "command_run".into(), targets: download, get_only: true, method, commit },
         };
         // `origin` is another place in each repository.
         let workspace = workspace.or_else(|| terms.tool.starts_with("git_").then(|| ".".into()));

@@ -23,6 +23,9 @@ pub struct Terms {
     /// Only GET and HEAD requests.
     #[serde(default)]
     pub get_only: bool,
+    /// Only requests with this HTTP method.
+    #[serde(default)]
+    pub method: Option<String>,
     /// Only a push of this commit, by its full id.
     #[serde(default)]
     pub commit: Option<String>,
@@ -39,6 +42,7 @@ impl Terms {
         if !self.commit.iter().all(is_id) {
             return Err("name the commit by its full id, as `git rev-parse` prints it".into());
         }
+        self.method = self.method.map(|method| method.to_uppercase());
         self.commit = self.commit.map(|id| id.to_lowercase());
         self.targets = self.targets.iter().map(|target| pattern::check(target)).collect::<Result<_, _>>()?;
         Ok(self)
@@ -49,6 +53,7 @@ impl Terms {
         let outward = facts.outward.as_ref();
         self.tool == facts.tool
             && (!self.get_only || outward.is_some_and(|outward| outward.manner != Manner::Send))
+            && (self.method.is_none() || outward.is_some_and(|outward| outward.method == self.method))
             && (self.commit.is_none() || outward.is_some_and(|outward| outward.commit == self.commit))
     }
 }

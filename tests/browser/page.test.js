@@ -60,6 +60,7 @@ test("a mandate covers its uses until it is revoked", async (t) => {
   await press(page, "Approve and allow");
   await agent.wait(asked);
   await post("one");
+  assert.equal((await agent.call("http_fetch", { url, method: "DELETE" })).verdict, "pending");
   await post("two");
   await page.getByRole("link", { name: "Mandates" }).click();
   await see(page, "1 use left");
@@ -80,7 +81,7 @@ test("R3 takes two people, and a passkey signs for the one who has it", async (t
   await device.send("WebAuthn.enable");
   const options = { protocol: "ctap2", transport: "internal", hasUserVerification: true, isUserVerified: true };
   await device.send("WebAuthn.addVirtualAuthenticator", { options });
-  await second.getByRole("link", { name: "Account" }).click();
+  await second.getByRole("link", { name: "second" }).click();
   await press(second, "Add a passkey");
   await see(second, "Your passkey signs");
   await second.getByRole("link", { name: "Inbox" }).click();
@@ -137,6 +138,8 @@ test("the history filters, undoes and holds, and gives R4 no button", async (t) 
   await press(page, "Undo");
   await eventually("the file is back", () => world.read("README.md") === "hello\n");
 
+  await page.evaluate('location.hash = "call?id=p999"');
+  await see(page.locator("main"), "there is no proposal p999");
   await press(page, "Hold everything");
   await see(page, "Everything is on hold");
   assert.equal((await write()).verdict, "denied");

@@ -139,10 +139,10 @@ fn decision(broker: &Broker, person: &str, review: &Review) -> Markup {
                 }
             } @else {
                 form data-action=(approve) { button.primary { "Approve once" } p.error role="alert" {} }
-                @if proposal.origin == Origin::Agent {
+                @if proposal.origin == Origin::Agent && !proposal.targets.concat().contains('*') {
                     form data-action=(approve) {
-                        button { "Approve and allow" }
-                        label { input type="number" name="uses" value="10" min="1" max="100000" required; " more like it, for a day" }
+                        button title="Gives a mandate for this tool and these targets, in this workspace" { "Approve and allow" }
+                        label { input type="number" name="uses" value="10" min="1" max="100000" required; " more for a day, with any content" }
                         p.error role="alert" {}
                     }
                 }

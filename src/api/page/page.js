@@ -18,20 +18,26 @@ const route = () => location.hash.slice(1) || "inbox";
 
 /** Absent while the broker cannot be reached, or nobody is signed in. @type {Pulse | undefined} */
 let pulse;
-let moved = 0;
+let moved = -SETTLE_MS;
+/** The activity that the view on show has taken in. */
+let drawnAt = 0;
+/** Another tab may sign in as someone else, and this one must go on as who it shows. */
+let token = localStorage.getItem("token");
 /** Views are drawn one at a time. */
 let drawing = Promise.resolve();
 let statusTimer = 0;
 
 /** @param {string} path @param {RequestInit} options */
 async function request(path, options = {}) {
-  const token = localStorage.getItem("token") ?? "none";
-  const headers = { "x-grantgate-page": token };
+  const headers = { "x-grantgate-page": String(token) };
   const response = await fetch(`/page/${token}/${path}`, { ...options, headers }).catch((error) => {
     close("unreachable");
     throw error;
   });
-  if (response.status === 401) close("signed-out");
+  if (response.status === 401) {
+    close("signed-out");
+    token = localStorage.getItem("token");
+  }
   if (response.ok) return response;
   const { detail, code } = await response.json();
   throw new Error(detail, { cause: code });
@@ -83,7 +89,9 @@ function draw(afresh) {
 
 /** @param {string} view */
 async function show(view) {
-  const [content, focused] = [await fragment(view), document.activeElement?.getAttribute("name")];
+  drawnAt = pulse?.activity ?? 0;
+  const content = await fragment(view).catch((error) => String(error.message));
+  const focused = document.activeElement?.getAttribute("name");
   if (!pulse) return;
   main.replaceChildren(content);
   main.dataset.view = view;
@@ -110,8 +118,14 @@ async function drawCards() {
     if (!pulse) return;
     if (!card) continue;
     card.dataset.edition = String(edition);
-    if (old) old.replaceWith(card);
-    else find("#cards").append(card);
+    if (old) {
+      // What it would do is the same, so only the way to decide is drawn again.
+      const note = /** @type {HTMLInputElement} */ (old.querySelector("[name=note]"));
+      card.querySelector("[name=note]")?.replaceWith(note);
+      old.querySelector("footer")?.replaceWith(card.querySelector("footer") ?? "");
+      old.dataset.edition = String(edition);
+      moved = performance.now();
+    } else find("#cards").append(card);
   }
   if (!pulse) return;
   find("#empty").hidden = pending.length > 0;
@@ -126,6 +140,7 @@ function beat(next) {
   document.title = waiting ? `(${waiting}) grantgate` : "grantgate";
   find("#count").textContent = waiting ? String(waiting) : "";
   for (const part of all(".live")) part.hidden = false;
+  find("#person").textContent = next.person === "the operator" ? "Account" : next.person;
   find("#notify").hidden = globalThis.Notification?.permission !== "default";
   find("#banner").hidden = !next.hold;
   find("#banner").textContent = `Everything is on hold (${next.hold}). Agents can only read.`;
@@ -138,8 +153,8 @@ function beat(next) {
     const body = waiting === 1 ? "A call waits for you." : `${waiting} calls wait for you.`;
     new Notification("grantgate", { body }).onclick = () => window.focus();
   }
-  const isInUse = main.contains(document.activeElement) || all("details[open]").length > 0;
-  draw(route() !== "inbox" && next.activity !== last?.activity && !isInUse);
+  const isInUse = main.querySelector(":is(select:open, details[open], button:focus-visible, a:focus-visible)");
+  draw(route() !== "inbox" && next.activity !== drawnAt && !isInUse);
 }
 
 async function watch() {
@@ -268,7 +283,10 @@ async function arrive() {
   if (!code) return draw(false);
   history.replaceState(null, "", "/");
   const response = await fetch("/page/login", { method: "POST", body: JSON.stringify({ code }) }).catch(() => {});
-  if (response?.ok) localStorage.setItem("token", (await response.json()).token);
+  // A spent link must not leave whoever was signed in before to pass for the newcomer.
+  token = response?.ok ? (await response.json()).token : null;
+  if (token) localStorage.setItem("token", token);
+  else localStorage.removeItem("token");
   draw(true);
 }
 

@@ -77,6 +77,7 @@ impl Arguments for HttpFetch {
         facts.set_outward(Outward {
             destinations: vec![Destination::url(&url)],
             manner: if is_get { Manner::of_get(url.as_str(), &lines) } else { Manner::Send },
+            method: Some(method.to_string()),
             plain: is_get && given.is_empty(),
             credential: sent.iter().find_map(|part| detector.find(part.as_bytes())),
             bytes: (url.as_str().len() + lines.len() + body.len()) as u64,
