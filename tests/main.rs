@@ -25,6 +25,7 @@ mod labels;
 mod ladder;
 mod layers;
 mod mail;
+mod mcp;
 mod outside;
 mod people;
 mod policy;

@@ -15,6 +15,7 @@ mod files;
 mod floor;
 mod git;
 mod history;
+mod mcp;
 mod measure;
 mod page;
 mod rig;
@@ -24,6 +25,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("files", files::run),
     ("commands", commands::run),
     ("git", git::run),
+    ("mcp", mcp::run),
     ("page", page::run),
     ("history", history::run),
 ];

@@ -4,13 +4,11 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde_json::Value;
-
 use super::output::{Lines, split, table};
 use super::{Context, Exit};
 use crate::broker::{Answer, NewSession, Request, Verdict};
 use crate::call::{Code, Context as _, Json, ProposalId, Result, Status, parse};
-use crate::client::Client;
+use crate::client::{Client, Part, parts};
 use crate::home::Key;
 
 /// The session in which the command line plays the agent.
@@ -106,34 +104,11 @@ fn report(context: &Context, answer: &Answer) -> Exit {
     }
 }
 
-/// A result for a person: its text as text, its lists as tables, and the rest as `key: value`.
 fn describe(result: &Json) -> Lines {
-    let Ok(Value::Object(members)) = serde_json::from_str(result.text()) else {
-        return vec![result.text().into()];
+    let lines = |part| match part {
+        Part::Text(_, text) => split(&text),
+        Part::Rows(_, rows) => table(rows),
+        Part::Remark(remark) => vec![remark],
     };
-    let cell = |item: &Value, key| match item.get(key) {
-        Some(Value::String(text)) => text.clone(),
-        other => other.map(Value::to_string).unwrap_or_default(),
-    };
-    let mut lines = Lines::new();
-    for (key, value) in &members {
-        match (key.as_str(), value) {
-            ("content" | "messages" | "stdout" | "stderr", Value::String(text)) => lines.extend(split(text)),
-            ("matches", Value::Array(items)) => {
-                lines.extend(items.iter().map(|item| ["path", "line", "text"].map(|key| cell(item, key)).join(":")))
-            }
-            ("entries", Value::Array(items)) => {
-                lines.extend(table(items.iter().map(|item| ["kind", "size", "path"].map(|key| cell(item, key)))))
-            }
-            ("changes", Value::Array(items)) => {
-                lines.extend(table(items.iter().map(|item| ["kind", "path"].map(|key| cell(item, key)))))
-            }
-            ("notes", Value::Array(notes)) => {
-                lines.extend(notes.iter().filter_map(Value::as_str).map(|note| format!("note: {note}")))
-            }
-            ("error" | "path" | "size" | "changed" | "exit_code", _) | (_, Value::Bool(false)) => {}
-            _ => lines.push(format!("{key}: {value}")),
-        }
-    }
-    lines
+    parts(result.text()).into_iter().flat_map(lines).collect()
 }

@@ -8,6 +8,7 @@ mod executor;
 mod history;
 mod label;
 mod mandate;
+mod mcp;
 mod output;
 mod person;
 mod plan;
@@ -49,6 +50,8 @@ enum Command {
         #[arg(long)]
         apparmor_profile: bool,
     },
+    /// Serve the tools to an agent over MCP, on standard input and output.
+    Mcp(mcp::Mcp),
     /// Propose one call as an agent would, and run it if it is granted.
     Call(calls::Call),
     /// Run a file of steps.
@@ -135,6 +138,7 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         Command::Serve(serve) => serve.run(context),
         Command::Doctor { apparmor_profile: true } => Ok(doctor::apparmor_profile(context)),
         Command::Doctor { .. } => Ok(doctor::run(context)),
+        Command::Mcp(mcp) => mcp.run(context),
         Command::Call(call) => call.run(context),
         Command::Run(plan) => plan.run(context),
         Command::Open { person } => person::open(context, person),

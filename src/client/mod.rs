@@ -1,5 +1,6 @@
 //! A blocking client of the API, through which every way in reaches the broker.
 
+mod parts;
 mod start;
 
 use std::time::{Duration, Instant};
@@ -7,6 +8,8 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::http::{self, Method};
+
+pub use parts::{Part, parts};
 
 use crate::api::Problem;
 use crate::broker::{Answer, Execution, NewSession, Request, SessionKey};
@@ -17,6 +20,26 @@ use crate::ledger::Stage;
 /// A value as it stands in a path or a query.
 pub fn segment(value: &str) -> String {
     percent_encoding::utf8_percent_encode(value, percent_encoding::NON_ALPHANUMERIC).to_string()
+}
+
+pub fn request<Body>(method: Method, url: &str, key: &str, body: Body) -> Result<http::Request<Body>> {
+    http::Request::builder()
+        .method(method)
+        .uri(url)
+        .header(http::header::AUTHORIZATION, format!("Bearer {key}"))
+        .header(http::header::CONTENT_TYPE, "application/json")
+        .body(body)
+        .or_fault(Code::InvalidRequest, "cannot make the request")
+}
+
+/// What the broker answered, or the fault that it gave.
+pub fn read_reply<T: DeserializeOwned>(status: http::StatusCode, bytes: &[u8]) -> Result<T> {
+    let strange = "the broker's answer cannot be read";
+    if status.is_success() {
+        return serde_json::from_slice(bytes).or_fault(Code::Unreachable, strange);
+    }
+    let problem: Problem = serde_json::from_slice(bytes).or_fault(Code::Unreachable, strange)?;
+    Err(Fault::new(problem.code, problem.detail))
 }
 
 /// One principal's connection to the broker.
@@ -68,23 +91,12 @@ impl Client {
     }
 
     fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: &str) -> Result<T> {
-        let request = http::Request::builder()
-            .method(method)
-            .uri(format!("{}{path}", self.url))
-            .header(http::header::AUTHORIZATION, format!("Bearer {}", self.key))
-            .header(http::header::CONTENT_TYPE, "application/json")
-            .body(body)
-            .or_fault(Code::InvalidRequest, "cannot make the request")?;
+        let request = request(method, &format!("{}{path}", self.url), &self.key, body)?;
         let lost = "the broker did not answer, so check `grantgate log` before you try again";
         let mut response = self.agent.run(request).or_fault(Code::Unreachable, lost)?;
         let bytes =
             response.body_mut().with_config().limit(u64::MAX).read_to_vec().or_fault(Code::Unreachable, lost)?;
-        let strange = "the broker's answer cannot be read";
-        if response.status().is_success() {
-            return serde_json::from_slice(&bytes).or_fault(Code::Unreachable, strange);
-        }
-        let problem: Problem = serde_json::from_slice(&bytes).or_fault(Code::Unreachable, strange)?;
-        Err(Fault::new(problem.code, problem.detail))
+        read_reply(response.status(), &bytes)
     }
 
     pub fn call(&self, request: &Request) -> Result<Answer> {

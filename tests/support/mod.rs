@@ -2,6 +2,7 @@
 
 mod git_http;
 mod http;
+pub mod mcp;
 mod sandbox;
 pub mod smtp;
 mod sshd;

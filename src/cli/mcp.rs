@@ -1,0 +1,32 @@
+//! `mcp`.
+
+use std::path::PathBuf;
+
+use super::{Context, Exit};
+use crate::broker::NewSession;
+use crate::call::{Code, Context as _, Result};
+
+#[derive(clap::Args)]
+pub struct Mcp {
+    /// The workspace. By default, the current folder.
+    #[arg(long, value_name = "DIR", default_value = ".", hide_default_value = true)]
+    workspace: PathBuf,
+    /// The session's name. Adapters under one name in one workspace share their history and label.
+    #[arg(long, value_name = "NAME", default_value = "mcp")]
+    session: String,
+    /// One of the policy's roles.
+    #[arg(long)]
+    role: Option<String>,
+    /// Work in a git worktree of the workspace. git_promote brings the commits back.
+    #[arg(long)]
+    worktree: bool,
+}
+
+impl Mcp {
+    pub(super) fn run(self, context: &Context) -> Result<Exit> {
+        let Self { workspace, session, role, worktree } = self;
+        let workspace = Some(workspace.canonicalize().or_fault(Code::InvalidWorkspace, workspace.display())?);
+        let shared = NewSession { workspace, name: Some(session), role, worktree, ..NewSession::default() };
+        crate::mcp::serve(context.home.clone(), shared).map(|()| Exit::Success)
+    }
+}

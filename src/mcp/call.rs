@@ -1,0 +1,125 @@
+//! One tool call, from its arguments to its outcome.
+//!
+//! An approved call runs only when its grant is presented, and only a call that the client still
+//! waits for presents one. A cancelled call leaves its proposal open, for a retry to join.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use rmcp::RoleServer;
+use rmcp::model::{CallToolResult, ProgressNotificationParam};
+use rmcp::service::RequestContext;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::stdio::Arguments;
+use super::{Adapter, text};
+use crate::broker::{Execution, Request, Ticket};
+use crate::call::{Code, Context, Fault, Json, ProposalId, Result};
+use crate::ledger::Stage;
+
+/// The argument in which a client's plugin says whose call this is.
+const TICKET: &str = "_grantgate";
+/// Progress keeps a client from timing out.
+const PROGRESS_TIME: Duration = Duration::from_secs(2);
+const RUNNING: &str = "Running.";
+
+/// What is needed of a [`crate::broker::Answer`].
+#[derive(Deserialize)]
+pub(super) struct Reply {
+    id: ProposalId,
+    grant: Option<String>,
+    pub stage: Stage,
+    pub message: String,
+    pub result: Option<Box<RawValue>>,
+}
+
+struct Progress<'a> {
+    context: &'a RequestContext<RoleServer>,
+    started: Instant,
+}
+
+impl Adapter {
+    pub(super) async fn call(&self, tool: &str, context: &RequestContext<RoleServer>) -> Result<CallToolResult> {
+        let progress = Progress { context, started: Instant::now() };
+        let (args, ticket) = take_ticket(context.extensions.get())?;
+        let key = match ticket {
+            Some(ticket) => self.link.redeem(&ticket).await?,
+            None => self.link.shared_key().await?,
+        };
+        let request = Request { tool: tool.into(), args, ..Request::default() };
+        let mut reply: Reply = progress.during(RUNNING, self.link.act(&key, "/v1/calls", &request)).await?;
+        loop {
+            reply = match (reply.grant.take(), reply.stage) {
+                (Some(grant), _) => {
+                    let execution = Execution { grant, tool: tool.into(), args: request.args.clone() };
+                    match progress.during(RUNNING, self.link.act(&key, "/v1/executions", &execution)).await {
+                        // An identical call joined the same proposal, and came first.
+                        Err(fault) if fault.code == Code::GrantSpent => self.follow(&key, reply.id).await?,
+                        executed => executed?,
+                    }
+                }
+                (None, Stage::Pending) => self.await_person(&key, reply.id, &progress).await?,
+                (None, Stage::Running) => progress.during(RUNNING, self.follow(&key, reply.id)).await?,
+                (None, _) => return Ok(text::of_reply(&request, &reply)),
+            };
+        }
+    }
+
+    async fn await_person(&self, key: &str, id: ProposalId, progress: &Progress<'_>) -> Result<Reply> {
+        let message = format!("{id} waits for a person. To decide, run `grantgate open`.");
+        progress.send(&message).await;
+        let decided = async {
+            loop {
+                // The broker collects an approval for whoever waits, and a wait outlives a
+                // cancellation. So each is short.
+                let reply: Reply = self.link.get(key, &format!("/v1/proposals/{id}?wait=1")).await?;
+                if reply.stage != Stage::Pending {
+                    return Ok(reply);
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.client_left() => Err(Fault::new(Code::Cancelled, message.clone())),
+            reply = progress.during(&message, decided) => reply,
+        }
+    }
+
+    /// The outcome of a proposal that another call is running.
+    async fn follow(&self, key: &str, id: ProposalId) -> Result<Reply> {
+        let reply = self.link.get(key, &format!("/v1/proposals/{id}?wait=60")).await;
+        reply.or_fault(Code::OutcomeUnknown, format_args!("{id} was running"))
+    }
+}
+
+impl Progress<'_> {
+    async fn send(&self, message: &str) {
+        if let Some(token) = self.context.meta.get_progress_token() {
+            let mut progress = ProgressNotificationParam::new(token, self.started.elapsed().as_secs_f64());
+            progress.message = Some(message.into());
+            let _ = self.context.peer.notify_progress(progress).await;
+        }
+    }
+
+    async fn during<T>(&self, message: &str, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        loop {
+            match tokio::time::timeout(PROGRESS_TIME, &mut work).await {
+                Ok(done) => return done,
+                Err(_) => self.send(message).await,
+            }
+        }
+    }
+}
+
+fn take_ticket(arguments: Option<&Arguments>) -> Result<(Json, Option<Ticket>)> {
+    let args = arguments.map_or_else(|| Ok(Json::default()), |arguments| arguments.0.clone())?;
+    if !args.text().contains(TICKET) {
+        return Ok((args, None));
+    }
+    let mut members: BTreeMap<String, Box<RawValue>> = args.read()?;
+    // What is not a string is a bad ticket like any other.
+    let ticket = members.remove(TICKET).map(|value| serde_json::from_str(value.get()).unwrap_or_default());
+    Ok((Json::of(&members), ticket.map(|ticket| Ticket { ticket })))
+}

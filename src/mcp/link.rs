@@ -1,0 +1,112 @@
+//! The adapter's connections to the broker. Unlike those of [`Client`], a request can be dropped
+//! midway, which is how a call is cancelled.
+//!
+//! The home is asked for the broker's address before every request. So a restart is followed to any
+//! port, and no key goes to a port that the broker has left.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, to_bytes};
+use hyper::Method;
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::{Mutex, SetOnce};
+
+use crate::broker::{NewSession, SessionKey, Ticket};
+use crate::call::{Code, Fault, Json, Result};
+use crate::client::{Client, read_reply, request};
+use crate::home::{Home, Key};
+
+/// Well short of the time after which the broker closes an idle connection.
+const IDLE_TIME: Duration = Duration::from_secs(15);
+
+pub(super) struct Link {
+    home: Home,
+    http: legacy::Client<HttpConnector, String>,
+    /// Set once the broker has started, or has failed to.
+    started: SetOnce<Option<Fault>>,
+    shared: NewSession,
+    shared_key: Mutex<Option<String>>,
+}
+
+impl Link {
+    /// Starts a broker if none runs, without waiting for it. One that stops later stays stopped.
+    pub fn start(home: Home, shared: NewSession) -> Arc<Self> {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        let http = legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE_TIME)
+            .build(connector);
+        let link = Arc::new(Self { home, http, started: SetOnce::new(), shared, shared_key: Mutex::default() });
+        let starter = link.clone();
+        tokio::task::spawn_blocking(move || {
+            starter.started.set(Client::connect_or_start(&starter.home, Key::Host).err())
+        });
+        link
+    }
+
+    /// The session is opened by its name, so it is the same one after any restart.
+    pub async fn shared_key(&self) -> Result<String> {
+        let mut known = self.shared_key.lock().await;
+        match &*known {
+            Some(key) => Ok(key.clone()),
+            None => Ok(known.insert(self.session_key("/v1/sessions", &self.shared).await?).clone()),
+        }
+    }
+
+    pub async fn redeem(&self, ticket: &Ticket) -> Result<String> {
+        self.session_key("/v1/tickets", ticket).await
+    }
+
+    async fn session_key(&self, path: &str, body: &impl Serialize) -> Result<String> {
+        self.url().await?;
+        let (host, body) = (self.home.key(Key::Host)?, Json::of(body));
+        let session: Option<SessionKey> = self.send(Method::POST, &host, path, body.text()).await?;
+        session.map(|session| session.key).ok_or_else(|| self.down())
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, key: &str, path: &str) -> Result<T> {
+        self.send(Method::GET, key, path, "").await?.ok_or_else(|| self.down())
+    }
+
+    /// Posts a request that may have an effect.
+    pub async fn act<T: DeserializeOwned>(&self, key: &str, path: &str, body: &impl Serialize) -> Result<T> {
+        let lost = || Fault::new(Code::OutcomeUnknown, "the broker stopped before it answered");
+        self.send(Method::POST, key, path, Json::of(body).text()).await?.ok_or_else(lost)
+    }
+
+    /// Gives nothing if the request may have arrived, but its reply did not.
+    async fn send<T: DeserializeOwned>(&self, method: Method, key: &str, path: &str, body: &str) -> Result<Option<T>> {
+        let url = self.url().await? + path;
+        let (head, body) = match self.http.request(request(method, &url, key, body.into())?).await {
+            Ok(response) => response.into_parts(),
+            Err(error) if error.is_connect() => return Err(self.down()),
+            Err(_) => return Ok(None),
+        };
+        let Ok(bytes) = to_bytes(Body::new(body), usize::MAX).await else { return Ok(None) };
+        match read_reply(head.status, &bytes) {
+            Err(fault) if fault.code == Code::Unreachable => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
+    async fn url(&self) -> Result<String> {
+        self.started.wait().await;
+        self.home.running_at().ok_or_else(|| self.down())
+    }
+
+    fn down(&self) -> Fault {
+        let cause =
+            self.started.get().and_then(Option::as_ref).map(|fault| fault.message.trim_start_matches("Nothing ran: "));
+        let cause = cause.map(|cause| format!(" At start-up, {cause}")).unwrap_or_default();
+        let message = format!(
+            "Nothing ran: the grantgate broker is not running. Ask the person to start it with `grantgate serve`, \
+             then repeat the call.{cause}"
+        );
+        Fault::new(Code::Unreachable, message)
+    }
+}
