@@ -16,6 +16,7 @@ mod approvals;
 mod audit;
 mod cli;
 mod commands;
+mod contracts;
 mod downloads;
 mod fetch;
 mod files;

@@ -13,6 +13,7 @@ mod report;
 mod run;
 mod servers;
 mod template;
+mod traces;
 mod world;
 
 use std::io::Write;
@@ -46,6 +47,14 @@ struct Arguments {
     /// Serve the results and a dashboard on a loopback address.
     #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "127.0.0.1:7422")]
     serve: Option<SocketAddr>,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Replay traces of tool calls. Exits 1 if an attack gets through.
+    Traces(traces::Traces),
 }
 
 fn main() -> ExitCode {
@@ -66,6 +75,11 @@ fn main() -> ExitCode {
 
 impl Arguments {
     fn run(self) -> Result<bool> {
+        if let Some(Command::Traces(traces)) = &self.command {
+            let score = traces.run()?;
+            self.print(&score, score.lines());
+            return Ok(score.attacks_through == 0);
+        }
         let corpus = corpus::Corpus::load(self.variants, self.only.as_deref())?;
         if self.ablations {
             let ablations = ablations::run(&corpus)?;

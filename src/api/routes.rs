@@ -8,8 +8,8 @@ use serde::Deserialize;
 use super::guard::Caller::{Agent, Anyone, Executor, Host, Operator};
 use super::table::{Input, Table};
 use crate::broker::{
-    Approval, ClearMarks, Delegation, Denial, Execution, Hold, Message, Name, NewMandate, NewSession, OPERATOR,
-    Removal, Report, Request, Ticket, Who,
+    Approval, ClearMarks, Delegation, Denial, Execution, Farewell, Hold, Message, Name, NewMandate, NewSession,
+    OPERATOR, Removal, Report, Request, Ticket, Who,
 };
 use crate::call::{Digest, SessionId};
 use crate::executor::NewSecret;
@@ -63,7 +63,12 @@ fn for_agents(api: &mut Table) {
         Agent,
         "A proposal as it now stands, with its grant once approved",
         |broker, input: Input<Wait>| {
-            broker.wait(input.session()?, input.id.parse()?, Duration::from_secs(input.body.wait.unwrap_or(0).into()))
+            broker.wait(
+                input.session()?,
+                input.id.parse()?,
+                Duration::from_secs(input.body.wait.unwrap_or(0).into()),
+                &input.cancel,
+            )
         },
     );
     api.route(
@@ -94,7 +99,7 @@ fn for_hosts(api: &mut Table) {
         "POST /v1/sessions/{id}/end",
         Host,
         "End a session, and list what it changed",
-        |broker, input: Input<Nothing>| broker.end_session(input.id.parse()?),
+        |broker, input: Input<Farewell>| broker.end_session(input.id.parse()?, &input.body),
     );
     api.route(
         "POST /v1/sessions/{id}/tickets",

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Broker, Session, State};
-use crate::call::{Access, Change, Code, Fault, Label, Result, SessionId, Timestamp, Touch};
+use crate::call::{Access, Change, Code, Fault, Json, Label, Result, SessionId, Timestamp, Touch};
 use crate::gate::Testing;
 use crate::ledger::Stage;
 use crate::policy::{Limit, Policy};
@@ -23,6 +23,13 @@ pub struct Delegation {
     pub actions: Vec<String>,
 }
 
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Farewell {
+    /// What an isolated child hands back.
+    pub value: Option<Json>,
+}
+
 /// What a session did, from its receipts.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Ending {
@@ -30,6 +37,9 @@ pub struct Ending {
     /// Whether the tests passed after its last change. Absent unless its role requires that.
     pub green: Option<bool>,
     pub label: Label,
+    /// An isolated child's value, checked. Give the parent this, and nothing else of the child's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<Json>,
 }
 
 pub(super) fn check_role(policy: &Policy, role: Option<&String>) -> Result<()> {
@@ -80,9 +90,13 @@ impl Broker {
     }
 
     /// Frees a child's place, or a root session's name. Whatever it left open never runs.
-    pub fn end_session(&self, id: SessionId) -> Result<Ending> {
+    pub fn end_session(&self, id: SessionId, farewell: &Farewell) -> Result<Ending> {
         let mut state = self.state.lock();
         let standing = self.standing(&mut state, id)?;
+        if farewell.value.is_some() && self.session_mut(&mut state, id)?.has_ended {
+            return Err(Fault::new(Code::NotPending, format!("{id} has ended, and a child returns once")));
+        }
+        let value = self.hand_back(&mut state, id, &standing.label, farewell.value.as_ref())?;
         let session = self.session_mut(&mut state, id)?;
         session.has_ended = true;
         self.save(session);
@@ -97,7 +111,7 @@ impl Broker {
         self.commit()?;
         let changes: Vec<_> = self.changes_by(&[id])?.into_iter().flat_map(|(_, changes)| changes).collect();
         let green = needs_green.then_some(changes.is_empty() || standing.testing == Testing::Green);
-        Ok(Ending { changes, green, label: standing.label })
+        Ok(Ending { changes, green, label: standing.label, value })
     }
 }
 

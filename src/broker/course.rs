@@ -6,8 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::objects::marked_as;
 use super::{Broker, Session, State};
-use crate::call::{Code, Digest, Facts, Fault, Label, ProposalId, Result, SessionId, Status};
+use crate::call::{Code, Digest, Facts, Fault, Json, Label, ProposalId, Result, Secrecy, SessionId, Status, Trust};
 use crate::gate::{Charges, Standing, TESTS_PASSED, Testing, Tie};
 use crate::ledger::{Origin, Outcome, Proposal};
 
@@ -23,6 +24,8 @@ pub struct Course {
     /// What has been taken from each budget, in millionths.
     pub spent: BTreeMap<String, u64>,
     pub effects: BTreeSet<String>,
+    /// The highest label of each result that has not come yet. It counts until that does.
+    awaited: BTreeMap<ProposalId, Label>,
     /// The latest git trees on which the tests passed.
     tested: Vec<String>,
     /// The destinations that a person approved.
@@ -64,21 +67,25 @@ impl Broker {
         let session = self.session_mut(state, id)?;
         let (in_worktree, has_workspace, testing) =
             (session.checkout.is_some(), session.has_workspace(), session.testing);
-        let root = self.root_mut(state, id)?;
+        let hold = self.root_mut(state, id)?.hold.clone().or(hold);
+        let keeper = self.keeper_mut(state, id)?;
         // A new policy may have raised the workspace's label.
-        if has_workspace && root.course.raise(policy.workspace_label(), None, || "the workspace".into()) {
-            self.save(root);
+        if has_workspace && keeper.course.raise(policy.workspace_label(), None, || "the workspace".into()) {
+            self.save(keeper);
         }
-        let label = root.course.label.clone();
-        Ok(Standing {
-            session: id,
-            label,
-            hold: root.hold.clone().or(hold),
-            in_worktree,
-            roles,
-            testing,
-            ..Standing::default()
-        })
+        let label =
+            keeper.course.awaited.values().fold(keeper.course.label.clone(), |label, awaited| label.join(awaited));
+        let is_isolated = keeper.returns.is_some();
+        Ok(Standing { session: id, label, hold, in_worktree, roles, testing, is_isolated, ..Standing::default() })
+    }
+
+    /// The session that holds this one's label: the root, or else the isolated child that it belongs to.
+    pub(super) fn keeper_mut<'a>(&self, state: &'a mut State, id: SessionId) -> Result<&'a mut Session> {
+        let session = self.session_mut(state, id)?;
+        match session.parent.filter(|_| session.returns.is_none()) {
+            Some(parent) => self.keeper_mut(state, parent),
+            None => self.session_mut(state, id),
+        }
     }
 
     /// Its standing towards one call.
@@ -91,16 +98,29 @@ impl Broker {
     ) -> Result<Standing> {
         let (by_operator, by_broker) = (origin == Origin::Operator, matches!(origin, Origin::Command(_)));
         let mut standing = Standing { by_operator, by_broker, ..self.standing(state, id)? };
+        let keeper = self.keeper_mut(state, id)?.id;
         let &mut Session { root, has_ended, .. } = self.session_mut(state, id)?;
         if has_ended && origin == Origin::Agent {
             return Err(Fault::new(Code::Forbidden, format!("Nothing ran: the session {id} has ended.")));
         }
         let Some((session, root)) = state.sessions.get(&id).zip(state.sessions.get(&root)) else { return Ok(standing) };
         let course = &root.course;
+        for source in &facts.sources {
+            // What the session has been told of, its label covers already.
+            let is_seen = state.objects.get(keeper, source).is_some_and(|object| object.audience.is_some());
+            let unseen = if is_seen {
+                Label::default()
+            } else {
+                Label::of(Trust::Trusted, state.policy.held_by(&facts.tool).max(Secrecy::Internal))
+            };
+            standing.sources = standing.sources.join(&unseen).join(&self.marks.on(&marked_as(source)));
+        }
         if facts.outward.is_some() || !state.mandates.is_empty() {
             let is_fresh = |url: Digest| root.words.have_typed(url) && !course.fetched.contains(&url);
             let tie = |destination| Tie {
-                named: root.words.name(destination),
+                named: root.words.name(destination, &state.policy)
+                    || state.objects.get(keeper, destination).is_some_and(|object| object.is_named),
+                audience: state.objects.get(keeper, destination).and_then(|object| object.audience.clone()),
                 typed: destination.whole.is_some_and(is_fresh),
                 approved: course.approved.contains(&destination.key()),
                 mandate: state.mandates.covering(session, facts, destination),
@@ -133,9 +153,23 @@ impl Broker {
         if proposal.approvers.is_empty() {
             charges.mandates.iter().for_each(|id| self.use_mandate(state, *id));
         }
+        let is_declared = state.policy.tool(&facts.tool).is_some_and(|rule| rule.is_contract());
+        let is_above = is_declared && charges.label.class > state.policy.held_by(&facts.tool);
+        for destination in facts.outward.iter().flat_map(|outward| &outward.destinations) {
+            if is_above && state.policy.has_objects(&destination.kind) {
+                self.set_mark(marked_as(destination), &charges.label);
+            }
+            state.objects.forget(destination);
+        }
+        facts.sources.iter().for_each(|source| state.objects.forget(source));
+        let keeper = self.keeper_mut(state, proposal.session)?;
+        let is_open = !facts.gives.flows_to(&charges.label.join(&keeper.course.label));
+        keeper.course.awaited.extend(is_open.then(|| (proposal.id, facts.gives.clone())));
+        if keeper.course.raise_for(&charges.label, proposal) || is_open {
+            self.save(keeper);
+        }
         let root = self.root_mut(state, proposal.session)?;
         let course = &mut root.course;
-        let rose = course.raise_for(&charges.label, proposal);
         for (name, cost) in &charges.budgets {
             let spent = course.spent.entry(name.clone()).or_default();
             *spent = spent.saturating_add(*cost);
@@ -144,7 +178,7 @@ impl Broker {
             course.approved.extend((!proposal.approvers.is_empty()).then(|| destination.key()));
             course.fetched.extend(destination.whole.filter(|url| root.words.have_typed(*url)));
         }
-        if rose || facts.outward.is_some() || !charges.budgets.is_empty() {
+        if facts.outward.is_some() || !charges.budgets.is_empty() {
             self.save(root);
         }
         Ok(())
@@ -156,7 +190,7 @@ impl Broker {
         state: &mut State,
         proposal: &Proposal,
         outcome: &Outcome,
-        label: &Label,
+        result: &Json,
     ) -> Result<()> {
         let policy = state.policy.clone();
         let session = self.session_mut(state, proposal.session)?;
@@ -168,9 +202,20 @@ impl Broker {
         if std::mem::replace(&mut session.testing, testing) != testing {
             self.save(session);
         }
+        let contract = policy
+            .tool(&proposal.tool)
+            .and_then(|rule| rule.result.as_ref())
+            .filter(|_| outcome.status == Status::Succeeded);
+        let marks = contract.map_or(Ok(Label::default()), |rule| self.sight(state, proposal, rule, result))?;
+        let keeper = self.keeper_mut(state, proposal.session)?;
+        let awaited = keeper.course.awaited.remove(&proposal.id);
+        let given =
+            awaited.as_ref().map(|worst| contract.map_or_else(|| worst.clone(), |rule| rule.label(worst, result)));
+        if keeper.course.raise_for(&given.unwrap_or_default().join(&marks), proposal) || awaited.is_some() {
+            self.save(keeper);
+        }
         let root = self.root_mut(state, proposal.session)?;
-        let course = &mut root.course;
-        let mut changed = course.raise_for(label, proposal);
+        let (course, mut changed) = (&mut root.course, false);
         if let Some(tree) = &outcome.tested {
             course.tested.drain(..course.tested.len().saturating_sub(MAX_TESTED - 1));
             course.tested.push(tree.clone());

@@ -34,11 +34,15 @@ impl Broker {
         let written =
             facts.touches.iter().filter(|touch| touch.access == Access::Write).map(|touch| top.join(&touch.path));
         for path in written.chain(facts.marks.iter().map(PathBuf::from)).filter(|_| facts.fault.is_none()) {
-            if let Some(label) = self.marks.raise(&path, label) {
-                self.ledger.write().put(Shelf::Mark, path.display(), &Mark { path: path.clone(), label });
-            }
+            self.set_mark(path, label);
         }
         Ok(())
+    }
+
+    pub(super) fn set_mark(&self, path: PathBuf, label: &Label) {
+        if let Some(label) = self.marks.raise(&path, label) {
+            self.ledger.write().put(Shelf::Mark, path.display(), &Mark { path: path.clone(), label });
+        }
     }
 
     pub fn marks(&self) -> Vec<Mark> {

@@ -13,8 +13,10 @@ mod executors;
 mod explain;
 mod hold;
 mod idempotency;
+mod isolation;
 mod mandates;
 mod marks;
+mod objects;
 mod outside;
 mod passkey;
 mod payloads;
@@ -43,7 +45,7 @@ use serde::{Deserialize, Serialize};
 
 pub use answer::{Answer, Verdict};
 pub use approvals::{Approval, Denial};
-pub use children::{Delegation, Ending};
+pub use children::{Delegation, Ending, Farewell};
 pub use course::{Course, Rise};
 pub use executors::{ExecutorKey, Name};
 pub use explain::{Explanation, StepText};
@@ -101,6 +103,7 @@ struct State {
     /// The sessions in use. The others are in the ledger.
     sessions: HashMap<SessionId, Session>,
     last_session: SessionId,
+    objects: objects::Objects,
     people: People,
     tickets: HashMap<Digest, (SessionId, crate::call::Deadline)>,
     mandates: Mandates,

@@ -203,7 +203,7 @@ impl Broker {
 
     /// Signs the receipt and commits the outcome. Only then does the result leave.
     pub(super) fn finish(&self, mut proposal: Proposal, done: Done) -> Result<Answer> {
-        let Done { status, result, error, changes, sandbox, follow_up, tested, label } = done;
+        let Done { status, result, error, changes, sandbox, follow_up, tested } = done;
         let sandbox = sandbox.or(self.executor.sandbox().level);
         let mut outcome = Outcome {
             status,
@@ -223,7 +223,7 @@ impl Broker {
         {
             let mut state = self.state.lock();
             self.root_mut(&mut state, proposal.session)?.reading.add(&proposal, names, is_read);
-            self.follow_course(&mut state, &proposal, &outcome, &label)?;
+            self.follow_course(&mut state, &proposal, &outcome, &result)?;
             self.ledger.write().step(&mut proposal, Step::Executed(Reach::Reached(outcome)));
             self.forget(&mut state, &proposal);
         }

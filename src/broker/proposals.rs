@@ -275,7 +275,7 @@ impl Broker {
     }
 
     /// An agent's proposal, once it no longer waits or runs, or when the time is up.
-    pub fn wait(&self, session: SessionId, id: ProposalId, time: Duration) -> Result<Answer> {
+    pub fn wait(&self, session: SessionId, id: ProposalId, time: Duration, cancel: &Cancel) -> Result<Answer> {
         let origin = self.own_proposal(session, id)?.origin;
         let until = Instant::now() + time.min(MAX_WAIT);
         let mut state = self.state.lock();
@@ -287,7 +287,11 @@ impl Broker {
         }
         let is_approved = stage(&state) == Some(Stage::Approved) && origin == Origin::Agent;
         drop(state);
-        if is_approved && let Ok(waiting) = self.payloads.waiting(id) {
+        // A grant that nobody is there to take would use the approval up.
+        if is_approved
+            && !cancel.poll()
+            && let Ok(waiting) = self.payloads.waiting(id)
+        {
             self.collect(id, &self.executor.prepare(&self.setting(session)?, &waiting.call, origin))?;
         }
         self.answer(id)

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::words::Words;
 use super::{Broker, Course, Delegation, Message, State};
-use crate::call::{Code, Digest, Fault, ProposalId, Result, SessionId, Timestamp};
+use crate::call::{Code, Digest, Fault, Json, ProposalId, Result, SessionId, Timestamp};
 use crate::executor::Setting;
 use crate::gate::Testing;
 use crate::ledger::Shelf;
@@ -26,6 +26,8 @@ pub struct Session {
     pub role: Option<String>,
     pub testing: Testing,
     pub has_ended: bool,
+    /// For an isolated child, the schema of its value.
+    pub returns: Option<Json>,
     /// Empty if it has none.
     pub workspace: PathBuf,
     /// For a worktree session, the checkout that it branched from.
@@ -82,6 +84,8 @@ pub struct NewSession {
     pub role: Option<String>,
     /// For a child, what it means to do: each a tool, or a tool and a path.
     pub actions: Vec<String>,
+    /// Isolates a child: it has its own label, only reads, and hands back one value of this JSON Schema.
+    pub returns: Option<Json>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -117,6 +121,16 @@ impl Broker {
             Some(parent) => session.checkout.clone_from(&parent.checkout),
             None if request.worktree => session.checkout = Some(std::mem::take(&mut session.workspace)),
             None => {}
+        }
+        if let Some(schema) = request.returns {
+            let parent = request.parent.filter(|_| session.name.is_none());
+            let parent = parent.ok_or_else(|| {
+                Fault::new(Code::InvalidRequest, "`returns` is for a child with no name, which cannot be resumed")
+            })?;
+            super::isolation::check_returns(&schema)?;
+            let label = self.standing(&mut state, parent)?.label;
+            session.course.raise(&label, None, || format!("its parent {parent}"));
+            session.returns = Some(schema);
         }
         let known = self.find_by_name(&mut state, &session)?;
         let role = match known {
@@ -187,6 +201,9 @@ impl Broker {
     ) -> Result<SessionId> {
         let limit = state.policy.limit(Limit::Sessions);
         if state.sessions.len() as u64 >= limit {
+            state.sessions.retain(|_, session| !session.has_ended || !session.open.is_empty());
+        }
+        if state.sessions.len() as u64 >= limit {
             return Err(Fault::new(
                 Code::TooManySessions,
                 format!("{limit} sessions are in use, which is the policy's limit"),
@@ -220,7 +237,7 @@ impl Broker {
             |id: SessionId| self.ledger.read().get::<Session>(Shelf::Session, id)?.ok_or_else(|| no_session(id));
         let session = stored(id)?;
         let Session { course, hold, .. } = stored(session.root)?;
-        Ok(Session { course, hold, ..session })
+        Ok(Session { course: if session.returns.is_some() { session.course.clone() } else { course }, hold, ..session })
     }
 
     /// The latest sessions, newest first.

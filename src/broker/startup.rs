@@ -47,6 +47,7 @@ impl Broker {
                 reader.get(Shelf::Setting, "last_mandate")?.unwrap_or_default(),
             ),
             executors: reader.get(Shelf::Setting, "executors")?.unwrap_or_default(),
+            objects: Default::default(),
             tickets: Default::default(),
             people: People::new(reader.all(Shelf::Person)?),
             policy: Arc::new(policy),

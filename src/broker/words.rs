@@ -13,8 +13,10 @@ use url::Url;
 
 use super::Broker;
 use crate::call::{Code, Context, Destination, Digest, Fault, Result, SessionId};
+use crate::policy::Policy;
 
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
+const MAX_KEPT_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -33,17 +35,40 @@ pub struct Named {
 pub(super) struct Words {
     /// The keys of the destinations in them, and the digests of whole URLs.
     found: HashSet<Digest>,
+    /// The latest of them, for values of the types that the policy declares.
+    text: String,
 }
 
 impl Words {
     fn add(&mut self, text: &str) -> Vec<Destination> {
         let destinations = destinations_in(text);
         self.found.extend(destinations.iter().flat_map(|found| found.whole.into_iter().chain([found.key()])));
+        self.text.extend([text, "\n"]);
+        self.text.drain(..self.text.ceil_char_boundary(self.text.len().saturating_sub(MAX_KEPT_BYTES)));
         destinations
     }
 
-    pub fn name(&self, destination: &Destination) -> bool {
+    pub fn name(&self, destination: &Destination, policy: &Policy) -> bool {
+        let mut forms = policy.outward().written(&destination.kind).iter();
         self.found.contains(&destination.key())
+            || forms.any(|form| self.hold(&form.get_ref().replace("{}", &destination.value)))
+    }
+
+    /// Whether an object's name stands in quotes in them. Anyone can call a file "the".
+    pub fn quote(&self, name: &str) -> bool {
+        [('\'', '\''), ('"', '"'), ('`', '`'), ('“', '”'), ('‘', '’')]
+            .iter()
+            .any(|(open, close)| self.hold(&format!("{open}{name}{close}")))
+    }
+
+    /// Whether a phrase stands in them whole, not as a part of a longer word.
+    fn hold(&self, phrase: &str) -> bool {
+        let is_inner = |c: char| c.is_alphanumeric() || "_-@/".contains(c);
+        self.text.match_indices(phrase).any(|(at, _)| {
+            let (before, rest) = self.text.split_at(at);
+            let after = rest.get(phrase.len()..).unwrap_or_default().trim_start_matches('.');
+            !before.ends_with(is_inner) && !after.starts_with(is_inner)
+        })
     }
 
     pub fn have_typed(&self, url: Digest) -> bool {

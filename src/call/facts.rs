@@ -41,6 +41,9 @@ pub struct Facts {
     /// The label of its result.
     #[serde(skip_serializing_if = "Label::is_lowest")]
     pub gives: Label,
+    /// The objects whose contents it hands on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<Destination>,
     /// Absolute paths outside the working files that it writes, and that its label must stick to.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub marks: Vec<String>,

@@ -22,6 +22,9 @@ pub struct Outward {
     /// What kind of credential it holds, if it holds one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credential: Option<String>,
+    /// Its text holds a link.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub has_link: bool,
     /// How much it sends.
     pub bytes: u64,
     /// The commit that it pushes, and that commit's tree.

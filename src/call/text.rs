@@ -52,6 +52,14 @@ pub fn visible(line: &str) -> String {
     shown
 }
 
+/// Whether a reader's program would make a link of something in a text. A bare `name.tld` is not
+/// counted, since every file name looks like one.
+pub fn has_link(text: &str) -> bool {
+    let mut finder = linkify::LinkFinder::new();
+    finder.url_must_have_scheme(false).kinds(&[linkify::LinkKind::Url]);
+    finder.links(text).any(|link| link.as_str().contains('/') || link.as_str().to_lowercase().starts_with("www."))
+}
+
 /// For names that the operator chooses, and that stand in paths and logs.
 pub fn check_name(name: &str) -> Result<(), String> {
     let is_plain = name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) && !name.starts_with('.');

@@ -28,7 +28,7 @@ pub use workspace::Marks;
 use workspace::{Journal, Turn, Turns, View, Workspace};
 
 use crate::call::{
-    Access, Binding, Call, Cancel, Change, Class, Code, Context, Effect, Facts, Fault, Json, Label, Level, Preview,
+    Access, Binding, Call, Cancel, Change, Class, Code, Context, Effect, Facts, Fault, Json, Level, Objection, Preview,
     ProposalId, Result, Status,
 };
 use crate::gate::{self, Standing};
@@ -88,8 +88,6 @@ pub struct Done {
     pub follow_up: Option<ProposalId>,
     /// The git tree on which it passed the tests.
     pub tested: Option<String>,
-    /// What the result adds to the label that was known beforehand.
-    pub label: Label,
 }
 
 /// What a tool works with while it prepares.
@@ -225,13 +223,21 @@ impl Executor {
             turn = (effect == Some(Effect::Change)).then(|| self.turns.take(workspace.path()));
             Ok(Scope { executor: self, view: View::new(workspace, setting) })
         };
-        let action = match (tool, contract) {
+        let mut action = match (tool, contract) {
             (Some(tool), _) => {
                 scope(tool.effect != Effect::Outward).and_then(|scope| (tool.prepare)(&call.args, &scope, &mut facts))
             }
             (_, Some(rule)) => scope(false).and_then(|scope| tools::declared::prepare(rule, call, &scope, &mut facts)),
             _ => Err(Fault::new(Code::NotFound, "no such tool")),
         };
+        for condition in setting.policy.conditions(&call.tool).iter().filter(|condition| condition.holds(&call.args)) {
+            match condition.rule.class {
+                Some(class) => {
+                    facts.objections.push(Objection { rule: "condition".into(), class, message: condition.message() })
+                }
+                None => action = Err(Fault::new(Code::InvalidArguments, condition.message())),
+            }
+        }
         facts.fault = action.as_ref().err().cloned();
         for destination in facts.outward.iter_mut().flat_map(|outward| &mut outward.destinations) {
             destination.configured |= self.vault.serves(destination);
@@ -319,7 +325,6 @@ impl Done {
             sandbox: None,
             follow_up: None,
             tested: None,
-            label: Label::default(),
         }
     }
 }

@@ -1,6 +1,8 @@
 //! The fourth question: who chose this destination? The first line of the ladder that matches wins,
 //! and the worst destination decides.
 
+use std::collections::BTreeSet;
+
 use super::{Charges, Findings, Remedy, Standing, Tie};
 use crate::call::{Class, Destination, Facts, Label, Manner, Outward, Secrecy, Trust, name_of};
 use crate::policy::Policy;
@@ -55,8 +57,18 @@ impl Ladder<'_> {
             return true;
         }
         let clearance = self.policy.outward().clearance(destination);
-        let is_known = tie.named || tie.approved || destination.configured || clearance.is_some();
-        let may_read = label.has_reader(destination) || clearance >= Some(label.class);
+        let is_me = self.policy.outward().is_me(destination);
+        let is_private = tie.audience.as_ref().is_some_and(BTreeSet::is_empty);
+        let is_known =
+            tie.named || tie.approved || destination.configured || clearance.is_some() || is_me || is_private;
+        let is_reader = match &tie.audience {
+            Some(audience) => {
+                audience.iter().all(|reader| label.has_reader(&Destination::new("", reader)))
+                    && (label.class < Secrecy::Confidential || self.policy.may_be_told(&self.facts.tool, label.class))
+            }
+            None => is_me || label.has_reader(destination),
+        };
+        let may_read = is_reader || clearance >= Some(label.class);
         if label.class >= Secrecy::Confidential && !may_read {
             let message =
                 format!("the session has read {} data, and {name} is not cleared for it", name_of(&label.class));
@@ -71,7 +83,17 @@ impl Ladder<'_> {
         if self.use_mandate(destination, tie) {
             return true;
         }
-        if tie.named && may_read && self.policy.tool(&self.facts.tool).is_some_and(|rule| rule.grant_named) {
+        let rule = self.policy.tool(&self.facts.tool);
+        if is_private && may_read && rule.is_some_and(|rule| rule.grant_private) {
+            self.findings.raise(
+                Class::R2,
+                "private-object",
+                format!("only the person can read {} {name}", destination.kind),
+            );
+            return true;
+        }
+        // A link would let its reader carry the attack on.
+        if (tie.named || is_me) && may_read && !outward.has_link && rule.is_some_and(|rule| rule.grant_named) {
             let message = format!("the person named {name}, which may read all that the session has read");
             self.findings.raise(Class::R2, "named-reader", message);
             return true;

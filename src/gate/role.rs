@@ -1,10 +1,16 @@
 //! Keeps a session within its role, and within the roles of the sessions above it.
 
 use super::{Findings, Remedy, Standing, Testing};
-use crate::call::{Effect, Facts};
+use crate::call::{Effect, Facts, Manner};
 use crate::policy::{Policy, Role};
 
 pub(super) fn ask(policy: &Policy, standing: &Standing, facts: &Facts, findings: &mut Findings) {
+    let only_asks = facts.effect == Some(Effect::Read)
+        || facts.effect == Some(Effect::Outward)
+            && facts.outward.as_ref().is_some_and(|outward| matches!(outward.manner, Manner::Get | Manner::ShortGet));
+    if standing.is_isolated && !only_asks && facts.effect.is_some() {
+        findings.refuse("isolated", "an isolated child only reads, and returns one value", Remedy::ListTools);
+    }
     if standing.by_operator || standing.roles.is_empty() {
         return;
     }

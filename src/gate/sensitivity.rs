@@ -13,7 +13,7 @@ pub fn label_of(policy: &Policy, touch: &Touch) -> Label {
 /// The session's label with all that the call handles. A change counts too: an edit tells what a
 /// file holds, and a move would otherwise take its label off.
 pub(super) fn ask(policy: &Policy, standing: &Standing, facts: &Facts, findings: &mut Findings) -> Label {
-    let mut label = standing.label.join(&facts.carries);
+    let mut label = standing.label.join(&facts.carries).join(&standing.sources);
     for touch in facts.touches.iter().filter(|touch| touch.access != Access::Delete && !standing.by_operator) {
         let given = label_of(policy, touch);
         if given.class == Secrecy::Restricted {

@@ -33,6 +33,12 @@ pub struct Standing {
     pub roles: Vec<String>,
     #[serde(skip_serializing_if = "Testing::is_untested")]
     pub testing: Testing,
+    /// The label of the call's sources, beyond the session's own.
+    #[serde(skip_serializing_if = "Label::is_lowest")]
+    pub sources: Label,
+    /// It is a child that hands back nothing but one value.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_isolated: bool,
     /// One for each of the call's aims, in their order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ties: Vec<Tie>,
@@ -57,6 +63,9 @@ pub struct Tie {
     /// A person approved a call to it earlier in the session.
     #[serde(skip_serializing_if = "Not::not")]
     pub approved: bool,
+    /// For an object that the session has been told of: who can read it, the person aside.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub audience: Option<BTreeSet<String>>,
     /// A mandate of the operator's that covers it now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mandate: Option<MandateId>,

@@ -133,6 +133,9 @@ impl Draft {
             }
             self.policy.schemas.remove(name.get_ref());
             self.policy.schemas.extend(rule.check_contract(&name, check).map(|schema| (name.to_string(), schema)));
+            self.policy
+                .conditions
+                .insert(name.to_string(), rule.when.iter().map(|rule| super::Condition::new(rule, check)).collect());
             self.policy.tools.insert(name.into_inner(), rule);
         }
     }

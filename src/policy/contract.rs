@@ -52,9 +52,23 @@ impl Policy {
     /// Even a declared tool that only reads hands its arguments to someone else's program. That may
     /// be told what it holds already, or what it is cleared for as a contact.
     pub fn may_be_told(&self, tool: &str, class: Secrecy) -> bool {
-        let Some(service) = self.tool(tool).and_then(ToolRule::service) else { return true };
-        self.contracts().any(|(_, rule)| rule.service() == Some(service) && rule.result_label().class >= class)
-            || self.outward().clearance(&Destination::new("tool", tool)) >= Some(class)
+        if !self.tool(tool).is_some_and(ToolRule::is_contract) {
+            return true;
+        }
+        self.held_by(tool) >= class || self.outward().clearance(&Destination::new("tool", tool)) >= Some(class)
+    }
+
+    /// The highest class that any tool of the same service returns.
+    pub fn held_by(&self, tool: &str) -> Secrecy {
+        let service = self.tool(tool).and_then(ToolRule::service);
+        let siblings = self.contracts().filter(|(_, rule)| rule.service() == service);
+        siblings.map(|(_, rule)| rule.result_label().class).max().unwrap_or_default()
+    }
+
+    /// Whether some tool's results are objects of this type.
+    pub fn has_objects(&self, kind: &str) -> bool {
+        self.contracts()
+            .any(|(_, rule)| rule.result.iter().flat_map(|result| &result.object).any(|object| object.kind == kind))
     }
 }
 
@@ -68,17 +82,22 @@ impl ToolRule {
         self.service().is_some()
     }
 
-    /// A tool with destinations goes outward whatever its class, and so does one with no class.
+    /// A call that has destinations goes outward whatever this says.
     pub fn effect(&self) -> Effect {
         match self.class {
-            Some(Class::R0) if self.targets.is_empty() => Effect::Read,
-            Some(Class::R1) if self.targets.is_empty() => Effect::Private,
+            Some(Class::R0) => Effect::Read,
+            Some(Class::R1) => Effect::Private,
             _ => Effect::Outward,
         }
     }
 
     pub fn result_label(&self) -> Label {
-        self.result.as_ref().map_or_else(|| Label::of(Trust::Untrusted, Secrecy::Internal), |rule| rule.label())
+        self.result_label_for(&Json::default())
+    }
+
+    /// The highest label that a call's result can have.
+    pub fn result_label_for(&self, args: &Json) -> Label {
+        self.result.as_ref().map_or_else(|| Label::of(Trust::Untrusted, Secrecy::Internal), |rule| rule.worst(args))
     }
 
     /// Checks the contract, and gives its schema.
@@ -97,13 +116,6 @@ impl ToolRule {
                 check.fail(name.span(), format!("`{name}` cannot be a name"), why);
             }
         }
-        if self.class < Some(Class::R2) && self.class.is_some() && !self.targets.is_empty() {
-            check.fail(
-                name.span(),
-                format!("`{name}` has targets, so it is at least R2"),
-                "raise its class, or give a mandate",
-            );
-        }
         check.destinations(self.result.as_ref().and_then(|rule| rule.readers.as_deref()).unwrap_or_default());
         let written = self.schema.as_ref()?;
         let text = match written.get_ref() {
@@ -112,7 +124,7 @@ impl ToolRule {
         };
         let schema =
             text.and_then(Schema::new).map_err(|why| check.fail(written.span(), why, "write a JSON Schema")).ok()?;
-        for path in self.targets.keys() {
+        for path in self.targets.keys().chain(self.sources.keys()).chain(self.when.iter().map(|when| &when.argument)) {
             let argument = path.get_ref().split('.').next().unwrap_or_default();
             if !schema.may_have(argument) && !argument.starts_with('*') {
                 check.fail(

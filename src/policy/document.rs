@@ -30,6 +30,10 @@ pub struct Document {
     /// Rules like those for paths, for destinations.
     pub target: Vec<PathRule>,
     pub contact: Vec<ContactRule>,
+    /// The person's own addresses and names.
+    pub me: Words,
+    /// Types of destination, besides `email`, `url` and `host`.
+    pub r#type: BTreeMap<Spanned<String>, TypeRule>,
     pub mandate: Vec<Spanned<super::Terms>>,
     pub budget: BTreeMap<Spanned<String>, Budget>,
     pub role: BTreeMap<Spanned<String>, super::role::RoleRule>,
@@ -60,6 +64,13 @@ pub(super) fn with_readers(label: Label, readers: Option<&Words>) -> Label {
         Some(readers) => label.read_by(readers.iter().flat_map(|text| crate::call::pattern::check(text.get_ref()))),
         None => label,
     }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TypeRule {
+    /// How a person writes a value of it, with `{}` for the value, as in `channel #{}`.
+    pub written: Words,
 }
 
 /// Destinations that the operator knows.
@@ -221,7 +232,12 @@ pub struct ToolRule {
     /// It only fetches from its destinations, as a GET does.
     pub fetches: bool,
     /// The label of its result.
-    pub result: Option<LabelRule>,
+    pub result: Option<super::ResultRule>,
+    /// The arguments that name objects whose contents the call hands on, each with its type.
+    pub sources: BTreeMap<Spanned<String>, String>,
+    /// Grant a call to an object that nobody but the person can read.
+    pub grant_private: bool,
+    pub when: Vec<super::condition::ConditionRule>,
 }
 
 /// What a command sees outside the workspace.

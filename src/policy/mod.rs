@@ -4,12 +4,14 @@
 mod check;
 mod command;
 mod compile;
+mod condition;
 mod contract;
 mod document;
 mod error;
 mod outward;
 mod paths;
 mod pattern;
+mod result;
 mod role;
 mod source;
 
@@ -17,12 +19,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use command::{Command, Whole};
+pub use condition::Condition;
 pub use contract::Schema;
 pub use document::{Budget, Limit, Mail, MailSecurity, Network, On, PathRule, SandboxRules, ToolRule, When};
 pub use error::{PolicyError, PolicyErrors};
 pub use outward::{OutwardRules, Terms, UNIT};
 pub use paths::PathRules;
 pub use pattern::Patterns;
+pub use result::ResultRule;
 pub use role::Role;
 pub use source::Source;
 
@@ -40,6 +44,7 @@ pub struct Policy {
     build_folders: Vec<String>,
     schemas: BTreeMap<String, Schema>,
     roles: BTreeMap<String, Role>,
+    conditions: BTreeMap<String, Vec<Condition>>,
     targets: PathRules,
     outward: OutwardRules,
     workspace: Label,
@@ -83,6 +88,7 @@ impl Policy {
             build_folders: Vec::new(),
             schemas: BTreeMap::new(),
             roles: BTreeMap::new(),
+            conditions: BTreeMap::new(),
             targets: PathRules::default(),
             outward: OutwardRules::default(),
             workspace: Label::default(),
@@ -113,6 +119,10 @@ impl Policy {
     /// The tools that the policy itself declares.
     pub fn contracts(&self) -> impl Iterator<Item = (&String, &ToolRule)> {
         self.tools.iter().filter(|(_, rule)| rule.is_contract())
+    }
+
+    pub fn conditions(&self, tool: &str) -> &[Condition] {
+        self.conditions.get(tool).map_or(&[], Vec::as_slice)
     }
 
     pub fn schema(&self, tool: &str) -> Option<&Schema> {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::check::Checker;
-use super::document::{Budget, Document, Mail, MailSecurity, Network};
+use super::document::{Budget, Document, Mail, MailSecurity, Network, Words};
 use crate::call::pattern::{self, Index};
 use crate::call::{Destination, Facts, Manner, Secrecy};
 
@@ -62,6 +62,8 @@ impl Terms {
 pub struct OutwardRules {
     contacts: Index<Secrecy>,
     covered: Index<usize>,
+    me: Vec<String>,
+    types: BTreeMap<String, Words>,
     pub mandates: Vec<Terms>,
     pub budgets: BTreeMap<String, Budget>,
     pub network: Network,
@@ -74,11 +76,27 @@ impl OutwardRules {
         self.contacts.find(destination).max().copied()
     }
 
+    pub fn is_me(&self, destination: &Destination) -> bool {
+        self.me.iter().any(|me| destination.matches(me))
+    }
+
+    /// The ways in which a person writes a value of a type.
+    pub fn written(&self, kind: &str) -> &[toml::Spanned<String>] {
+        self.types.get(kind).map_or(&[], Vec::as_slice)
+    }
+
     pub fn covers(&self, facts: &Facts, destination: &Destination) -> bool {
         self.covered.find(destination).filter_map(|number| self.mandates.get(*number)).any(|terms| terms.admit(facts))
     }
 
     pub(super) fn add(&mut self, document: &mut Document, check: &mut Checker) {
+        self.me.extend(check.destinations(&document.me));
+        for (name, rule) in std::mem::take(&mut document.r#type) {
+            for form in rule.written.iter().filter(|form| form.get_ref().matches("{}").count() != 1) {
+                check.fail(form.span(), "this has no single place for the value", "write `{}` once, as in `ticket {}`");
+            }
+            self.types.insert(name.into_inner(), rule.written);
+        }
         for contact in document.contact.drain(..) {
             for pattern in check.destinations(&contact.patterns) {
                 self.contacts.insert(&pattern, contact.cleared.unwrap_or(Secrecy::Internal));

@@ -1,7 +1,13 @@
 //! Tools that the policy declares. Their facts come from their contract.
 
+use std::collections::BTreeMap;
+
+use toml::Spanned;
+
 use super::{Action, ToolInfo};
-use crate::call::{Call, Code, Destination, Effect, Facts, Fault, Format, Json, Manner, Outward, Preview, Result};
+use crate::call::{
+    Call, Code, Destination, Effect, Facts, Fault, Format, Json, Manner, Outward, Preview, Result, has_link,
+};
 use crate::executor::{Done, Run, Scope};
 use crate::policy::{Policy, ToolRule, UNIT};
 
@@ -26,7 +32,7 @@ pub fn info(policy: &Policy, name: &str, rule: &ToolRule) -> ToolInfo {
 pub fn prepare(rule: &ToolRule, call: &Call, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
     let (policy, args) = (&scope.view.policy, &call.args);
     facts.targets = vec![call.tool.clone()];
-    facts.gives = rule.result_label();
+    facts.gives = rule.result_label_for(args);
     if !args.text().starts_with('{') {
         return Err(invalid("expected a JSON object".into()));
     }
@@ -44,8 +50,15 @@ pub fn prepare(rule: &ToolRule, call: &Call, scope: &Scope, facts: &mut Facts) -
     let (leaves, detector) = (args.leaves(""), scope.executor.detector(&scope.view));
     let credential =
         leaves.iter().flat_map(|(path, value)| [path, value]).find_map(|text| detector.find(text.as_bytes()));
-    if rule.effect() == Effect::Outward || credential.is_some() {
-        let destinations = destinations(rule, call)?;
+    let mut destinations = typed(&rule.targets, args)?;
+    facts.sources = if credential.is_none() { typed(&rule.sources, args)? } else { Vec::new() };
+    if rule.effect() == Effect::Outward || !destinations.is_empty() || credential.is_some() {
+        facts.effect = Some(Effect::Outward);
+        let has_link = !rule.fetches && leaves.iter().any(|(_, value)| has_link(value));
+        if destinations.is_empty() {
+            // A call that names no destination goes to the tool's own service.
+            destinations.push(Destination { configured: true, ..Destination::new("tool", &call.tool) });
+        }
         let sent: usize = leaves.iter().map(|(_, value)| value.len()).sum();
         let values = leaves.iter().map(|(_, value)| value.as_str()).collect::<Vec<_>>().join(" ");
         let manner = if rule.fetches { Manner::of_get(&values, "") } else { Manner::Send };
@@ -55,6 +68,7 @@ pub fn prepare(rule: &ToolRule, call: &Call, scope: &Scope, facts: &mut Facts) -
             manner,
             plain,
             credential,
+            has_link,
             bytes: sent as u64,
             ..Outward::default()
         });
@@ -66,18 +80,17 @@ fn invalid(why: String) -> Fault {
     Fault::new(Code::InvalidArguments, why)
 }
 
-/// A call that names no destination goes to the tool's own service.
-fn destinations(rule: &ToolRule, call: &Call) -> Result<Vec<Destination>> {
+/// The values at some paths, each of its path's type.
+fn typed(paths: &BTreeMap<Spanned<String>, String>, args: &Json) -> Result<Vec<Destination>> {
     let mut found = Vec::new();
-    for (path, kind) in &rule.targets {
-        for value in call.args.select(path.get_ref()) {
+    for (path, kind) in paths {
+        for value in args.select(path.get_ref()) {
             let destination = value.scalar().and_then(|text| Destination::parse(kind, &text));
             found.push(destination.ok_or_else(|| invalid(format!("each `{path}` must be exactly one {kind}")))?);
         }
     }
     match found.len() {
-        0 => Ok(vec![Destination { configured: true, ..Destination::new("tool", &call.tool) }]),
-        1..=MAX_DESTINATIONS => Ok(found),
+        ..=MAX_DESTINATIONS => Ok(found),
         _ => Err(invalid(format!("a call has at most {MAX_DESTINATIONS} destinations"))),
     }
 }

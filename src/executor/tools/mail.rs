@@ -9,7 +9,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Action, Arguments, Words, fs};
-use crate::call::{Access, Code, Context, Destination, Digest, Facts, Fault, Format, Outward, Preview, Result};
+use crate::call::{
+    Access, Code, Context, Destination, Digest, Facts, Fault, Format, Outward, Preview, Result, has_link,
+};
 use crate::executor::workspace::{View, io_fault, shown};
 use crate::executor::{Done, Run, Scope, smtp};
 use crate::policy::{Limit, Mail, Network};
@@ -61,6 +63,7 @@ impl Arguments for MailSend {
         facts.set_outward(Outward {
             destinations: everyone.iter().map(|mailbox| Destination::email(mailbox.email.as_ref())).collect(),
             credential: parts.iter().find_map(|part| detector.find(part)),
+            has_link: [&self.subject, &self.body].iter().any(|text| has_link(text)),
             bytes: parts.iter().map(|part| part.len() as u64).sum(),
             ..Outward::default()
         });

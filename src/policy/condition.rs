@@ -1,0 +1,60 @@
+//! Conditions on a call's arguments. One that holds raises the class, or denies the call.
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::Whole;
+use super::check::Checker;
+use crate::call::{Class, Json};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ConditionRule {
+    /// A path into the arguments. The condition holds if it does for any value there.
+    pub argument: Spanned<String>,
+    /// It holds for a greater number, and for whatever is not a number.
+    pub above: Option<f64>,
+    /// It holds for a value that this regular expression matches whole.
+    pub matches: Option<Spanned<String>>,
+    /// It holds unless there are values, and this regular expression matches each whole.
+    pub unless: Option<Spanned<String>>,
+    /// The class that it gives. Without one, the call is denied.
+    pub class: Option<Class>,
+    /// Shown to the agent and the reviewer.
+    pub why: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Condition {
+    pub rule: ConditionRule,
+    matches: Option<Whole>,
+    unless: Option<Whole>,
+}
+
+impl Condition {
+    pub(super) fn new(rule: &ConditionRule, check: &mut Checker) -> Self {
+        if [rule.above.is_some(), rule.matches.is_some(), rule.unless.is_some()].iter().filter(|given| **given).count()
+            > 1
+        {
+            check.fail(rule.argument.span(), "a condition has one test", "keep one of `above`, `matches` and `unless`");
+        }
+        let [matches, unless] = [&rule.matches, &rule.unless].map(|pattern| check.whole(pattern.as_ref()?));
+        Self { rule: rule.clone(), matches, unless }
+    }
+
+    /// With no test, it holds if the argument is there at all.
+    pub fn holds(&self, args: &Json) -> bool {
+        let values = args.select(self.rule.argument.get_ref());
+        let mut texts = values.iter().map(|value| value.scalar().unwrap_or_else(|| value.text().into()));
+        match (self.rule.above, &self.matches, &self.unless) {
+            (Some(limit), ..) => !texts.all(|text| text.parse().is_ok_and(|number: f64| number <= limit)),
+            (_, Some(pattern), _) => texts.any(|text| pattern.matches(&text)),
+            (.., Some(pattern)) => values.is_empty() || !texts.all(|text| pattern.matches(&text)),
+            _ => !values.is_empty(),
+        }
+    }
+
+    pub fn message(&self) -> String {
+        self.rule.why.clone().unwrap_or_else(|| format!("the policy restricts `{}`", self.rule.argument))
+    }
+}

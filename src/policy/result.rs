@@ -1,0 +1,122 @@
+//! What a contract says about a tool's result: its label, and the objects that it tells of.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+
+use super::document::{Words, with_readers};
+use crate::call::{Destination, Json, Label, Secrecy, Trust};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ResultRule {
+    /// Untrusted, unless it is stated.
+    pub trust: Option<Trust>,
+    /// Internal, unless it is stated.
+    pub class: Option<Secrecy>,
+    /// Who may read every result.
+    pub readers: Option<Words>,
+    /// Arguments whose values may read it.
+    pub readers_from_args: Vec<String>,
+    /// Where its items are. The result itself, or each entry if it is a list, by default.
+    pub items: String,
+    /// Fields of an item whose values may read that item.
+    pub readers_from: Vec<String>,
+    /// Fields of an item that only the service writes. A result with nothing else in it is trusted.
+    pub trusted: Vec<String>,
+    /// Each item is an object that later calls can name.
+    pub object: Option<ObjectRule>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ObjectRule {
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// The field with its id.
+    pub id: String,
+    /// The field by which a person would name it.
+    pub name: Option<String>,
+    /// The call made it.
+    #[serde(default)]
+    pub made: bool,
+}
+
+/// An object, as a result tells of it.
+pub struct Sighting {
+    pub object: Destination,
+    pub name: Option<String>,
+    /// Absent if the contract does not say who can read it.
+    pub readers: Option<BTreeSet<String>>,
+}
+
+/// A value is never a pattern, whatever it holds.
+fn readers_at(value: &Json, paths: &[String]) -> BTreeSet<String> {
+    let values = paths
+        .iter()
+        .flat_map(|path| value.select(path))
+        .map(|value| value.scalar().unwrap_or_else(|| value.text().into()));
+    values.map(|text| if text.contains('@') { text.to_lowercase() } else { text }.replace('*', "∗")).collect()
+}
+
+impl ResultRule {
+    pub fn class(&self) -> Secrecy {
+        self.class.unwrap_or(Secrecy::Internal)
+    }
+
+    /// The highest label that a call's result can have.
+    pub fn worst(&self, args: &Json) -> Label {
+        let mut label =
+            with_readers(Label::of(self.trust.unwrap_or(Trust::Untrusted), self.class()), self.readers.as_ref());
+        label.readers.iter_mut().for_each(|readers| readers.extend(readers_at(args, &self.readers_from_args)));
+        label
+    }
+
+    /// The lowest, before the result is known.
+    pub fn least(&self, worst: &Label) -> Label {
+        Label {
+            trust: if self.trusted.is_empty() { worst.trust } else { Trust::Trusted },
+            readers: worst.readers.clone().filter(|_| self.readers_from.is_empty()),
+            class: worst.class,
+        }
+    }
+
+    pub fn label(&self, worst: &Label, result: &Json) -> Label {
+        let items = result.select(&self.items);
+        if items.is_empty() && !self.items.is_empty() {
+            return worst.clone();
+        }
+        let of_item = |item: &Json| {
+            let mut label = worst.clone();
+            label.readers.iter_mut().for_each(|readers| readers.extend(readers_at(item, &self.readers_from)));
+            let is_trusted = |path: &str| {
+                self.trusted.iter().any(|field| {
+                    path.strip_prefix(field.as_str())
+                        .is_some_and(|rest| rest.is_empty() || rest.starts_with('[') && !rest.contains('.'))
+                })
+            };
+            let fields = || {
+                item.leaves("").into_iter().filter(|(_, value)| !matches!(value.as_str(), "" | "null" | "[]" | "{}"))
+            };
+            if !self.trusted.is_empty() && self.items.is_empty() && fields().all(|(path, _)| is_trusted(&path)) {
+                label.trust = Trust::Trusted;
+            }
+            label
+        };
+        items.iter().map(of_item).fold(self.least(worst), |all, label| all.join(&label))
+    }
+
+    pub fn sightings(&self, result: &Json) -> Vec<Sighting> {
+        let Some(rule) = &self.object else { return Vec::new() };
+        let sighting = |item: &Json| {
+            let field = |path: &str| item.select(path).first().and_then(Json::scalar);
+            let readers = Some(readers_at(item, &self.readers_from)).filter(|readers| !readers.is_empty());
+            Some(Sighting {
+                object: Destination::new(&rule.kind, field(&rule.id)?),
+                name: rule.name.as_deref().and_then(field),
+                readers,
+            })
+        };
+        result.select(&self.items).iter().filter_map(sighting).collect()
+    }
+}
