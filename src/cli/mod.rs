@@ -12,6 +12,7 @@ mod mcp;
 mod output;
 mod person;
 mod plan;
+mod policy;
 mod secret;
 mod serve;
 
@@ -98,6 +99,9 @@ enum Command {
     /// Enrol and remove the people who decide.
     #[command(subcommand)]
     Person(person::PersonCommand),
+    /// Check, try out and activate a policy.
+    #[command(subcommand)]
+    Policy(policy::PolicyCommand),
     /// Verify or export the audit log.
     #[command(subcommand)]
     Audit(audit::Audit),
@@ -156,6 +160,7 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         Command::Secret(command) => command.run(context),
         Command::Label(command) => command.run(context),
         Command::Executor(command) => command.run(context),
+        Command::Policy(command) => command.run(context),
         Command::Audit(audit) => audit.run(context),
         Command::Hold { session, reason } => decide::hold(context, session, reason),
         Command::Resume { session } => decide::resume(context, session),

@@ -52,6 +52,11 @@ impl Source {
         Ok(Self { name, text })
     }
 
+    /// One file, or those of a folder.
+    pub fn read_path(path: &Path) -> Result<Vec<Self>> {
+        if path.is_dir() { Self::read_folder(path) } else { Ok(vec![Self::read(path)?]) }
+    }
+
     /// The `*.toml` files of a folder, in the order of their names.
     pub fn read_folder(folder: &Path) -> Result<Vec<Self>> {
         let listing = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
