@@ -22,6 +22,8 @@ mod fetch;
 mod files;
 mod git;
 mod grants;
+mod init;
+mod kilo;
 mod labels;
 mod ladder;
 mod layers;

@@ -6,6 +6,9 @@ mod decide;
 mod doctor;
 mod executor;
 mod history;
+mod host;
+mod init;
+mod kilo;
 mod label;
 mod mandate;
 mod mcp;
@@ -43,6 +46,14 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Set up an agent client in this folder, with its own tools off and ours on.
+    Init(init::Init),
+    /// Check Kilo's configuration.
+    #[command(subcommand)]
+    Kilo(kilo::KiloCommand),
+    /// Answer one event from the Kilo plugin, given as JSON on standard input.
+    #[command(hide = true)]
+    Host,
     /// Run the broker.
     Serve(serve::Serve),
     /// Check this machine and the broker.
@@ -139,6 +150,9 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command, context: &Context) -> Result<Exit> {
     match command {
+        Command::Init(init) => init.run(context),
+        Command::Kilo(command) => command.run(context),
+        Command::Host => host::run(context),
         Command::Serve(serve) => serve.run(context),
         Command::Doctor { apparmor_profile: true } => Ok(doctor::apparmor_profile(context)),
         Command::Doctor { .. } => Ok(doctor::run(context)),

@@ -3,6 +3,7 @@
 mod git_http;
 mod http;
 pub mod mcp;
+pub mod model;
 mod sandbox;
 pub mod smtp;
 mod sshd;
