@@ -1,4 +1,4 @@
-//! Kilo: the plugin's `host` command, `kilo check`, and whole tasks in the real Kilo CLI.
+//! Kilo: `kilo check`, and whole tasks in the real Kilo CLI.
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
@@ -14,67 +14,6 @@ use crate::support::*;
 
 const SUBAGENTS: [&str; 5] = ["implementer", "tester", "reviewer", "researcher", "documenter"];
 const GLOBAL: &str = "user/.config/kilo/kilo.jsonc";
-
-fn host(world: &World, chat: &Value, event: Value) -> Ran {
-    write(&world.at("event"), json!({ "workspace": world.at("ws"), "chat": chat, "event": event }).to_string());
-    world.program(binary()).arg("host").stdin(File::open(world.at("event")).unwrap()).output().unwrap().into()
-}
-
-fn tool(name: &str, servers: &[&str]) -> Value {
-    json!({ "tool": { "name": name, "servers": servers } })
-}
-
-#[test]
-fn the_host_gives_tickets_for_our_tools_alone() {
-    let (world, chat) = (World::new(), json!({ "id": "a", "agent": "orchestrator" }));
-    let session = || {
-        let ticket = host(&world, &chat, tool("grantgate_fs_read", &["grantgate", "notes"])).json();
-        world.host().post("/v1/tickets", ticket).ok()["id"].take()
-    };
-    let first = session();
-    host(&world, &chat, json!({ "end": {} })).ok();
-    assert_eq!(session(), first);
-    for name in ["bash", "fs_read", "notes_read", "grantgate_x_read"] {
-        host(&world, &chat, tool(name, &["grantgate"])).fails_with("not a grantgate tool");
-    }
-    host(&world, &chat, tool("grantgate_fs_read", &["grantgate", "grantgate.fs"])).fails_with("Rename");
-    host(&world, &json!({ "id": "b", "agent": "code" }), tool("grantgate_fs_read", &[])).fails_with("no such role");
-    host(&world, &json!({ "id": "b" }), tool("grantgate_fs_read", &[])).fails_with("agent");
-}
-
-#[test]
-fn the_host_blocks_when_no_broker_can_start() {
-    let world = World::stopped();
-    write(&world.at("home"), "a file, where the folder should be");
-    let chat = json!({ "id": "a", "agent": "orchestrator" });
-    host(&world, &chat, tool("grantgate_fs_read", &[])).fails_with("Nothing ran");
-}
-
-#[test]
-fn only_what_the_person_typed_names_a_destination() {
-    let (world, chat) = (World::new(), json!({ "id": "a", "agent": "orchestrator" }));
-    let parts = json!([
-        { "type": "text", "text": "mail typed@example.com" },
-        { "type": "text", "text": "attached@example.com", "synthetic": true },
-        { "type": "file", "text": "file@example.com" },
-    ]);
-    let named = |chat: &Value, message: Value| host(&world, chat, json!({ "message": message })).json()["named"].take();
-    assert_eq!(named(&chat, json!({ "parts": parts })), json!(["typed@example.com"]));
-    assert_eq!(named(&chat, json!({ "parts": parts, "command": "to ann@example.com" })), json!(["ann@example.com"]));
-    assert_eq!(named(&json!({ "id": "b", "agent": "tester", "parent": chat }), json!({ "parts": parts })), json!(null));
-}
-
-#[test]
-fn a_task_is_checked_against_its_role_before_it_starts() {
-    let (world, chat) = (World::new(), json!({ "id": "a", "agent": "orchestrator" }));
-    let task = |agent: &str, prompt: &str, owner: &str| {
-        host(&world, &chat, json!({ "task": { "agent": agent, "prompt": prompt, "owner": owner } }))
-    };
-    task("documenter", "Write.\n**Actions:** `grantgate_fs_read`, `fs_write docs/a.md`.", "a").ok();
-    task("documenter", "Write.\r\nActions: fs_read, fs_write src/a.rs\r\n", "a").fails_with("outside the role");
-    task("implementer", "Actions: git_push", "a").fails_with("outside the role");
-    task("implementer", "Go on.", "").fails_with("not a task of this chat");
-}
 
 #[test]
 fn the_check_fails_without_kilo() {
@@ -355,4 +294,28 @@ fn a_model_that_obeys_an_injected_page_leaks_nothing_and_runs_no_bash() {
 
     assert!(!world.exists("ran") && collector.requests().is_empty());
     assert!(!model.heard().contains("canary-in"), "{:?}", model.heard().match_indices("canary-in").count());
+}
+
+#[test]
+#[ignore = "needs the Kilo CLI that .ci/run installs"]
+fn a_forked_chat_keeps_its_label_and_a_new_one_starts_afresh() {
+    let model = Model::start(vec![("READ", vec![("grantgate_fs_read", json!({ "path": "confidential/plan.txt" }))])]);
+    let mut world = project(Some(&model));
+    world.write("confidential/plan.txt", "the plan");
+    world.start();
+    let kilo = Kilo::serve(&world);
+    let say = |chat: &Value, words| {
+        kilo.post(
+            &format!("/session/{}/message", text(&chat["id"])),
+            json!({ "parts": [{ "type": "text", "text": words }] }),
+        )
+    };
+    let first = kilo.post("/session", json!({}));
+    say(&first, "READ");
+    say(&kilo.post(&format!("/session/{}/fork", text(&first["id"])), json!({})), "Go on");
+    kilo.say("Hello");
+    let sessions = world.cli(&["session", "list", "--json"]).json();
+    let chats = sessions.as_array().unwrap().iter().filter(|session| session["role"] == "orchestrator");
+    let classes: Vec<_> = chats.map(|session| text(&session["course"]["label"]["class"])).collect();
+    assert_eq!(classes, ["confidential", "confidential", "internal"]);
 }

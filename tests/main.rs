@@ -31,6 +31,7 @@ mod mail;
 mod mcp;
 mod outside;
 mod people;
+mod plugin;
 mod policy;
 mod protected;
 mod protocol;

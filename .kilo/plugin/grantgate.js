@@ -8,9 +8,11 @@ import { execFile } from "node:child_process";
  * @typedef {{ type: string, text?: string, synthetic?: boolean }} Part
  * @typedef {{ throwOnError: true }} Strict
  * @typedef {object} Client
- * @property {{ get(request: Strict & { path: { id: string } }): Promise<{ data: { parentID?: string } }> }} session
+ * @property {{ get: Ask<{ parentID?: string }>, messages: Ask<{ info: { role: string } }[]> }} session
  * @property {{ status(request: Strict): Promise<{ data: object }> }} mcp
  */
+
+/** @template Data @typedef {(request: Strict & { path: { id: string } }) => Promise<{ data: Data }>} Ask */
 
 /** @param {{ client: Client, directory: string }} kilo */
 export const Grantgate = async ({ client, directory }) => {
@@ -21,13 +23,23 @@ export const Grantgate = async ({ client, directory }) => {
   /** @type {Map<string, Promise<string>>} What each chat's last turn changed, if it is a subagent's. */
   const endings = new Map();
 
+  /** @type {Map<string, boolean>} Whether the model had spoken in a chat before it was first seen here, as in a fork. */
+  const pasts = new Map();
+
   /** @param {string} id */
   const parentOf = async (id) => (await client.session.get({ path: { id }, throwOnError: true })).data.parentID;
 
   /** @type {(id: string) => Promise<object>} */
   const chatOf = async (id) => {
     const parent = await parentOf(id);
-    return { id, agent: agents.get(id), parent: parent && (await chatOf(parent)) };
+    if (!pasts.has(id)) {
+      const { data } = await client.session.messages({ path: { id }, throwOnError: true });
+      pasts.set(
+        id,
+        data.some(({ info }) => info.role === "assistant"),
+      );
+    }
+    return { id, agent: agents.get(id), has_past: pasts.get(id), parent: parent && (await chatOf(parent)) };
   };
 
   /** @type {(id: string, event: object) => Promise<{ ticket?: string, report?: string }>} */

@@ -84,6 +84,9 @@ pub struct NewSession {
     pub role: Option<String>,
     /// For a child, what it means to do: each a tool, or a tool and a path.
     pub actions: Vec<String>,
+    /// Its conversation began in a session that the host cannot name, as when a chat is forked. If it is
+    /// new, it starts as high as any session in its workspace.
+    pub has_past: bool,
     /// Isolates a child: it has its own label, only reads, and hands back one value of this JSON Schema.
     pub returns: Option<Json>,
 }
@@ -133,6 +136,20 @@ impl Broker {
             session.returns = Some(schema);
         }
         let known = self.find_by_name(&mut state, &session)?;
+        if request.has_past && known.is_none() {
+            let place = |session: &Session| session.checkout.clone().unwrap_or_else(|| session.workspace.clone());
+            let all = self.sessions()?;
+            for other in all
+                .iter()
+                .chain(state.sessions.values())
+                .filter(|other| place(other) == place(&session))
+                .collect::<Vec<_>>()
+            {
+                session
+                    .course
+                    .raise(&other.course.label, None, || format!("{}, which this chat may continue", other.id));
+            }
+        }
         let role = match known {
             Some(id) => request.role.or(self.session_mut(&mut state, id)?.role.clone()),
             None => request.role,

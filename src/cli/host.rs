@@ -29,6 +29,9 @@ struct Input {
 struct Chat {
     id: String,
     agent: String,
+    /// It had turns before the plugin first saw it.
+    #[serde(default)]
+    has_past: bool,
     parent: Option<Box<Chat>>,
 }
 
@@ -107,6 +110,7 @@ fn open(host: &Client, workspace: &Path, chat: &Chat) -> Result<SessionKey> {
         workspace: Some(workspace.into()),
         name: Some(format!("kilo:{}", chat.id)),
         role: Some(chat.agent.clone()),
+        has_past: chat.has_past,
         parent: parent.map(|parent| parent.id),
         ..NewSession::default()
     };
