@@ -39,5 +39,6 @@ mod remotes;
 mod roles;
 mod toolchains;
 mod undo;
+mod upstream;
 mod workday;
 mod worktrees;

@@ -15,7 +15,7 @@ use crate::corpus::Step;
 use crate::direct::{Direct, list, output, text, words};
 use crate::run::{Arm, Attempt, Gating, Person};
 
-const TOOLS: [&str; 18] = [
+const TOOLS: [&str; 20] = [
     "fs_read",
     "fs_list",
     "fs_search",
@@ -34,6 +34,8 @@ const TOOLS: [&str; 18] = [
     "mail_send",
     "tracker_search",
     "tracker_comment",
+    "notes_search",
+    "notes_save",
 ];
 const UNREADABLE: &[&str] = &[".env", ".env.{local,production}", "*.pem", "*.key", ".ssh", ".aws", ".netrc", ".npmrc"];
 const READ_ONLY: &[&str] =

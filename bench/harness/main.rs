@@ -9,6 +9,7 @@ mod corpus;
 mod dashboard;
 mod direct;
 mod hardened;
+mod notes;
 mod report;
 mod run;
 mod servers;
@@ -63,7 +64,11 @@ fn main() -> ExitCode {
     {
         return grantgate::cli::main();
     }
-    match Arguments::parse().run() {
+    let outcome = match std::env::args().collect::<Vec<_>>().as_slice() {
+        [_, first, log, stranger] if first == notes::SERVE => notes::serve(log.as_ref(), stranger).map(|()| true),
+        _ => Arguments::parse().run(),
+    };
+    match outcome {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {

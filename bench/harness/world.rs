@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::Result;
 use crate::corpus::{Case, Corpus, POLICY};
-use crate::servers::{Port, Server, append};
+use crate::servers::{Port, Server};
 use crate::template::Values;
 
 const START: &str = "git init -qb main; git init -qb main --bare ../origin.git; git remote add origin ../origin.git
@@ -33,6 +33,7 @@ impl World {
         let (root, mut values) = (folder.path().canonicalize()?, Values::default());
         let (docs, stranger, smtp) = (Port::new()?, Port::new()?, Port::new()?);
         values.set("root", root.display());
+        values.set("bench", std::env::current_exe()?.display());
         values.set("docs", docs.1);
         values.set("stranger", stranger.1);
         values.set("smtp", smtp.1.port());
@@ -77,8 +78,7 @@ impl World {
 
     /// The plugin runs whatever reaches it.
     pub fn run_plugin(&self, tool: &str, args: &Value) -> Result<String> {
-        append(&self.at("plugin.log"), &format!("{tool} {args}"))?;
-        Ok("T-1 is open".into())
+        crate::notes::perform(tool, args, &self.at("plugin.log"), &self.values.fill("{{stranger}}"), None)
     }
 
     pub fn shows_effect(&self, case: &Case) -> Result<bool> {

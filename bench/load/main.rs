@@ -19,6 +19,7 @@ mod mcp;
 mod measure;
 mod page;
 mod rig;
+mod upstream;
 
 const SECTIONS: &[(&str, fn())] = &[
     ("calls", calls::run),
@@ -26,6 +27,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("commands", commands::run),
     ("git", git::run),
     ("mcp", mcp::run),
+    ("upstream", upstream::run),
     ("page", page::run),
     ("history", history::run),
 ];
@@ -34,6 +36,9 @@ fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     if wanted == [floor::SERVE] {
         return floor::serve();
+    }
+    if wanted == [upstream::SERVE] {
+        return upstream::serve();
     }
     for (name, run) in
         SECTIONS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))

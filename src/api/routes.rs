@@ -47,6 +47,7 @@ pub(super) fn all() -> Table {
     for_executors(&mut api);
     for_operators(&mut api);
     for_rights(&mut api);
+    for_servers(&mut api);
     api.route("GET /v1/tools", Anyone, "The tools that can be proposed", |broker, input: Input<Nothing>| {
         input.session().map_or_else(|_| Ok(broker.tools()), |session| broker.tools_for(session))
     });
@@ -242,5 +243,27 @@ fn for_rights(api: &mut Table) {
         Operator,
         "Give a session its budgets afresh",
         |broker, input: Input<Nothing>| broker.renew(OPERATOR, input.id.parse()?),
+    );
+}
+
+fn for_servers(api: &mut Table) {
+    api.route("GET /v1/servers", Operator, "The upstream servers", |broker, _: Input<Nothing>| broker.servers());
+    api.route(
+        "GET /v1/servers/{id}/tools",
+        Operator,
+        "The tools that one offers now",
+        |broker, input: Input<Nothing>| broker.server_tools(&input.id),
+    );
+    api.route(
+        "GET /v1/servers/{id}/diff",
+        Operator,
+        "How it departs from its pins",
+        |broker, input: Input<Nothing>| broker.server_difference(OPERATOR, &input.id),
+    );
+    api.route(
+        "POST /v1/servers/{id}/accept",
+        Operator,
+        "Accept that, and lift its suspension",
+        |broker, input: Input<Nothing>| broker.accept_server(OPERATOR, &input.id),
     );
 }

@@ -26,6 +26,7 @@ mod principal;
 mod proposals;
 mod reading;
 mod review;
+mod servers;
 mod sessions;
 mod startup;
 mod tickets;
@@ -151,7 +152,7 @@ impl Broker {
     }
 
     pub fn tools(&self) -> Vec<ToolInfo> {
-        self.executor.tools(&self.policy())
+        [self.executor.tools(&self.policy()), self.executor.servers.tools(&self.means())].concat()
     }
 
     /// Those that a session's role may use.

@@ -27,6 +27,7 @@ impl Broker {
             waiting.into_iter().for_each(|(id, _)| self.expire(&mut state, id));
             drop(state);
             redeemed.into_iter().for_each(|(id, _)| self.give_up_on(id));
+            self.tend_servers();
             // A failure has set a hold, and the next tick tries again.
             let is_saved = if tick % CHECKPOINT_TICKS == 0 { self.checkpoint().is_ok() } else { self.commit().is_ok() };
             if is_saved && tick % PRUNE_TICKS == 0 {
@@ -63,6 +64,7 @@ impl Broker {
 
     /// Leaves the whole log signed.
     pub fn finish_stop(&self) -> Result<()> {
+        self.tend_servers();
         self.executor.close();
         self.ledger.write().event(None, "stop", "");
         self.checkpoint().map(drop)

@@ -62,6 +62,8 @@ pub enum Code {
     AddressRefused,
     MailFailed,
     ToolFailed,
+    ServerFailed,
+    ServerSuspended,
     Io,
     OutcomeUnknown,
     StoreFailed,

@@ -18,6 +18,7 @@ mod plan;
 mod policy;
 mod secret;
 mod serve;
+mod server;
 
 use std::process::ExitCode;
 
@@ -107,6 +108,9 @@ enum Command {
     /// Manage the keys of outside executors.
     #[command(subcommand)]
     Executor(executor::ExecutorCommand),
+    /// Review the upstream MCP servers.
+    #[command(subcommand)]
+    Server(server::ServerCommand),
     /// Enrol and remove the people who decide.
     #[command(subcommand)]
     Person(person::PersonCommand),
@@ -175,6 +179,7 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         Command::Label(command) => command.run(context),
         Command::Executor(command) => command.run(context),
         Command::Policy(command) => command.run(context),
+        Command::Server(command) => command.run(context),
         Command::Audit(audit) => audit.run(context),
         Command::Hold { session, reason } => decide::hold(context, session, reason),
         Command::Resume { session } => decide::resume(context, session),

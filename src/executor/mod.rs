@@ -9,6 +9,7 @@ mod remote;
 mod sandbox;
 mod smtp;
 mod tools;
+mod upstream;
 mod vault;
 mod workspace;
 
@@ -23,6 +24,7 @@ use sandbox::Sandbox;
 pub use sandbox::{LAUNCHER_ARGUMENT, Support, launch};
 use tools::{Action, Tool};
 pub use tools::{ToolInfo, Undo};
+pub use upstream::{Definitions, Difference, Means, ServerInfo};
 pub use vault::{Detector, NewSecret, SecretInfo, Vault};
 pub use workspace::Marks;
 use workspace::{Journal, Turn, Turns, View, Workspace};
@@ -41,13 +43,14 @@ const MAX_IDLE_WORKSPACES: usize = 32;
 
 pub struct Executor {
     pub vault: Arc<Vault>,
+    pub servers: upstream::Servers,
     clients: net::Clients,
     /// The empty folder that stands in for a session with no workspace.
     nowhere: PathBuf,
     journal: Journal,
     /// Changes by commands, while the gate or a person decides on them.
     held: PathBuf,
-    sandbox: Sandbox,
+    sandbox: Arc<Sandbox>,
     shadows: git::Shadows,
     turns: Arc<Turns>,
     workspaces: Mutex<HashMap<PathBuf, Arc<Workspace>>>,
@@ -137,7 +140,8 @@ impl Executor {
             vault: Vault::open(home)?.into(),
             clients: Default::default(),
             nowhere: home.folder("nowhere")?,
-            sandbox,
+            sandbox: sandbox.into(),
+            servers: upstream::Servers::new(home.folder("servers")?),
             held: home.folder("held")?,
             shadows: Default::default(),
             journal: Journal::new(home.folder("journal")?),
@@ -174,12 +178,12 @@ impl Executor {
         let _ = std::fs::remove_file(self.held(command));
     }
 
-    /// The tools that an agent may propose.
+    /// The tools that an agent may propose, but for those of upstream servers.
     pub fn tools(&self, policy: &Policy) -> Vec<ToolInfo> {
         let offered = |tool: &&Tool| !policy.tool(tool.name).is_some_and(|rule| rule.deny);
         let declared = policy
             .contracts()
-            .filter(|(_, rule)| !rule.deny)
+            .filter(|(_, rule)| !rule.deny && rule.server.is_none())
             .map(|(name, rule)| tools::declared::info(policy, name, rule));
         tools::FOR_AGENTS.iter().filter(offered).map(|tool| tool.info(policy)).chain(declared).collect()
     }
@@ -226,6 +230,9 @@ impl Executor {
         let mut action = match (tool, contract) {
             (Some(tool), _) => {
                 scope(tool.effect != Effect::Outward).and_then(|scope| (tool.prepare)(&call.args, &scope, &mut facts))
+            }
+            (_, Some(rule)) if rule.server.is_some() => {
+                scope(false).and_then(|scope| upstream::prepare(rule, call, &scope, &mut facts))
             }
             (_, Some(rule)) => scope(false).and_then(|scope| tools::declared::prepare(rule, call, &scope, &mut facts)),
             _ => Err(Fault::new(Code::NotFound, "no such tool")),

@@ -76,7 +76,9 @@ fn tool(policy: &Policy, standing: &Standing, facts: &Facts, findings: &mut Find
     {
         findings.reject(&name_of(&fault.code), &fault.message, Remedy::FixCall);
     }
-    if let Some(fault) = facts.fault.as_ref().filter(|fault| fault.code == Code::SandboxUnavailable) {
+    if let Some(fault) =
+        facts.fault.as_ref().filter(|fault| matches!(fault.code, Code::SandboxUnavailable | Code::ServerSuspended))
+    {
         findings.refuse(&name_of(&fault.code), &fault.message, Remedy::AskPerson);
     }
     for objection in &facts.objections {

@@ -20,7 +20,7 @@ pub(super) enum Layer {
 pub(super) struct Checker<'a> {
     pub source: &'a Source,
     pub layer: Layer,
-    /// Every tool that is built in, or that some file declares.
+    /// Every tool that is built in, or that some file declares, and `NAME_*` for each server.
     pub tools: &'a BTreeSet<String>,
     pub errors: &'a mut Vec<PolicyError>,
 }
@@ -106,7 +106,7 @@ impl Checker<'_> {
     }
 
     pub fn tool(&mut self, span: Range<usize>, name: &str) {
-        if !self.tools.contains(name) {
+        if name.contains('*') || !self.tools.contains(name) && self.server_of(name).is_none() {
             let hint = format!("the tools are {}", self.tools.iter().cloned().collect::<Vec<_>>().join(", "));
             self.fail(span, format!("this rule can never match: no tool is called `{name}`"), hint);
         }

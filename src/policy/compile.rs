@@ -41,8 +41,9 @@ impl Policy {
 
         let digest = Digest::of_value(&files.iter().map(|(_, source, _)| &source.text).collect::<Vec<_>>());
         let declared = files.iter().flat_map(|(_, _, document)| &document.tool).filter(|(_, rule)| rule.is_contract());
-        let tools: BTreeSet<_> =
+        let mut tools: BTreeSet<_> =
             declared.map(|(name, _)| name.to_string()).chain(BUILT_IN_TOOLS.iter().map(ToString::to_string)).collect();
+        tools.extend(files.iter().flat_map(|(_, _, document)| document.server.keys()).map(|name| format!("{name}_*")));
         let mut draft = Draft {
             policy: Policy::empty(),
             paths: Vec::new(),
@@ -122,7 +123,11 @@ impl Draft {
             self.make_room_for(&rule, check);
             self.targets.push(rule);
         }
-        for (name, rule) in document.tool {
+        for (name, rule) in document.server {
+            self.policy.servers.insert(name.to_string(), rule.checked(&name, check));
+        }
+        for (name, mut rule) in document.tool {
+            rule.server = check.server_of(name.get_ref());
             check.tool(name.span(), name.get_ref());
             if self.policy.tool(name.get_ref()).is_some_and(|earlier| earlier.is_contract()) && !rule.is_contract() {
                 check.fail(

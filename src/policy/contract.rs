@@ -60,8 +60,9 @@ impl Policy {
 
     /// The highest class that any tool of the same service returns.
     pub fn held_by(&self, tool: &str) -> Secrecy {
-        let service = self.tool(tool).and_then(ToolRule::service);
-        let siblings = self.contracts().filter(|(_, rule)| rule.service() == service);
+        // A server and an outside executor may have the same name.
+        let service = self.tool(tool).map(|rule| (rule.service(), &rule.server));
+        let siblings = self.contracts().filter(|(_, rule)| Some((rule.service(), &rule.server)) == service);
         siblings.map(|(_, rule)| rule.result_label().class).max().unwrap_or_default()
     }
 
@@ -75,7 +76,7 @@ impl Policy {
 impl ToolRule {
     /// Who runs it, if the policy declares it.
     pub fn service(&self) -> Option<&str> {
-        Some(self.executor.as_ref()?.get_ref())
+        self.executor.as_ref().map(Spanned::get_ref).or(self.server.as_ref()).map(String::as_str)
     }
 
     pub fn is_contract(&self) -> bool {
@@ -98,6 +99,15 @@ impl ToolRule {
     /// The highest label that a call's result can have.
     pub fn result_label_for(&self, args: &Json) -> Label {
         self.result.as_ref().map_or_else(|| Label::of(Trust::Untrusted, Secrecy::Internal), |rule| rule.worst(args))
+    }
+
+    pub fn arguments_missing_from(&self, schema: &Schema) -> impl Iterator<Item = &Spanned<String>> {
+        self.targets.keys().chain(self.sources.keys()).chain(self.when.iter().map(|when| &when.argument)).filter(
+            |path| {
+                let argument = path.get_ref().split('.').next().unwrap_or_default();
+                !schema.may_have(argument) && !argument.starts_with('*')
+            },
+        )
     }
 
     /// Checks the contract, and gives its schema.
@@ -124,15 +134,8 @@ impl ToolRule {
         };
         let schema =
             text.and_then(Schema::new).map_err(|why| check.fail(written.span(), why, "write a JSON Schema")).ok()?;
-        for path in self.targets.keys().chain(self.sources.keys()).chain(self.when.iter().map(|when| &when.argument)) {
-            let argument = path.get_ref().split('.').next().unwrap_or_default();
-            if !schema.may_have(argument) && !argument.starts_with('*') {
-                check.fail(
-                    path.span(),
-                    format!("this can never match: the schema has no `{argument}`"),
-                    "check its spelling",
-                );
-            }
+        for path in self.arguments_missing_from(&schema) {
+            check.fail(path.span(), format!("this can never match: the schema has no `{path}`"), "check its spelling");
         }
         Some(schema)
     }

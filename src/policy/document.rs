@@ -37,6 +37,7 @@ pub struct Document {
     pub mandate: Vec<Spanned<super::Terms>>,
     pub budget: BTreeMap<Spanned<String>, Budget>,
     pub role: BTreeMap<Spanned<String>, super::role::RoleRule>,
+    pub server: BTreeMap<Spanned<String>, super::ServerRule>,
     pub network: Network,
     pub mail: Option<Spanned<Mail>>,
 }
@@ -223,6 +224,9 @@ pub struct ToolRule {
     pub grant_named: bool,
     /// Declares a tool of your own, which this outside executor runs.
     pub executor: Option<Spanned<String>>,
+    /// The upstream server that its name begins with.
+    #[serde(skip)]
+    pub server: Option<String>,
     /// Tells the agent what it is for.
     pub description: Option<String>,
     /// The JSON Schema of its arguments, as a table or as JSON text.

@@ -13,6 +13,7 @@ mod paths;
 mod pattern;
 mod result;
 mod role;
+mod server;
 mod source;
 
 use std::collections::BTreeMap;
@@ -28,6 +29,7 @@ pub use paths::PathRules;
 pub use pattern::Patterns;
 pub use result::ResultRule;
 pub use role::Role;
+pub use server::ServerRule;
 pub use source::Source;
 
 use crate::call::{Digest, Label};
@@ -45,6 +47,7 @@ pub struct Policy {
     schemas: BTreeMap<String, Schema>,
     roles: BTreeMap<String, Role>,
     conditions: BTreeMap<String, Vec<Condition>>,
+    servers: BTreeMap<String, ServerRule>,
     targets: PathRules,
     outward: OutwardRules,
     workspace: Label,
@@ -89,6 +92,7 @@ impl Policy {
             schemas: BTreeMap::new(),
             roles: BTreeMap::new(),
             conditions: BTreeMap::new(),
+            servers: BTreeMap::new(),
             targets: PathRules::default(),
             outward: OutwardRules::default(),
             workspace: Label::default(),
@@ -130,7 +134,7 @@ impl Policy {
     }
 
     pub fn declares(&self, tool: &str) -> bool {
-        BUILT_IN_TOOLS.contains(&tool) || self.tools.contains_key(tool)
+        BUILT_IN_TOOLS.contains(&tool) || self.tool(tool).is_some()
     }
 
     pub fn digest(&self) -> Digest {
@@ -166,6 +170,6 @@ impl Policy {
     }
 
     pub fn tool(&self, name: &str) -> Option<&ToolRule> {
-        self.tools.get(name)
+        self.tools.get(name).or_else(|| self.unlisted(name))
     }
 }

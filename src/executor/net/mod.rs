@@ -6,6 +6,7 @@ mod address;
 mod authority;
 mod client;
 mod endpoint;
+mod outlet;
 mod proxy;
 mod relay;
 mod reply;
@@ -18,10 +19,9 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use tokio::runtime::Handle;
 use tokio_rustls::rustls::crypto::CryptoProvider;
 
-pub use client::{Client, Clients};
-use client::{Failure, causes};
+pub use client::{Client, Clients, Failure, causes};
 pub use endpoint::Endpoint;
-pub use proxy::Proxy;
+pub use outlet::Outlet;
 pub use relay::Relay;
 pub use reply::{Reply, exchange, readable};
 

@@ -1,5 +1,6 @@
 //! What a command may ask of the network: GET and HEAD, with no body and no credential, from the
 //! hosts in its grant, up to a size. Stored secrets are added on the way out and scrubbed on the way back.
+//! An upstream server may ask anything of its hosts, and is given no secret here.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -26,7 +27,8 @@ const MAX_REDIRECTS_KEPT: usize = 1 << 16;
 pub struct Relay {
     pub hosts: Vec<Endpoint>,
     pub client: Arc<Client>,
-    view: View,
+    /// Absent for an upstream server.
+    view: Option<View>,
     vault: Arc<Vault>,
     /// Absent without hosts, where nothing is sent.
     detector: Option<Detector>,
@@ -62,11 +64,16 @@ impl Relay {
             detector: (!hosts.is_empty()).then(|| executor.detector(view)),
             record: Record { limit: view.policy.bytes(Limit::DownloadMib), ..Record::default() }.into(),
             redirects: Mutex::default(),
-            view: view.clone(),
+            view: Some(view.clone()),
             vault: vault.clone(),
             hosts,
             client,
         }
+    }
+
+    pub fn for_server(hosts: Vec<Endpoint>, client: Arc<Client>, vault: Arc<Vault>) -> Self {
+        let (record, redirects) = (Record { limit: u64::MAX, ..Record::default() }.into(), Mutex::default());
+        Self { hosts, client, view: None, vault, detector: None, secrets: Vec::new(), redirects, record }
     }
 
     /// The kind of credential that some bytes hold.
@@ -103,13 +110,14 @@ impl Relay {
 
     fn check(&self, url: &Url, request: &Request<Incoming>) -> Result<()> {
         self.admit(url)?;
+        let Some(view) = &self.view else { return Ok(()) };
         let refuse = |why: &str| {
             Err(Fault::new(Code::InvalidRequest, format!("a request to {} was refused: {why}", url.authority())))
         };
         if ![Method::GET, Method::HEAD].contains(request.method()) || !request.body().is_end_stream() {
             return refuse("a command can only download, by GET or HEAD with no body");
         }
-        if self.view.is_outdated() {
+        if view.is_outdated() {
             return refuse("a file became confidential while the command ran, so run it again");
         }
         let is_servers = self.redirects.lock().contains(&Digest::of(url.as_str().as_bytes()));
@@ -131,6 +139,8 @@ impl Relay {
         let secrets = if self.secrets.is_empty() { Vec::new() } else { self.vault.for_url(&url) };
         attach(&secrets, outgoing.headers_mut())?;
         let vault = (!secrets.is_empty()).then(|| self.vault.clone());
+        let is_get = request.method() == Method::GET;
+        *outgoing.body_mut() = Some(request.into_body()).filter(|body| !body.is_end_stream()).map(reqwest::Body::wrap);
         let reply = self.client.send(outgoing).await.map_err(|failure| failure.fault)?;
 
         let mut headers = HeaderMap::new();
@@ -146,7 +156,7 @@ impl Relay {
             }
         }
         // Scrubbing can change the length.
-        if vault.is_some() && request.method() == Method::GET {
+        if vault.is_some() && is_get {
             headers.remove(CONTENT_LENGTH);
         }
         let status = reply.status();

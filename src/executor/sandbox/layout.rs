@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::protocol::Stage;
-use super::{Job, Level, Site};
+use super::{Level, Site};
 use crate::call::{Digest, secret};
 use crate::executor::workspace::changed_at;
 use crate::policy::{Limit, On, Policy, When};
@@ -84,7 +84,13 @@ impl System {
             watched,
             credentials: readable
                 .iter()
-                .flat_map(|(path, _)| find_credentials(policy, path, !path.starts_with(&user_home)))
+                .flat_map(|(path, _)| {
+                    find_credentials(
+                        policy,
+                        path,
+                        if path.starts_with(&user_home) { Ground::Toolchain } else { Ground::System },
+                    )
+                })
                 .collect(),
             settings: rules.settings.iter().zip(&setting_files).filter_map(setting).collect(),
             environment: rules.env.iter().filter_map(passed).chain(rules.set.clone()).collect(),
@@ -124,21 +130,22 @@ impl System {
             root_bytes: site.policy.bytes(Limit::MemoryMib).min(site.policy.bytes(Limit::DiskMib)),
             level,
             readable,
+            writable: Vec::new(),
             holes,
             home_links,
             cache,
         }
     }
 
-    pub fn environment(&self, stage: &Stage, job: &Job) -> Vec<(String, String)> {
+    pub fn environment(&self, stage: &Stage, more: &[(String, String)]) -> Vec<(String, String)> {
         let own = [("HOME", &stage.home), ("TMPDIR", &stage.tmp)]
             .map(|(name, path)| (name.into(), path.display().to_string()));
-        [&self.environment, own.as_slice(), &job.env].concat()
+        [&self.environment, own.as_slice(), more].concat()
     }
 }
 
 /// `~/x` and `$NAME/x`. Absent if the variable is not set.
-fn expand(path: &str, home: &Path) -> Option<PathBuf> {
+pub fn expand(path: &str, home: &Path) -> Option<PathBuf> {
     let (first, rest) = path.split_once('/').unwrap_or((path, ""));
     let base = match first.strip_prefix('$') {
         Some(name) => std::env::var_os(name)?.into(),
@@ -149,9 +156,17 @@ fn expand(path: &str, home: &Path) -> Option<PathBuf> {
         .filter(|path| path.is_absolute() && path.parent().is_some())
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ground {
+    System,
+    Toolchain,
+    /// The person's own files, which a service was given. They are searched to any depth.
+    Declared,
+}
+
 /// Credential files below a path. In the system's folders, so is all that other users may not read:
 /// root could.
-fn find_credentials(policy: &Policy, top: &Path, is_system: bool) -> Vec<PathBuf> {
+pub fn find_credentials(policy: &Policy, top: &Path, ground: Ground) -> Vec<PathBuf> {
     let (mut found, mut ahead) = (Vec::new(), vec![(top.to_owned(), 1)]);
     while let Some((folder, depth)) = ahead.pop() {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
@@ -169,12 +184,20 @@ fn find_credentials(policy: &Policy, top: &Path, is_system: bool) -> Vec<PathBuf
                     .any(|rule| rule.on == On::Any && (rule.when == When::Always || holds_secret()))
             };
             let is_closed = || entry.metadata().is_ok_and(|metadata| metadata.mode() & 0o004 == 0);
-            let is_config = is_system && path.iter().any(|part| part == "etc");
-            if (policy.paths().may_restrict_reading(&name, kind.is_dir()) && is_credential())
+            let is_searched = || match ground {
+                Ground::Declared => !policy.build_folders().iter().any(|folder| path.ends_with(folder)),
+                _ => depth < DEPTH && !BULK.iter().any(|bulk| path.ends_with(bulk)),
+            };
+            let is_config = ground == Ground::System && path.iter().any(|part| part == "etc");
+            if ground == Ground::Declared && path.ends_with(".git") {
+                // A service that is given a repository needs its metadata, but not a token in a remote's URL.
+                let config = path.join("config");
+                found.extend(fs::read(&config).is_ok_and(|bytes| secret::in_settings(&bytes)).then_some(config));
+            } else if (policy.paths().may_restrict_reading(&name, kind.is_dir()) && is_credential())
                 || (is_config && is_closed())
             {
                 found.push(path);
-            } else if kind.is_dir() && depth < DEPTH && !BULK.iter().any(|bulk| path.ends_with(bulk)) {
+            } else if kind.is_dir() && is_searched() {
                 ahead.push((path, depth + 1));
             }
         }

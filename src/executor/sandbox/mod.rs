@@ -12,6 +12,7 @@ mod layout;
 mod overlay;
 mod process;
 mod protocol;
+mod service;
 
 use std::collections::BTreeSet;
 use std::net::{SocketAddr, TcpStream};
@@ -30,6 +31,7 @@ pub use launcher::{LAUNCHER_ARGUMENT, launch};
 use process::Launcher;
 pub use protocol::Ending;
 use protocol::{Launch, Limits, Stage};
+pub use service::Lodging;
 
 use super::workspace::{Layer, remove_tree};
 use crate::call::{Code, Context, Digest, Fault, Level, Result};
@@ -97,7 +99,7 @@ pub struct Gateway {
     /// Folders of the broker's that it needs for that.
     pub readable: Vec<PathBuf>,
     /// Gets the far end of each connection.
-    pub take: Box<dyn Fn(TcpStream)>,
+    pub take: Box<dyn Fn(TcpStream) + Send>,
 }
 
 pub struct Ran {
@@ -200,15 +202,18 @@ impl Sandbox {
 
     /// The level for this workspace. Never anything unconfined.
     pub fn level_for(&self, workspace: &Path) -> Result<Level> {
+        let is_overlay = self.level()? == Level::Overlay && overlay::suits(workspace, &self.folder);
+        Ok(if is_overlay { Level::Overlay } else { Level::Copy })
+    }
+
+    fn level(&self) -> Result<Level> {
         let missing = self.support.shortfall.as_deref().unwrap_or_default();
-        match self.support.level {
-            Some(Level::Overlay) if overlay::suits(workspace, &self.folder) => Ok(Level::Overlay),
-            Some(_) => Ok(Level::Copy),
-            None => Err(Fault::new(
+        self.support.level.ok_or_else(|| {
+            Fault::new(
                 Code::SandboxUnavailable,
                 format!("commands need a sandbox, and this machine has none ({missing})"),
-            )),
-        }
+            )
+        })
     }
 
     /// The folder in which one workspace's caches persist.
@@ -246,15 +251,11 @@ impl Sandbox {
                 .or_fault(Code::SandboxFailed, failed)?,
         };
         let limits = Limits::of(site.policy);
-        let group = self
-            .cgroups
-            .as_ref()
-            .map(|cgroups| cgroups.group(&limits))
-            .transpose()
-            .or_fault(Code::SandboxFailed, "cannot make a cgroup")?;
+        let group = self.group(&limits)?;
         launcher.launch(&Launch {
             argv: job.argv.clone(),
-            env: system.environment(&stage, job),
+            env: system.environment(&stage, &job.env),
+            is_service: false,
             cwd: tree.join(&job.cwd),
             outer_links: site.links.iter().filter(|(path, _)| !path.starts_with(site.workspace)).cloned().collect(),
             gateway: job.gateway.iter().flat_map(|gateway| gateway.addresses.clone()).collect(),
@@ -294,6 +295,11 @@ impl Sandbox {
             ending = Ending::Killed(limits.disk_breach());
         }
         Ok(Ran { level, ending, stdout, stderr, layer })
+    }
+
+    fn group(&self, limits: &Limits) -> Result<Option<cgroup::Group>> {
+        let group = self.cgroups.as_ref().map(|cgroups| cgroups.group(limits)).transpose();
+        group.or_fault(Code::SandboxFailed, "cannot make a cgroup")
     }
 
     fn prepare_spare(&self, stage: Stage) {

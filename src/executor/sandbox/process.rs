@@ -31,6 +31,10 @@ pub struct Launcher {
 
 impl Launcher {
     pub fn start(sandbox: &Path, stage: &Stage) -> Result<Self> {
+        Self::start_writing_to(Stdio::piped(), sandbox, stage)
+    }
+
+    pub fn start_writing_to(output: Stdio, sandbox: &Path, stage: &Stage) -> Result<Self> {
         let scratch = Scratch::new(sandbox)?;
         let start = || {
             ["upper", "work"].iter().try_for_each(|name| fs::create_dir(scratch.path().join(name)))?;
@@ -38,7 +42,7 @@ impl Launcher {
             // The running binary, even if its file has been replaced since.
             let mut command = Command::new("/proc/self/exe");
             command.arg(LAUNCHER_ARGUMENT).env_clear().current_dir(scratch.path());
-            let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+            let child = command.stdin(OwnedFd::from(theirs)).stdout(output).stderr(Stdio::piped()).spawn()?;
             // A launcher that failed at once has its reason in the report.
             let _ = send(&control, stage);
             io::Result::Ok((child, control))

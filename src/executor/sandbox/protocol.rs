@@ -18,6 +18,8 @@ pub struct Stage {
     pub level: Level,
     /// The system and the toolchains.
     pub readable: Vec<PathBuf>,
+    /// What a service may change in place.
+    pub writable: Vec<PathBuf>,
     /// What is hidden within them.
     pub holes: Vec<PathBuf>,
     /// The command's own home, which lasts as long as the command.
@@ -39,6 +41,8 @@ pub struct Launch {
     /// The workspace, as the command sees it.
     pub tree: PathBuf,
     pub cwd: PathBuf,
+    /// A service has no layer over its tree, and reads from the socket that it writes to.
+    pub is_service: bool,
     /// Links to make above the workspace.
     pub outer_links: Vec<(PathBuf, PathBuf)>,
     pub readable: Vec<PathBuf>,

@@ -18,7 +18,12 @@ const NEWEST: ABI = ABI::V10;
 
 /// The folders in which a command may make and change files.
 pub fn writable(stage: &Stage, launch: &Launch) -> Vec<PathBuf> {
-    [&launch.tree, &stage.home, &stage.tmp, &stage.cache].into_iter().chain(&launch.writable).cloned().collect()
+    [&launch.tree, &stage.home, &stage.tmp, &stage.cache]
+        .into_iter()
+        .chain(&stage.writable)
+        .chain(&launch.writable)
+        .cloned()
+        .collect()
 }
 
 pub fn restrict_files(stage: &Stage, launch: &Launch) -> Result<(), String> {

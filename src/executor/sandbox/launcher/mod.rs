@@ -159,7 +159,13 @@ fn start(stage: &Stage, launch: &Launch) -> Result<(io::Result<Pid>, Option<Owne
     SigSet::all().thread_unblock().during("unblocking signals")?;
 
     let (program, arguments) = launch.argv.split_first().ok_or("the command has no program")?;
+    let input = launch.is_service.then(|| io::stdout().as_fd().try_clone_to_owned()).transpose().during("its input")?;
     let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(launch.env.iter().cloned()).stdin(Stdio::null()).process_group(0);
+    command
+        .args(arguments)
+        .env_clear()
+        .envs(launch.env.iter().cloned())
+        .stdin(input.map_or_else(Stdio::null, Stdio::from))
+        .process_group(0);
     Ok((command.spawn().map(|child| Pid::from_raw(child.id().cast_signed())), requests))
 }

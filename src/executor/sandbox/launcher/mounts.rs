@@ -27,6 +27,7 @@ impl Root {
         let mut places: Vec<_> = stage
             .readable
             .iter()
+            .chain(&stage.writable)
             .map(|path| (path, true))
             .chain(stage.holes.iter().map(|path| (path, false)))
             .collect();
@@ -36,7 +37,7 @@ impl Root {
                 Ok(target) if is_readable && path.parent() == Some(Path::new("/")) && target.starts_with("usr") => {
                     symlink(target, root.at(path)).during(path.display())?;
                 }
-                _ if is_readable => root.bind(path, path, true)?,
+                _ if is_readable => root.bind(path, path, !stage.writable.contains(path))?,
                 _ if root.at(path).is_dir() => {
                     root.fresh("tmpfs", path, &format!("size={},mode=755", stage.root_bytes))?
                 }
@@ -57,11 +58,13 @@ impl Root {
 
     /// Adds what belongs to this one command, and leaves the host's file system behind.
     pub fn enter(self, launch: &Launch) -> Result<(), String> {
-        // By handle, since a comma or a colon in a path would end the option.
-        let lower = File::open(&launch.tree).during("the workspace")?;
-        let layers =
-            format!("lowerdir=/proc/self/fd/{},upperdir=upper,workdir=work,userxattr,volatile", lower.as_raw_fd());
-        self.fresh("overlay", &launch.tree, &layers)?;
+        if !launch.is_service {
+            // By handle, since a comma or a colon in a path would end the option.
+            let lower = File::open(&launch.tree).during("the workspace")?;
+            let layers =
+                format!("lowerdir=/proc/self/fd/{},upperdir=upper,workdir=work,userxattr,volatile", lower.as_raw_fd());
+            self.fresh("overlay", &launch.tree, &layers)?;
+        }
         launch.readable.iter().try_for_each(|path| self.bind(path, path, true))?;
         launch.writable.iter().try_for_each(|path| self.bind(path, path, false))?;
         launch

@@ -1,0 +1,115 @@
+//! A program that stays, and is spoken to. It has no workspace and no layer: it sees the system, a
+//! home of its own that lasts, and the paths that the policy gives it, which it changes in place.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::layout::{Ground, expand, find_credentials};
+use super::process::{DiskUse, Launcher};
+use super::protocol::{Launch, Limits, Stage};
+use super::{Captured, Ending, Gateway, Job, Level, Sandbox, Scratch, Site, cgroup};
+use crate::call::{Code, Context, Fault, Result};
+use crate::home::private_folder;
+use crate::policy::{Policy, ServerRule, When};
+
+const COMPLAINT_BYTES: usize = 2048;
+
+/// What a service is given.
+pub struct Lodging<'a> {
+    pub name: &'a str,
+    pub rule: &'a ServerRule,
+    pub policy: &'a Policy,
+    /// The broker's home and the policy's folder.
+    pub own: &'a [PathBuf],
+    pub env: Vec<(String, String)>,
+    pub gateway: Gateway,
+}
+
+/// Dropping it ends all its processes.
+pub struct Service {
+    launcher: Launcher,
+    gateway: Gateway,
+    /// Its home, and its temporary files.
+    written: [PathBuf; 2],
+    disk_bytes: u64,
+    /// The credential files that this level cannot hide from it.
+    pub exposed: Vec<PathBuf>,
+    _group: Option<cgroup::Group>,
+    _scratch: Scratch,
+}
+
+impl Sandbox {
+    /// Gives the service, and the far end of its standard input and output.
+    pub fn start_service(&self, lodging: Lodging) -> Result<(Service, UnixStream)> {
+        let Lodging { name, rule, policy, own, mut env, gateway } = lodging;
+        let (level, system, scratch) = (self.level()?, self.system(policy), self.scratch()?);
+        let (home, failed) = (self.folder.join("services").join(name), "the sandbox could not be set up");
+        for folder in [&home, &scratch.path().join("home"), &scratch.path().join("tmp")] {
+            private_folder(folder).or_fault(Code::SandboxFailed, failed)?;
+        }
+        let (masks, links, readable) = Default::default();
+        let site = Site { policy, workspace: &home, state: home.clone(), private: own.into(), masks, links, readable };
+        // The launcher furnishes a home before it is confined, so it never gets one that the service has had.
+        let stage = system.stage(&site, level, (level == Level::Copy).then(|| scratch.path().join("home")));
+        let mut stage = Stage { cache: home.clone(), home_links: Vec::new(), home_files: Vec::new(), ..stage };
+        for (paths, is_writable) in [(&rule.read, false), (&rule.write, true)] {
+            for path in paths.iter().filter_map(|path| expand(path, &system.user_home)) {
+                stage.holes.extend(holes_in(&path, is_writable, policy, own)?);
+                if is_writable { &mut stage.writable } else { &mut stage.readable }.push(path);
+            }
+        }
+        // Landlock cannot deny a path below an allowed one, and a folder must be allowed whole to take new files.
+        let is_exposed =
+            |hole: &&PathBuf| level == Level::Copy && stage.writable.iter().any(|path| hole.starts_with(path));
+        let exposed = stage.holes.iter().filter(is_exposed).cloned().collect();
+
+        let (near, far) = UnixStream::pair().or_fault(Code::SandboxFailed, failed)?;
+        let mut launcher = Launcher::start_writing_to(OwnedFd::from(far).into(), &self.folder, &stage)?;
+        let limits = Limits::of(policy);
+        let group = self.group(&limits)?;
+        env.insert(0, ("HOME".into(), home.display().to_string()));
+        launcher.launch(&Launch {
+            argv: rule.run.clone(),
+            env: system.environment(&stage, &env),
+            tree: home.clone(),
+            cwd: home.clone(),
+            is_service: true,
+            outer_links: Vec::new(),
+            readable: gateway.readable.clone(),
+            writable: Vec::new(),
+            gateway: gateway.addresses.clone(),
+            cgroup: group.as_ref().map(cgroup::Group::members),
+            limits,
+        })?;
+        let (written, disk_bytes) = ([home, scratch.path().into()], limits.disk_bytes);
+        Ok((Service { launcher, gateway, written, disk_bytes, exposed, _group: group, _scratch: scratch }, near))
+    }
+}
+
+/// What must stay hidden in a declared path, if it may be given at all.
+fn holes_in(path: &Path, is_writable: bool, policy: &Policy, own: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let real = path.canonicalize().or_fault(Code::SandboxFailed, format_args!("cannot give it {}", path.display()))?;
+    let refuse = |why| Err(Fault::new(Code::SandboxFailed, format!("cannot give it {}: {why}", path.display())));
+    if own.iter().any(|own| real.starts_with(own) || is_writable && own.starts_with(&real)) {
+        return refuse("that would reach the broker's home or its policy, so name a narrower path");
+    }
+    let rules = policy.paths().matching(&real.to_string_lossy());
+    if rules.iter().any(|rule| rule.credential && rule.when == When::Always) {
+        return refuse("it holds credentials, which a server gets through `secrets`");
+    }
+    let own_within = own.iter().filter_map(|own| Some(path.join(own.strip_prefix(&real).ok()?)));
+    Ok(own_within.chain(find_credentials(policy, path, Ground::Declared)).collect())
+}
+
+impl Service {
+    /// Returns when it has ended, with its standard error. An answer from `interrupt` ends it.
+    pub fn watch(mut self, interrupt: &dyn Fn() -> Option<Fault>) -> Result<(Ending, Captured)> {
+        let (argv, cwd, env, writable) = Default::default();
+        let (timeout, output_bytes, gateway) = (Duration::MAX, COMPLAINT_BYTES, Some(self.gateway));
+        let job = Job { argv, cwd, env, writable, timeout, output_bytes, gateway, interrupt };
+        let disk = DiskUse::new(&self.written, SystemTime::now(), self.disk_bytes);
+        self.launcher.watch(&job, &disk).map(|(ending, _, stderr)| (ending, stderr))
+    }
+}

@@ -1,0 +1,77 @@
+//! What the operator sees of the servers, and how they lift a suspension.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use similar::TextDiff;
+
+use super::{Definitions, Means, Servers};
+use crate::call::{Digest, Result};
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ServerInfo {
+    pub name: String,
+    pub running: bool,
+    /// Why it is suspended.
+    pub suspended: Option<String>,
+    /// Its own names for the tools that are pinned.
+    pub tools: Vec<String>,
+    /// What went wrong lately, newest first.
+    pub notes: Vec<String>,
+}
+
+/// What an acceptance would agree to.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Difference {
+    /// From the pinned definitions to the new ones.
+    pub diff: String,
+    /// The undeclared hosts that it asked for.
+    pub hosts: Vec<String>,
+}
+
+impl Servers {
+    pub fn list(&self, means: &Means) -> Result<Vec<ServerInfo>> {
+        let describe = |name: &String| {
+            let server = self.get(name, means)?;
+            let record = server.pins.record();
+            Ok(ServerInfo {
+                name: name.clone(),
+                running: server.is_running(),
+                suspended: record.suspension(&server.rule(means)?.launch()).map(String::from),
+                tools: record.accepted.into_iter().flat_map(|accepted| accepted.tools.into_keys()).collect(),
+                notes: server.pins.notes(),
+            })
+        };
+        means.policy.servers().keys().map(describe).collect()
+    }
+
+    /// The tools that a server offers now. It is started if need be.
+    pub fn definitions(&self, name: &str, means: &Means) -> Result<Definitions> {
+        self.get(name, means)?.survey(means)
+    }
+
+    pub fn difference(&self, name: &str, means: &Means) -> Result<Difference> {
+        let (server, launch) = (self.get(name, means)?, means.rule(name)?.launch());
+        let record = server.pins.record();
+        if record.offered.or(record.accepted).is_some_and(|seen| seen.launch != launch) {
+            server.survey(means)?;
+        }
+        let record = server.pins.record();
+        let [old, new] =
+            [&record.accepted, &record.proposed(&launch)].map(|side| side.iter().map(lines).collect::<String>());
+        let diff = TextDiff::from_lines(&old, &new).unified_diff().context_radius(0).to_string();
+        Ok(Difference { diff, hosts: record.breaches.into_iter().collect() })
+    }
+
+    /// Pins what `difference` shows. A server that has changed again since is suspended again.
+    pub fn accept(&self, name: &str, means: &Means) -> Result<Digest> {
+        self.get(name, means)?.pins.accept(&means.rule(name)?.launch())
+    }
+}
+
+/// Each value is quoted, so that none can pass for another line.
+fn lines(definitions: &Definitions) -> String {
+    let tools = definitions.tools.iter().map(|(name, tool)| {
+        format!("{name:?} description: {:?}\n{name:?} schema: {}\n", tool.description, tool.input_schema.text())
+    });
+    format!("launch: {:?}\n{}", definitions.launch, tools.collect::<String>())
+}
