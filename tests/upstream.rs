@@ -67,7 +67,7 @@ fn a_tool_with_no_contract_asks_whatever_its_server_hints() {
 
     world.approve(&asked);
     said(&agent.call("a_send", json!({})));
-    world.operator().post("/v1/mandates", json!({ "tool": "a_send", "targets": ["a_send"] })).ok();
+    world.operator().post("/v1/mandates", json!({ "terms": { "tool": "a_send", "targets": ["a_send"] } })).ok();
     said(&agent.call("a_send", json!({ "again": true })));
     assert_eq!(calls(&world).lines().count(), 2);
 }
@@ -177,8 +177,11 @@ fn a_local_server_has_only_what_it_declared() {
         assert_eq!(said(&act(&agent, "read", "~/kept")), "written");
         assert!(!world.at("user/kept").exists());
 
-        restart(world, &policy.replace("/a\"]\nread", "\"]\nread"));
-        assert!(agent.fails("a_act", json!({}), "sandbox_failed").contains("the broker's home"));
+        restart(
+            world,
+            &format!("[server.b]\nrun = ['cat']\nwrite = [{}]\n[tool.b_x]\nclass = 'R0'", json!(world.at(""))),
+        );
+        assert!(agent.fails("b_x", json!({}), "sandbox_failed").contains("the broker's home"));
     });
 }
 

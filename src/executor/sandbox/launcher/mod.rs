@@ -152,6 +152,7 @@ fn furnish(home: &Path, stage: &Stage) -> Result<(), String> {
 /// system calls that the deputy must answer.
 fn start(stage: &Stage, launch: &Launch) -> Result<(io::Result<Pid>, Option<OwnedFd>), String> {
     std::env::set_current_dir(&launch.cwd).during("entering cwd")?;
+    let input = launch.is_service.then(|| io::stdout().as_fd().try_clone_to_owned()).transpose().during("its input")?;
     // Landlock opens its paths, which root may need its capabilities for.
     confine::restrict_files(stage, launch)?;
     sys::drop_capabilities().during("dropping capabilities")?;
@@ -159,7 +160,6 @@ fn start(stage: &Stage, launch: &Launch) -> Result<(io::Result<Pid>, Option<Owne
     SigSet::all().thread_unblock().during("unblocking signals")?;
 
     let (program, arguments) = launch.argv.split_first().ok_or("the command has no program")?;
-    let input = launch.is_service.then(|| io::stdout().as_fd().try_clone_to_owned()).transpose().during("its input")?;
     let mut command = Command::new(program);
     command
         .args(arguments)
@@ -167,5 +167,8 @@ fn start(stage: &Stage, launch: &Launch) -> Result<(io::Result<Pid>, Option<Owne
         .envs(launch.env.iter().cloned())
         .stdin(input.map_or_else(Stdio::null, Stdio::from))
         .process_group(0);
+    // Naming the group makes std fork. Its other way, `posix_spawn`, asks for a resource limit on this
+    // thread, which would wait forever for a deputy that does not answer yet.
+    command.gid(getegid().as_raw());
     Ok((command.spawn().map(|child| Pid::from_raw(child.id().cast_signed())), requests))
 }
