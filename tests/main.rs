@@ -33,6 +33,7 @@ mod outside;
 mod people;
 mod plugin;
 mod policy;
+mod policy_tests;
 mod protected;
 mod protocol;
 mod remotes;

@@ -24,6 +24,14 @@ struct Activated {
 impl Broker {
     /// Activates the policy in a folder, or else goes on with the one that was activated last.
     pub fn start(home: &Home, policy_folder: Option<&Path>) -> Result<Self> {
+        Self::start_with(home, policy_folder, Executor::new)
+    }
+
+    pub(super) fn start_with(
+        home: &Home,
+        policy_folder: Option<&Path>,
+        executor: fn(&Home) -> Result<Executor>,
+    ) -> Result<Self> {
         let given = policy_folder.map(Activated::read).transpose()?;
         let (home, claim) = home.claim()?;
         let ledger = Ledger::open(&home)?;
@@ -77,7 +85,7 @@ impl Broker {
 
         let broker = Self {
             authority: Authority::new(&home.seed(Key::Grant)?)?,
-            executor: Executor::new(&home)?,
+            executor: executor(&home)?,
             credentials: Credentials::load(&home)?,
             payloads: Payloads::new(&home)?,
             last_proposal: last_proposal.0.into(),

@@ -11,6 +11,8 @@ pub enum Exit {
     Success = 0,
     /// A call failed or was denied, a check found a fault, or the broker gave an error.
     Failure = 1,
+    /// Policy tests could not be run.
+    Unable = 2,
     /// A call waits for a person.
     Pending = 3,
 }

@@ -5,6 +5,7 @@
 mod confined;
 mod git;
 mod net;
+mod rehearsal;
 mod remote;
 mod sandbox;
 mod smtp;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+pub use rehearsal::Scene;
 pub use remote::Worktree;
 use sandbox::Sandbox;
 pub use sandbox::{LAUNCHER_ARGUMENT, Support, launch};
@@ -56,6 +58,8 @@ pub struct Executor {
     workspaces: Mutex<HashMap<PathBuf, Arc<Workspace>>>,
     /// The permission bits that the user's new files do not get.
     umask: u32,
+    /// It serves a policy test, so it starts no server.
+    is_rehearsing: bool,
 }
 
 /// On whose behalf, and under which rules, a call is prepared.
@@ -131,11 +135,15 @@ impl Run<'_> {
 
 impl Executor {
     pub fn new(home: &Home) -> Result<Self> {
+        let mut sandbox = Sandbox::probe(home.folder("sandbox")?)?;
+        sandbox.adopt_cgroup();
+        Self::with_sandbox(home, sandbox)
+    }
+
+    fn with_sandbox(home: &Home, sandbox: Sandbox) -> Result<Self> {
         // The mask can only be read by setting it.
         let umask = nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o077));
         nix::sys::stat::umask(umask);
-        let mut sandbox = Sandbox::probe(home.folder("sandbox")?)?;
-        sandbox.adopt_cgroup();
         Ok(Self {
             vault: Vault::open(home)?.into(),
             clients: Default::default(),
@@ -148,6 +156,7 @@ impl Executor {
             turns: Arc::default(),
             workspaces: Mutex::default(),
             umask: umask.bits(),
+            is_rehearsing: false,
         })
     }
 
@@ -231,7 +240,7 @@ impl Executor {
             (Some(tool), _) => {
                 scope(tool.effect != Effect::Outward).and_then(|scope| (tool.prepare)(&call.args, &scope, &mut facts))
             }
-            (_, Some(rule)) if rule.server.is_some() => {
+            (_, Some(rule)) if rule.server.is_some() && !self.is_rehearsing => {
                 scope(false).and_then(|scope| upstream::prepare(rule, call, &scope, &mut facts))
             }
             (_, Some(rule)) => scope(false).and_then(|scope| tools::declared::prepare(rule, call, &scope, &mut facts)),

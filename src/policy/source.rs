@@ -39,7 +39,19 @@ impl Source {
         macro_rules! packs {
             ($($name:literal),*) => { vec![$(($name, embedded!(concat!("packs/", $name, ".toml")))),*] };
         }
-        packs!["rust", "node", "python", "go", "make", "docs", "strict"]
+        packs![
+            "rust",
+            "node",
+            "python",
+            "go",
+            "make",
+            "docs",
+            "strict",
+            "mcp-git",
+            "mcp-memory",
+            "mcp-fetch",
+            "mcp-github"
+        ]
     }
 
     pub fn read(file: &Path) -> Result<Self> {

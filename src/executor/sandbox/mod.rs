@@ -111,6 +111,28 @@ pub struct Ran {
 }
 
 impl Sandbox {
+    fn new(folder: PathBuf, support: Support) -> Result<Self> {
+        let (chores, queue) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+        std::thread::Builder::new()
+            .spawn(move || queue.into_iter().for_each(|chore| chore()))
+            .or_fault(Code::Io, "cannot start a thread")?;
+        Ok(Self {
+            folder,
+            support,
+            cgroups: None,
+            system: Mutex::default(),
+            copies: Default::default(),
+            lent: Default::default(),
+            spare: Arc::default(),
+            chores,
+        })
+    }
+
+    /// One that was never tried, for judging commands that will not be run.
+    pub fn assumed(folder: PathBuf) -> Result<Self> {
+        Self::new(folder, Support { level: Some(Level::Copy), ..Support::default() })
+    }
+
     /// Finds the best level by running a command at it. `GRANTGATE_SANDBOX=copy` lowers it.
     pub fn probe(folder: PathBuf) -> Result<Self> {
         let levels: &[Level] = match std::env::var("GRANTGATE_SANDBOX").unwrap_or_default().as_str() {
@@ -120,23 +142,8 @@ impl Sandbox {
                 return Err(Fault::new(Code::InvalidRequest, "GRANTGATE_SANDBOX must be `overlay` or `copy`"));
             }
         };
-        let (chores, queue) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
-        std::thread::Builder::new()
-            .spawn(move || queue.into_iter().for_each(|chore| chore()))
-            .or_fault(Code::Io, "cannot start a thread")?;
-        let mut sandbox = Self {
-            folder,
-            support: Support {
-                shortfall: Some("GRANTGATE_SANDBOX asks for it".into()).filter(|_| levels.len() == 1),
-                ..Support::default()
-            },
-            cgroups: None,
-            system: Mutex::default(),
-            copies: Default::default(),
-            lent: Default::default(),
-            spare: Arc::default(),
-            chores,
-        };
+        let shortfall = Some("GRANTGATE_SANDBOX asks for it".into()).filter(|_| levels.len() == 1);
+        let mut sandbox = Self::new(folder, Support { shortfall, ..Support::default() })?;
         // What a crash left.
         let _ = remove_tree(&sandbox.folder.join("runs"));
         for &level in levels {

@@ -1,7 +1,7 @@
 //! The action of every tool that changes files: apply a change set through the journal.
 
 use super::Action;
-use crate::call::{Facts, Format, Preview, Result};
+use crate::call::{Change, Facts, Format, Preview, Result};
 use crate::executor::workspace::{ChangeSet, View};
 use crate::executor::{Done, Run};
 
@@ -23,6 +23,10 @@ pub(super) fn changing(headline: String, view: &View, set: ChangeSet, facts: &mu
 }
 
 impl Action for Changing {
+    fn changes(&self) -> Vec<Change> {
+        self.set.summary(&self.view)
+    }
+
     fn preview(&self) -> Preview {
         Preview::new(&self.headline).with("Changes", Format::Diff, self.set.diff(&self.view))
     }

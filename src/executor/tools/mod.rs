@@ -19,7 +19,7 @@ use apply_changes::ApplyChanges;
 pub use undo::Undo;
 
 use super::{Done, Run, Scope};
-use crate::call::{Effect, Facts, Json, Preview, Result};
+use crate::call::{Change, Effect, Facts, Json, Preview, Result};
 use crate::policy::Policy;
 
 pub(super) const FOR_AGENTS: &[Tool] = &[
@@ -62,6 +62,16 @@ trait Arguments: DeserializeOwned + JsonSchema {
 pub(super) trait Action {
     fn preview(&self) -> Preview;
     fn perform(self: Box<Self>, run: &Run) -> Result<Done>;
+
+    /// The changes to files that are known before it is performed.
+    fn changes(&self) -> Vec<Change> {
+        Vec::new()
+    }
+
+    /// Whether its success would mean that the tests have passed.
+    fn runs_tests(&self) -> bool {
+        false
+    }
 }
 
 /// Models write one string as often as a list of one.

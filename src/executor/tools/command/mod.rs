@@ -114,6 +114,10 @@ impl Arguments for CommandRun {
 }
 
 impl Action for Running {
+    fn runs_tests(&self) -> bool {
+        self.runs_tests
+    }
+
     fn preview(&self) -> Preview {
         Preview::new(format!("Run {} in {}", self.name, shown(&self.cwd)))
             .with("Program and arguments", Format::Text, self.argv.join("\n"))
