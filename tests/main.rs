@@ -11,6 +11,7 @@
 
 mod support;
 
+mod activation;
 mod api;
 mod approvals;
 mod audit;
@@ -41,5 +42,6 @@ mod roles;
 mod toolchains;
 mod undo;
 mod upstream;
+mod whatif;
 mod workday;
 mod worktrees;

@@ -20,6 +20,7 @@ mod measure;
 mod page;
 mod rig;
 mod upstream;
+mod whatif;
 
 const SECTIONS: &[(&str, fn())] = &[
     ("calls", calls::run),
@@ -30,6 +31,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("upstream", upstream::run),
     ("page", page::run),
     ("history", history::run),
+    ("whatif", whatif::run),
 ];
 
 fn main() {

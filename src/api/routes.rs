@@ -8,8 +8,8 @@ use serde::Deserialize;
 use super::guard::Caller::{Agent, Anyone, Executor, Host, Operator};
 use super::table::{Input, Table};
 use crate::broker::{
-    Approval, ClearMarks, Delegation, Denial, Execution, Farewell, Hold, Message, Name, NewMandate, NewSession,
-    OPERATOR, Removal, Report, Request, Ticket, Who,
+    Activation, Approval, ClearMarks, Delegation, Denial, Execution, Farewell, Hold, Message, Name, NewMandate,
+    NewSession, OPERATOR, PolicyFiles, Removal, Report, Request, Ticket, Who,
 };
 use crate::call::{Digest, SessionId};
 use crate::executor::NewSecret;
@@ -195,6 +195,15 @@ fn for_operators(api: &mut Table) {
 
 /// How the operator gives and takes rights.
 fn for_rights(api: &mut Table) {
+    api.route(
+        "POST /v1/policy/compare",
+        Operator,
+        "How a policy differs from the active one",
+        |broker, input: Input<PolicyFiles>| broker.compare_policy(&input.body),
+    );
+    api.route("POST /v1/policy", Operator, "Activate a policy", |broker, input: Input<Activation>| {
+        broker.activate(OPERATOR, input.body)
+    });
     api.route("GET /v1/mandates", Operator, "The mandates in force", |broker, _: Input<Nothing>| Ok(broker.mandates()));
     api.route("POST /v1/mandates", Operator, "Give a mandate", |broker, input: Input<NewMandate>| {
         broker.add_mandate(OPERATOR, input.body)

@@ -5,6 +5,7 @@
 //! change of state is queued for the ledger under the state's lock, and committed before anyone is
 //! told of it.
 
+mod activation;
 mod answer;
 mod approvals;
 mod children;
@@ -32,6 +33,7 @@ mod sessions;
 mod startup;
 mod tickets;
 mod upkeep;
+mod whatif;
 mod words;
 mod worktrees;
 
@@ -45,6 +47,7 @@ use parking_lot::{Condvar, Mutex};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use activation::{Activation, Comparison, PolicyFiles};
 pub use answer::{Answer, Verdict};
 pub use approvals::{Approval, Denial};
 pub use children::{Delegation, Ending, Farewell};
@@ -68,6 +71,7 @@ pub use rehearsal::Rehearsal;
 pub use review::{Note, Pulse, Review};
 pub use sessions::{NewSession, Session, SessionKey};
 pub use tickets::Ticket;
+pub use whatif::{Replay, Ruling, Shift, Shifts, replay};
 pub use words::{Message, Named};
 pub use worktrees::{Diff, Removal};
 

@@ -150,6 +150,7 @@ impl Broker {
     /// Asks the gate about an open proposal as things stand now, with its approval as one more fact.
     pub(super) fn judge_again(&self, state: &mut State, id: ProposalId, stage: Stage, facts: &Facts) -> Result<Permit> {
         let superseded = |why: &str| Fault::new(Code::GrantSuperseded, format!("Nothing ran: {why}."));
+        let active = state.policy.digest();
         let Open { proposal, deadline, .. } = state.open_mut(id)?;
         if proposal.stage != stage {
             return Err(Fault::new(Code::NotPending, format!("{id} is {}", name_of(&proposal.stage))));
@@ -159,6 +160,10 @@ impl Broker {
         }
         if (proposal.call, proposal.state, &proposal.targets) != (facts.call, facts.state, &facts.targets) {
             return Err(superseded("what the call would touch has changed since it was judged"));
+        }
+        // It was being judged during an activation, so its facts may be the old policy's.
+        if stage == Stage::Granted && proposal.approvers.is_empty() && proposal.policy != active {
+            return Err(superseded("a new policy was activated while it was judged"));
         }
         let approved = proposal.class.filter(|_| stage == Stage::Pending || !proposal.approvers.is_empty());
         let (session, origin) = (proposal.session, proposal.origin);

@@ -1,25 +1,17 @@
 //! Starting: load the policy, check the audit, and settle whatever the last run left open.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
-use serde::{Deserialize, Serialize};
 
-use super::{Broker, Credentials, Mandates, Mark, Open, Payloads, People, State};
-use crate::call::{Code, Context, Deadline, Fault, Result};
+use super::{Broker, Credentials, Mandates, Mark, Open, Payloads, People, PolicyFiles, State};
+use crate::call::{Code, Deadline, Fault, Result};
 use crate::executor::{Executor, Marks};
 use crate::grant::Authority;
 use crate::home::{Home, Key};
 use crate::ledger::{Ledger, Proposal, Shelf, Stage};
-use crate::policy::{Limit, Policy, Source};
-
-/// The operator's part of a policy, as it was when it was activated.
-#[derive(Default, Serialize, Deserialize)]
-struct Activated {
-    folder: Option<PathBuf>,
-    sources: Vec<Source>,
-}
+use crate::policy::{Limit, Policy};
 
 impl Broker {
     /// Activates the policy in a folder, or else goes on with the one that was activated last.
@@ -32,22 +24,19 @@ impl Broker {
         policy_folder: Option<&Path>,
         executor: fn(&Home) -> Result<Executor>,
     ) -> Result<Self> {
-        let given = policy_folder.map(Activated::read).transpose()?;
+        let compiled =
+            |files: PolicyFiles| -> Result<_> { Ok(Policy::compile(&files.sources).map(|policy| (files, policy))?) };
+        let given = policy_folder.map(|folder| compiled(PolicyFiles::read(folder)?)).transpose()?;
         let (home, claim) = home.claim()?;
         let ledger = Ledger::open(&home)?;
         let audit = ledger.check_last_checkpoint();
-        let (activated, policy) = match given {
-            Some(given) => given,
-            None => {
-                let last: Activated = ledger.read().get(Shelf::Setting, "policy")?.unwrap_or_default();
-                let policy = Policy::compile(&last.sources)?;
-                (last, policy)
-            }
-        };
+        let last = PolicyFiles::active(&ledger.read())?;
+        let is_new = given.as_ref().is_some_and(|(files, _)| !files.are_same(&last));
+        let (files, policy) = given.map_or_else(|| compiled(last), Ok)?;
         let reader = ledger.read();
         let (last_proposal, left_open) = (reader.last_id()?, reader.open_proposals()?);
         let state = State {
-            own: std::iter::once(home.path().into()).chain(activated.folder.clone()).collect(),
+            own: files.own_folders(&home),
             hold: reader.get(Shelf::Setting, "hold")?.flatten(),
             last_session: reader.get(Shelf::Setting, "last_session")?.unwrap_or_default(),
             mandates: Mandates::new(
@@ -79,8 +68,6 @@ impl Broker {
         if let Ok(records @ 1..) = audit {
             queue.event(None, "unsigned_tail", format!("the {records} records before this start were found unsigned"));
         }
-        queue.put(Shelf::Policy, state.policy.digest(), &activated);
-        queue.put(Shelf::Setting, "policy", &activated);
         drop(queue);
 
         let broker = Self {
@@ -99,6 +86,11 @@ impl Broker {
             _claim: claim,
         };
         left_open.into_iter().try_for_each(|proposal| broker.settle(proposal))?;
+        if is_new {
+            broker.void_for_new_policy(&mut broker.state.lock());
+        }
+        let digest = broker.policy().digest();
+        files.keep(&mut broker.ledger.write(), digest);
         if let Err(fault) = audit {
             broker.hold_for(&fault);
         }
@@ -132,16 +124,5 @@ impl Broker {
             self.end(&mut state, id, Stage::Void, "a restart of the broker voided it");
         }
         Ok(())
-    }
-}
-
-impl Activated {
-    fn read(folder: &Path) -> Result<(Self, Policy)> {
-        let sources = Source::read_folder(folder)?;
-        let policy = Policy::compile(&sources)?;
-        Ok((
-            Self { folder: Some(folder.canonicalize().or_fault(Code::InvalidPolicy, folder.display())?), sources },
-            policy,
-        ))
     }
 }

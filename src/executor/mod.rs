@@ -25,7 +25,7 @@ pub use remote::Worktree;
 use sandbox::Sandbox;
 pub use sandbox::{LAUNCHER_ARGUMENT, Support, launch};
 use tools::{Action, Tool};
-pub use tools::{ToolInfo, Undo};
+pub use tools::{ToolInfo, Undo, built_in_effect};
 pub use upstream::{Definitions, Difference, Means, ServerInfo};
 pub use vault::{Detector, NewSecret, SecretInfo, Vault};
 pub use workspace::Marks;

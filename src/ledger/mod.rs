@@ -4,6 +4,7 @@
 //! everything queued before it is on disk. Callers that arrive together share one sync.
 
 mod checkpoint;
+mod judgements;
 mod proposal;
 mod reader;
 mod receipt;
@@ -18,6 +19,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::Serialize;
 
 use checkpoint::Checkpoints;
+pub use judgements::{Judgement, RawJudgement, judgements};
 pub use proposal::{Proposal, Stage};
 pub use reader::{Filter, Reader};
 pub use receipt::{Receipt, Signer};

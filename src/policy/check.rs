@@ -6,6 +6,7 @@ use std::ops::Range;
 use toml::Spanned;
 
 use super::document::Words;
+use super::error::suggest;
 use super::{On, PathRule, PolicyError, Source, Whole, pattern};
 use crate::call::{self, Class};
 
@@ -108,7 +109,11 @@ impl Checker<'_> {
     pub fn tool(&mut self, span: Range<usize>, name: &str) {
         if name.contains('*') || !self.tools.contains(name) && self.server_of(name).is_none() {
             let hint = format!("the tools are {}", self.tools.iter().cloned().collect::<Vec<_>>().join(", "));
-            self.fail(span, format!("this rule can never match: no tool is called `{name}`"), hint);
+            self.fail(
+                span,
+                format!("this rule can never match: no tool is called `{name}`"),
+                suggest(name, self.tools, hint),
+            );
         }
     }
 }

@@ -7,6 +7,7 @@ use toml::Spanned;
 
 use super::check::{Checker, Layer};
 use super::document::{CommandRule, Document};
+use super::error::suggest;
 use super::{BUILT_IN_TOOLS, Command, PathRule, PathRules, Policy, PolicyErrors, SandboxRules, Source};
 use crate::call::Digest;
 
@@ -26,7 +27,7 @@ impl Policy {
         let (forbidden, defaults, packs) = (Source::forbidden(), Source::defaults(), Source::packs());
         let mut errors = Vec::new();
         let mut parse = |layer, source| {
-            Some((layer, source, Source::parse::<Document>(source).map_err(|error| errors.push(error)).ok()?))
+            Some((layer, source, Source::document(source).map_err(|mistakes| errors.extend(mistakes)).ok()?))
         };
         let mut files: Vec<_> = parse(Layer::Forbidden, &forbidden).into_iter().collect();
         files.extend(defaults.iter().filter_map(|source| parse(Layer::Default, source)));
@@ -40,6 +41,7 @@ impl Policy {
         files.extend(own_files);
 
         let digest = Digest::of_value(&files.iter().map(|(_, source, _)| &source.text).collect::<Vec<_>>());
+        let sources = files.iter().map(|(_, source, _)| (*source).clone()).collect();
         let declared = files.iter().flat_map(|(_, _, document)| &document.tool).filter(|(_, rule)| rule.is_contract());
         let mut tools: BTreeSet<_> =
             declared.map(|(name, _)| name.to_string()).chain(BUILT_IN_TOOLS.iter().map(ToString::to_string)).collect();
@@ -63,6 +65,7 @@ impl Policy {
         };
         Ok(Self {
             digest,
+            sources,
             paths: PathRules::new(paths, &fixtures).map_err(too_big)?,
             targets: PathRules::new(targets, &[]).map_err(too_big)?,
             ..policy
@@ -89,7 +92,7 @@ impl Draft {
             check.fail(
                 pack.span(),
                 format!("no pack is called `{pack}`"),
-                format!("the packs are {}", packs.join(", ")),
+                suggest(pack.get_ref(), &packs, format!("the packs are {}", packs.join(", "))),
             );
         }
         let is_name = |name: &str| !name.contains(['/', '*']) && !matches!(name, "" | "." | "..");
@@ -110,7 +113,8 @@ impl Draft {
             self.policy.roles.insert(name.to_string(), super::Role::new(&name, rule, check));
         }
         for role in starts.iter().filter(|role| !self.policy.roles.contains_key(role.get_ref())) {
-            check.fail(role.span(), format!("no role is called `{role}`"), "declare it in this file or an earlier one");
+            let hint = suggest(role.get_ref(), self.policy.roles.keys(), "declare it in this file or an earlier one");
+            check.fail(role.span(), format!("no role is called `{role}`"), hint);
         }
         for rule in document.path {
             self.make_room_for(&rule, check);
@@ -172,7 +176,7 @@ impl Draft {
                 check.fail(
                     name.span(),
                     format!("there is no command `{name}` to remove"),
-                    "check its spelling, and the packs in use",
+                    suggest(name.get_ref(), self.policy.commands.keys(), "check its spelling, and the packs in use"),
                 );
             }
         } else if run.is_empty() {

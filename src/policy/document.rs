@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -9,19 +10,26 @@ use crate::call::{Class, Label, Secrecy, Trust};
 
 pub type Words = Vec<Spanned<String>>;
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Document {
     /// Built-in packs to add.
+    #[schemars(with = "Vec<String>")]
     pub packs: Words,
     /// Names of folders that can be rebuilt.
+    #[schemars(with = "Vec<String>")]
     pub build_folders: Words,
+    #[schemars(with = "SandboxRules")]
     pub sandbox: SandboxRules<Spanned<String>>,
+    #[schemars(with = "BTreeMap<String, CommandRule>")]
     pub command: BTreeMap<Spanned<String>, CommandRule>,
     /// Folders of test data whose keys are not credentials.
+    #[schemars(with = "Vec<String>")]
     pub fixtures: Words,
+    #[schemars(with = "BTreeMap<Limit, u64>")]
     pub limits: BTreeMap<Limit, Spanned<u64>>,
     pub path: Vec<PathRule>,
+    #[schemars(with = "BTreeMap<String, ToolRule>")]
     pub tool: BTreeMap<Spanned<String>, ToolRule>,
     /// The label of all that is in a workspace.
     pub workspace: Option<LabelRule>,
@@ -31,18 +39,25 @@ pub struct Document {
     pub target: Vec<PathRule>,
     pub contact: Vec<ContactRule>,
     /// The person's own addresses and names.
+    #[schemars(with = "Vec<String>")]
     pub me: Words,
     /// Types of destination, besides `email`, `url` and `host`.
+    #[schemars(with = "BTreeMap<String, TypeRule>")]
     pub r#type: BTreeMap<Spanned<String>, TypeRule>,
+    #[schemars(with = "Vec<super::Terms>")]
     pub mandate: Vec<Spanned<super::Terms>>,
+    #[schemars(with = "BTreeMap<String, Budget>")]
     pub budget: BTreeMap<Spanned<String>, Budget>,
+    #[schemars(with = "BTreeMap<String, super::role::RoleRule>")]
     pub role: BTreeMap<Spanned<String>, super::role::RoleRule>,
+    #[schemars(with = "BTreeMap<String, super::ServerRule>")]
     pub server: BTreeMap<Spanned<String>, super::ServerRule>,
     pub network: Network,
+    #[schemars(with = "Option<Mail>")]
     pub mail: Option<Spanned<Mail>>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LabelRule {
     /// Untrusted, unless it is stated.
@@ -50,6 +65,7 @@ pub struct LabelRule {
     /// Internal, unless it is stated.
     pub class: Option<Secrecy>,
     /// Who may read it already.
+    #[schemars(with = "Option<Vec<String>>")]
     pub readers: Option<Words>,
 }
 
@@ -67,36 +83,40 @@ pub(super) fn with_readers(label: Label, readers: Option<&Words>) -> Label {
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TypeRule {
     /// How a person writes a value of it, with `{}` for the value, as in `channel #{}`.
+    #[schemars(with = "Vec<String>")]
     pub written: Words,
 }
 
 /// Destinations that the operator knows.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ContactRule {
     #[serde(rename = "match")]
+    #[schemars(with = "Vec<String>")]
     pub patterns: Words,
     /// The highest class that they may be sent. Internal, unless it is stated.
     pub cleared: Option<Secrecy>,
 }
 
 /// A limit on what a session and its children do in all.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Budget {
     /// `calls`, `bytes`, or the name of an argument.
     pub sum: String,
+    #[schemars(with = "f64")]
     pub limit: Spanned<f64>,
     /// Every outward call, if it is empty.
     #[serde(default)]
+    #[schemars(with = "Vec<String>")]
     pub tools: Words,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Network {
     /// Endpoints, as `host:port`, that may have a loopback or private address.
@@ -107,7 +127,7 @@ pub struct Network {
     pub ca: Vec<std::path::PathBuf>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Mail {
     pub host: String,
@@ -122,7 +142,7 @@ pub struct Mail {
     pub secret: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum MailSecurity {
     Tls,
@@ -132,7 +152,7 @@ pub enum MailSecurity {
     None,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Limit {
     DeletedFiles,
@@ -164,16 +184,19 @@ pub enum Limit {
 }
 
 /// Raises the class of calls that touch certain paths, or labels what is there.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PathRule {
+    #[schemars(with = "String")]
     pub name: Spanned<String>,
     /// Completes "this path is protected because ...".
     pub why: Option<String>,
+    #[schemars(with = "Option<Class>")]
     pub class: Option<Spanned<Class>>,
     /// How secret the files are.
     pub label: Option<Secrecy>,
     /// Who may read them already.
+    #[schemars(with = "Option<Vec<String>>")]
     pub readers: Option<Words>,
     #[serde(default)]
     pub on: On,
@@ -183,12 +206,14 @@ pub struct PathRule {
     #[serde(default)]
     pub credential: bool,
     #[serde(rename = "match")]
+    #[schemars(with = "Vec<String>")]
     pub patterns: Spanned<Words>,
     #[serde(default)]
+    #[schemars(with = "Vec<String>")]
     pub except: Words,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum On {
     /// Reading and changing.
@@ -198,7 +223,7 @@ pub enum On {
     Write,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum When {
     #[default]
@@ -207,7 +232,7 @@ pub enum When {
     HoldsSecret,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ToolRule {
     /// The lowest class that a call of this tool gets.
@@ -215,14 +240,18 @@ pub struct ToolRule {
     /// Refuse every call of this tool.
     pub deny: bool,
     /// Effects that must have happened in the session, such as `tests_passed`.
+    #[schemars(with = "Vec<String>")]
     pub requires: Words,
     /// Effects that must not have.
+    #[schemars(with = "Vec<String>")]
     pub excludes: Words,
     /// Effects that a call of it leaves.
+    #[schemars(with = "Vec<String>")]
     pub records: Words,
     /// Grant a destination that the person named, if it may already read all that the session has read.
     pub grant_named: bool,
     /// Declares a tool of your own, which this outside executor runs.
+    #[schemars(with = "Option<String>")]
     pub executor: Option<Spanned<String>>,
     /// The upstream server that its name begins with.
     #[serde(skip)]
@@ -230,14 +259,17 @@ pub struct ToolRule {
     /// Tells the agent what it is for.
     pub description: Option<String>,
     /// The JSON Schema of its arguments, as a table or as JSON text.
+    #[schemars(with = "Option<serde_json::Value>")]
     pub schema: Option<Spanned<toml::Value>>,
     /// The arguments that are destinations, each with its type.
+    #[schemars(with = "BTreeMap<String, String>")]
     pub targets: BTreeMap<Spanned<String>, String>,
     /// It only fetches from its destinations, as a GET does.
     pub fetches: bool,
     /// The label of its result.
     pub result: Option<super::ResultRule>,
     /// The arguments that name objects whose contents the call hands on, each with its type.
+    #[schemars(with = "BTreeMap<String, String>")]
     pub sources: BTreeMap<Spanned<String>, String>,
     /// Grant a call to an object that nobody but the person can read.
     pub grant_private: bool,
@@ -245,7 +277,7 @@ pub struct ToolRule {
 }
 
 /// What a command sees outside the workspace.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, bound = "Text: Deserialize<'de>")]
 pub struct SandboxRules<Text = String> {
     /// Readable paths: absolute, or starting with `~` or `$VARIABLE`.
@@ -266,7 +298,7 @@ impl<Text> Default for SandboxRules<Text> {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct CommandRule {
     /// Tells the agent what it is for.
@@ -276,10 +308,12 @@ pub struct CommandRule {
     /// Where it runs, unless the call says otherwise.
     pub cwd: Option<String>,
     /// A regular expression that each further argument must match whole. Without it, none is taken.
+    #[schemars(with = "Option<String>")]
     pub args: Option<Spanned<String>>,
     /// How many arguments it must be given.
     pub arg_count: Option<usize>,
     /// Marks a test command, and matches the arguments with which it still runs every test.
+    #[schemars(with = "Option<String>")]
     pub tests: Option<Spanned<String>>,
     /// Takes away a command that an earlier file declared.
     pub remove: bool,

@@ -13,8 +13,11 @@ mod paths;
 mod pattern;
 mod result;
 mod role;
+mod schema;
 mod server;
 mod source;
+mod summary;
+mod widening;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -29,8 +32,11 @@ pub use paths::PathRules;
 pub use pattern::Patterns;
 pub use result::ResultRule;
 pub use role::Role;
+pub use schema::document_schema;
 pub use server::ServerRule;
 pub use source::Source;
+pub use summary::ToolSummary;
+pub use widening::Amendment;
 
 use crate::call::{Digest, Label};
 
@@ -38,6 +44,8 @@ use crate::call::{Digest, Label};
 pub struct Policy {
     /// Covers the built-in files and the operator's.
     digest: Digest,
+    /// Those files, in the order in which they were laid over each other.
+    sources: Vec<Source>,
     limits: BTreeMap<Limit, u64>,
     paths: PathRules,
     tools: BTreeMap<String, ToolRule>,
@@ -83,6 +91,7 @@ impl Policy {
     fn empty() -> Self {
         Self {
             digest: Digest::default(),
+            sources: Vec::new(),
             limits: BTreeMap::new(),
             paths: PathRules::default(),
             tools: BTreeMap::new(),

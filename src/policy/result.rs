@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::document::{Words, with_readers};
 use crate::call::{Destination, Json, Label, Secrecy, Trust};
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ResultRule {
     /// Untrusted, unless it is stated.
@@ -15,6 +16,7 @@ pub struct ResultRule {
     /// Internal, unless it is stated.
     pub class: Option<Secrecy>,
     /// Who may read every result.
+    #[schemars(with = "Option<Vec<String>>")]
     pub readers: Option<Words>,
     /// Arguments whose values may read it.
     pub readers_from_args: Vec<String>,
@@ -28,7 +30,7 @@ pub struct ResultRule {
     pub object: Option<ObjectRule>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ObjectRule {
     #[serde(rename = "type")]

@@ -1,5 +1,6 @@
 //! Roles: the tools and paths that a session may use, and whom it may start.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -8,17 +9,21 @@ use super::document::Words;
 use super::{Patterns, Policy};
 use crate::call::{Access, Touch};
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RoleRule {
     /// The tools that it may use. `git_*` is each that starts so.
+    #[schemars(with = "Vec<String>")]
     pub tools: Words,
     /// The only files that it may read. A pattern that ends in `/` is a folder.
+    #[schemars(with = "Option<Vec<String>>")]
     pub read: Option<Words>,
     /// The only files that it may change.
+    #[schemars(with = "Option<Vec<String>>")]
     pub write: Option<Words>,
     /// The roles of the children that it may start.
     #[serde(default)]
+    #[schemars(with = "Vec<String>")]
     pub starts: Words,
     /// The tests must pass before its first change, and again before it commits.
     #[serde(default)]

@@ -1,11 +1,15 @@
 //! `policy`: the tools for writing a policy and putting it in force.
 
+mod activate;
 mod check;
 mod import;
 mod test;
+mod whatif;
 
+use super::output::split;
 use super::{Context, Exit};
 use crate::call::Result;
+use crate::policy::document_schema;
 
 #[derive(clap::Subcommand)]
 pub enum PolicyCommand {
@@ -15,6 +19,12 @@ pub enum PolicyCommand {
     Test(test::Test),
     /// Draft contracts for the tools of an MCP server, or of a file.
     Import(import::Import),
+    /// Replay the audit under another policy, and list the verdicts that would change.
+    Whatif(whatif::Whatif),
+    /// Show what a policy widens, then put it in force.
+    Activate(activate::Activate),
+    /// Print the JSON Schema of a policy file.
+    Schema,
 }
 
 impl PolicyCommand {
@@ -23,6 +33,11 @@ impl PolicyCommand {
             Self::Check(check) => check.run(context),
             Self::Test(test) => Ok(test.run(context)),
             Self::Import(import) => import.run(context),
+            Self::Whatif(whatif) => whatif.run(context),
+            Self::Activate(activate) => activate.run(context),
+            Self::Schema => {
+                Ok(context.out.show(&document_schema(), |schema| split(&format!("{:#}", schema.as_value()))))
+            }
         }
     }
 }

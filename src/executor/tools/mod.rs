@@ -52,6 +52,10 @@ pub(super) const INTERNAL: &[Tool] = &[
     Tool::of::<git::ApplyGit>(git::ApplyGit::TOOL, Effect::Change),
 ];
 
+pub fn built_in_effect(name: &str) -> Option<Effect> {
+    FOR_AGENTS.iter().find(|tool| tool.name == name).map(|tool| tool.effect)
+}
+
 trait Arguments: DeserializeOwned + JsonSchema {
     /// Resolves the real targets into `facts`, and changes nothing. Facts are added before anything
     /// that can fail, so that a forbidden path is refused as forbidden, not as missing.
