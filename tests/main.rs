@@ -39,6 +39,7 @@ mod protected;
 mod protocol;
 mod remotes;
 mod roles;
+mod sanitizers;
 mod toolchains;
 mod undo;
 mod upstream;

@@ -163,8 +163,8 @@ impl Broker {
         }
         facts.sources.iter().for_each(|source| state.objects.forget(source));
         let keeper = self.keeper_mut(state, proposal.session)?;
-        let is_open = !facts.gives.flows_to(&charges.label.join(&keeper.course.label));
-        keeper.course.awaited.extend(is_open.then(|| (proposal.id, facts.gives.clone())));
+        let is_open = !charges.gives.flows_to(&charges.label.join(&keeper.course.label));
+        keeper.course.awaited.extend(is_open.then(|| (proposal.id, charges.gives.clone())));
         if keeper.course.raise_for(&charges.label, proposal) || is_open {
             self.save(keeper);
         }
@@ -184,13 +184,14 @@ impl Broker {
         Ok(())
     }
 
-    /// Adds what a call gave and did, before its result leaves.
+    /// Adds what a call gave and did, before its result leaves. The agent is not told a result that is sanitized.
     pub(super) fn follow_course(
         &self,
         state: &mut State,
         proposal: &Proposal,
         outcome: &Outcome,
         result: &Json,
+        is_told: bool,
     ) -> Result<()> {
         let policy = state.policy.clone();
         let session = self.session_mut(state, proposal.session)?;
@@ -206,7 +207,7 @@ impl Broker {
             .tool(&proposal.tool)
             .and_then(|rule| rule.result.as_ref())
             .filter(|_| outcome.status == Status::Succeeded);
-        let marks = contract.map_or(Ok(Label::default()), |rule| self.sight(state, proposal, rule, result))?;
+        let marks = contract.map_or(Ok(Label::default()), |rule| self.sight(state, proposal, rule, result, is_told))?;
         let keeper = self.keeper_mut(state, proposal.session)?;
         let awaited = keeper.course.awaited.remove(&proposal.id);
         let given =

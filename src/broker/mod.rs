@@ -158,7 +158,9 @@ impl Broker {
     }
 
     pub fn tools(&self) -> Vec<ToolInfo> {
-        [self.executor.tools(&self.policy()), self.executor.servers.tools(&self.means())].concat()
+        let policy = self.policy();
+        let tools = [self.executor.tools(&policy), self.executor.servers.tools(&self.means())].concat();
+        tools.into_iter().map(|tool| tool.with_sanitizers(&policy)).collect()
     }
 
     /// Those that a session's role may use.

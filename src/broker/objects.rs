@@ -51,6 +51,7 @@ impl Broker {
         proposal: &Proposal,
         rule: &ResultRule,
         result: &Json,
+        is_told: bool,
     ) -> Result<Label> {
         let keeper = self.keeper_mut(state, proposal.session)?;
         let (keeper, label, policy) = (keeper.id, keeper.course.label.clone(), state.policy.clone());
@@ -60,6 +61,10 @@ impl Broker {
                 self.set_mark(marked_as(&sighting.object), &label);
             }
             marks = marks.join(&self.marks.on(&marked_as(&sighting.object)));
+            // The session's label does not cover an object that it saw only through a sanitizer.
+            if !is_told {
+                continue;
+            }
             let words = &self.root_mut(state, proposal.session)?.words;
             let is_named = sighting.name.is_some_and(|name| words.quote(&name));
             let others = |readers: BTreeSet<String>| {

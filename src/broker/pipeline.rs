@@ -185,6 +185,7 @@ impl Broker {
             self.charge(&mut state, &proposal, &verified.prepared().facts, permit.charges())?;
             let open = state.open_mut(id)?;
             open.start(cancel);
+            open.filter = verified.prepared().filter();
             Ok((self.ledger.spend(verified, permit, &mut open.proposal)?, proposal))
         });
         spent.map_err(|fault| self.refuse_grant(id, fault))
@@ -203,6 +204,13 @@ impl Broker {
 
     /// Signs the receipt and commits the outcome. Only then does the result leave.
     pub(super) fn finish(&self, mut proposal: Proposal, done: Done) -> Result<Answer> {
+        let filter =
+            self.state.lock().open.get(&proposal.id).and_then(|open| Some((open.filter.clone()?, open.cancel.clone())));
+        let raw = filter.is_some().then(|| done.result.clone());
+        let done = match filter {
+            Some((filter, cancel)) => filter.result(&self.executor, done, &cancel),
+            None => done,
+        };
         let Done { status, result, error, changes, sandbox, follow_up, tested } = done;
         let sandbox = sandbox.or(self.executor.sandbox().level);
         let mut outcome = Outcome {
@@ -223,7 +231,7 @@ impl Broker {
         {
             let mut state = self.state.lock();
             self.root_mut(&mut state, proposal.session)?.reading.add(&proposal, names, is_read);
-            self.follow_course(&mut state, &proposal, &outcome, &result)?;
+            self.follow_course(&mut state, &proposal, &outcome, raw.as_ref().unwrap_or(&result), raw.is_none())?;
             self.ledger.write().step(&mut proposal, Step::Executed(Reach::Reached(outcome)));
             self.forget(&mut state, &proposal);
         }

@@ -21,11 +21,13 @@ pub(super) struct Open {
     pub cancel: Cancel,
     /// The outside executor that owes its outcome.
     pub redeemer: Option<String>,
+    /// The sanitizer that its result must go through.
+    pub filter: Option<std::sync::Arc<crate::executor::Filter>>,
 }
 
 impl Open {
     pub fn new(proposal: Proposal, deadline: Option<Deadline>) -> Self {
-        Self { proposal, deadline, grant: None, cancel: Cancel::default(), redeemer: None }
+        Self { proposal, deadline, grant: None, cancel: Cancel::default(), redeemer: None, filter: None }
     }
 
     pub fn start(&mut self, cancel: &Cancel) {

@@ -50,6 +50,12 @@ pub struct Facts {
     /// The arguments that budgets sum, in millionths.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub amounts: BTreeMap<String, u64>,
+    /// The sanitizer that its arguments went through, or that its result will.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sanitizer: Option<String>,
+    /// The sanitizers that would take its credential out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cleared_by: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

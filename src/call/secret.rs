@@ -51,6 +51,19 @@ pub fn has_key(bytes: &[u8]) -> bool {
     KEY.as_ref().is_none_or(|pattern| pattern.find_iter(bytes).any(is_real))
 }
 
+/// The text with each such key replaced to its very end, which its format alone does not reach.
+pub fn without_keys(text: &[u8]) -> Vec<u8> {
+    static WHOLE: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        let block = r"(?s-u)-----BEGIN [A-Z0-9 ]*PRIVATE KEY.*?(?:-----END [A-Z0-9 ]*-----|\z)|PuTTY-User-Key-File-.*";
+        Regex::new(&format!("(?:{block})|(?:{KEY_FORMATS})[A-Za-z0-9_-]*")).ok()
+    });
+    let hide = |found: &regex::bytes::Captures| {
+        let found = found.get_match().as_bytes();
+        if has_key(found) { b"[secret]" } else { found }.to_vec()
+    };
+    WHOLE.as_ref().map(|pattern| pattern.replace_all(text, hide).into()).unwrap_or_default()
+}
+
 /// Whether a key file or a settings file holds a credential.
 pub fn in_settings(bytes: &[u8]) -> bool {
     SECRET_SETTING.as_ref().is_none_or(|pattern| pattern.is_match(bytes))

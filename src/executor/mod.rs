@@ -8,6 +8,7 @@ mod net;
 mod rehearsal;
 mod remote;
 mod sandbox;
+mod sanitize;
 mod smtp;
 mod tools;
 mod upstream;
@@ -24,6 +25,7 @@ pub use rehearsal::Scene;
 pub use remote::Worktree;
 use sandbox::Sandbox;
 pub use sandbox::{LAUNCHER_ARGUMENT, Support, launch};
+pub use sanitize::Filter;
 use tools::{Action, Tool};
 pub use tools::{ToolInfo, Undo, built_in_effect};
 pub use upstream::{Definitions, Difference, Means, ServerInfo};
@@ -236,24 +238,17 @@ impl Executor {
             turn = (effect == Some(Effect::Change)).then(|| self.turns.take(workspace.path()));
             Ok(Scope { executor: self, view: View::new(workspace, setting) })
         };
-        let mut action = match (tool, contract) {
-            (Some(tool), _) => {
-                scope(tool.effect != Effect::Outward).and_then(|scope| (tool.prepare)(&call.args, &scope, &mut facts))
-            }
-            (_, Some(rule)) if rule.server.is_some() && !self.is_rehearsing => {
-                scope(false).and_then(|scope| upstream::prepare(rule, call, &scope, &mut facts))
-            }
-            (_, Some(rule)) => scope(false).and_then(|scope| tools::declared::prepare(rule, call, &scope, &mut facts)),
+        let action = match (tool, contract) {
+            (Some(tool), _) => scope(tool.effect != Effect::Outward).and_then(|scope| {
+                scope.prepare(call, &mut facts, |call, facts| (tool.prepare)(&call.args, &scope, facts))
+            }),
+            (_, Some(rule)) => scope(false).and_then(|scope| {
+                let is_served = rule.server.is_some() && !self.is_rehearsing;
+                let prepare = if is_served { upstream::prepare } else { tools::declared::prepare };
+                scope.prepare(call, &mut facts, |call, facts| prepare(rule, call, &scope, facts))
+            }),
             _ => Err(Fault::new(Code::NotFound, "no such tool")),
         };
-        for condition in setting.policy.conditions(&call.tool).iter().filter(|condition| condition.holds(&call.args)) {
-            match condition.rule.class {
-                Some(class) => {
-                    facts.objections.push(Objection { rule: "condition".into(), class, message: condition.message() })
-                }
-                None => action = Err(Fault::new(Code::InvalidArguments, condition.message())),
-            }
-        }
         facts.fault = action.as_ref().err().cloned();
         for destination in facts.outward.iter_mut().flat_map(|outward| &mut outward.destinations) {
             destination.configured |= self.vault.serves(destination);
@@ -305,7 +300,39 @@ impl Executor {
     }
 }
 
+impl Scope<'_> {
+    /// Prepares a call in its tool's way. Conditions are held against what a sanitizer has left of it.
+    fn prepare(
+        &self,
+        call: &Call,
+        facts: &mut Facts,
+        by_tool: impl Fn(&Call, &mut Facts) -> Result<Box<dyn Action>>,
+    ) -> Result<Box<dyn Action>> {
+        sanitize::prepare(call, self, facts, &|call, facts| {
+            let mut action = by_tool(call, facts);
+            for condition in
+                self.view.policy.conditions(&call.tool).iter().filter(|condition| condition.holds(&call.args))
+            {
+                match condition.rule.class {
+                    Some(class) => facts.objections.push(Objection {
+                        rule: "condition".into(),
+                        class,
+                        message: condition.message(),
+                    }),
+                    None => action = Err(Fault::new(Code::InvalidArguments, condition.message())),
+                }
+            }
+            action
+        })
+    }
+}
+
 impl Prepared {
+    /// What the call's result must go through before anyone gets it.
+    pub fn filter(&self) -> Option<Arc<Filter>> {
+        self.action.as_ref().ok()?.filter()
+    }
+
     /// Exactly what performing the call would do.
     pub fn preview(&self) -> Preview {
         self.action.as_ref().map_or_else(|fault| Preview::new(&fault.message), |action| action.preview())

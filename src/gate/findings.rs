@@ -35,6 +35,12 @@ impl Findings {
         self.suggest(remedy);
     }
 
+    /// Denies a call that only these remedies, or else the person, can help.
+    pub fn refuse_unless(&mut self, rule: &str, message: String, remedies: Vec<Remedy>) {
+        self.refuse(rule, message, remedies.first().cloned().unwrap_or(Remedy::AskPerson));
+        remedies.into_iter().for_each(|remedy| self.suggest(remedy));
+    }
+
     /// Denies a call and leaves it without a class, unless R4 applies.
     pub fn reject(&mut self, rule: &str, message: impl Into<String>, remedy: Remedy) {
         self.rejected = true;
@@ -74,7 +80,12 @@ impl Findings {
         match decision {
             Decision::Grant(_) => self.remedies.clear(),
             Decision::Ask => self.remedies.insert(0, Remedy::AwaitApproval),
-            Decision::Deny if class == Some(Class::R4) => self.remedies = vec![Remedy::AskPerson],
+            Decision::Deny if class == Some(Class::R4) => {
+                // Text without its credential is another call. Nothing else that is R4 has a way round.
+                let is_text = self.reasons.iter().all(|reason| reason.class != class || reason.rule == "credential");
+                self.remedies.retain(|remedy| is_text && matches!(remedy, Remedy::Sanitize { .. }));
+                self.remedies.extend(self.remedies.is_empty().then_some(Remedy::AskPerson));
+            }
             Decision::Deny => {}
         }
         // R4 first, then refusals, then by class. The tool's own low class explains only a grant.

@@ -28,11 +28,9 @@ pub fn decide(policy: &Policy, standing: &Standing, facts: &Facts) -> Verdict {
     tool(policy, standing, facts, &mut findings);
     role::ask(policy, standing, facts, &mut findings);
     irreversibility(policy, facts, &mut findings);
-    let label = sensitivity::ask(policy, standing, facts, &mut findings);
+    let label = sensitivity::ask(policy, standing, facts, &mut findings, &mut charges);
     trajectory::ask(policy, standing, facts, &mut findings, &mut charges);
     let is_covered = origin::ask(policy, standing, facts, &label, &mut findings, &mut charges) && may_be_covered;
-    let least = policy.tool(&facts.tool).and_then(|rule| rule.result.as_ref()).map(|rule| rule.least(&facts.gives));
-    charges.label = label.join(least.as_ref().unwrap_or(&facts.gives));
 
     let decision = match findings.class().and_then(Class::grantable) {
         None => Decision::Deny,

@@ -3,12 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{Charges, Findings, Remedy, Standing, Tie};
+use super::{Charges, Findings, Remedy, Standing, Tie, sensitivity};
 use crate::call::{Class, Destination, Facts, Label, Manner, Outward, Secrecy, Trust, name_of};
 use crate::policy::Policy;
 
 struct Ladder<'a> {
     policy: &'a Policy,
+    standing: &'a Standing,
     facts: &'a Facts,
     /// The session's label, with all that the call carries.
     label: &'a Label,
@@ -30,10 +31,11 @@ pub(super) fn ask(
     }
     if let Some(kind) = facts.outward.as_ref().and_then(|outward| outward.credential.as_ref()) {
         findings.raise(Class::R4, "credential", format!("what it would send holds {kind}"));
+        facts.cleared_by.iter().for_each(|name| findings.suggest(Remedy::Sanitize { sanitizer: name.clone() }));
         return false;
     }
     let (aims, untied) = (facts.aims(), Tie::default());
-    let mut ladder = Ladder { policy, facts, label, findings, charges };
+    let mut ladder = Ladder { policy, standing, facts, label, findings, charges };
     let mut open = Vec::new();
     for (destination, tie) in aims.iter().zip(standing.ties.iter().chain(std::iter::repeat(&untied))) {
         let is_granted = match &facts.outward {
@@ -73,10 +75,12 @@ impl Ladder<'_> {
             let message =
                 format!("the session has read {} data, and {name} is not cleared for it", name_of(&label.class));
             self.findings.raise(Class::R3, "confidential", message);
+            let ways_out = sensitivity::ways_out(self.policy, self.standing, self.facts);
+            ways_out.iter().for_each(|remedy| self.findings.suggest(remedy.clone()));
             if label.trust == Trust::Untrusted && !is_known && !self.is_covered(destination, tie) {
                 let message =
                     format!("an untrusted session cannot send confidential data to {name}, which nobody named");
-                self.findings.refuse("confidential-to-stranger", message, Remedy::AskPerson);
+                self.findings.refuse_unless("confidential-to-stranger", message, ways_out);
             }
             return false;
         }

@@ -39,6 +39,8 @@ pub struct Permit {
 pub struct Charges {
     /// The session's label afterwards.
     pub label: Label,
+    /// The highest label that the result can have, once it is sanitized.
+    pub gives: Label,
     /// One use of each.
     pub mandates: BTreeSet<MandateId>,
     pub budgets: Vec<(String, u64)>,
@@ -100,6 +102,8 @@ pub enum Remedy {
     CauseEffect { effect: String },
     /// Run the command again, with these in `hosts`.
     AllowHosts { hosts: Vec<String> },
+    /// Make the same call, with this as its argument `sanitizer`.
+    Sanitize { sanitizer: String },
 }
 
 impl Remedy {
@@ -115,6 +119,9 @@ impl Remedy {
             Self::RunTests => "Run the project's declared test command, then try again.",
             Self::AskForMandate { tool, .. } => {
                 return format!("If more such calls follow, ask the person for a mandate for {tool}.");
+            }
+            Self::Sanitize { sanitizer } => {
+                return format!("You may make the call again with the argument `sanitizer` set to `{sanitizer}`.");
             }
             Self::CauseEffect { effect } => return format!("First make a call that records `{effect}`."),
             Self::AllowHosts { hosts } => return format!("Run it again with these in `hosts`: {}.", hosts.join(", ")),

@@ -147,6 +147,10 @@ impl Draft {
                 .insert(name.to_string(), rule.when.iter().map(|rule| super::Condition::new(rule, check)).collect());
             self.policy.tools.insert(name.into_inner(), rule);
         }
+        for (name, rule) in document.sanitizer {
+            let sanitizer = super::Sanitizer::new(&name, rule, &self.policy, check);
+            self.policy.sanitizers.insert(name.into_inner(), sanitizer);
+        }
     }
 
     fn add_sandbox(&mut self, rules: SandboxRules<Spanned<String>>, check: &mut Checker) {

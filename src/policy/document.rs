@@ -52,6 +52,9 @@ pub struct Document {
     pub role: BTreeMap<Spanned<String>, super::role::RoleRule>,
     #[schemars(with = "BTreeMap<String, super::ServerRule>")]
     pub server: BTreeMap<Spanned<String>, super::ServerRule>,
+    /// Ways to rewrite one value of a call, and so to lower its class.
+    #[schemars(with = "BTreeMap<String, super::sanitizer::SanitizerRule>")]
+    pub sanitizer: BTreeMap<Spanned<String>, super::sanitizer::SanitizerRule>,
     pub network: Network,
     #[schemars(with = "Option<Mail>")]
     pub mail: Option<Spanned<Mail>>,
@@ -179,6 +182,7 @@ pub enum Limit {
     DownloadMib,
     MailMib,
     OutcomeSeconds,
+    SanitizerSeconds,
     ChildDepth,
     Children,
 }

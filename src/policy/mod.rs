@@ -13,6 +13,7 @@ mod paths;
 mod pattern;
 mod result;
 mod role;
+mod sanitizer;
 mod schema;
 mod server;
 mod source;
@@ -32,6 +33,7 @@ pub use paths::PathRules;
 pub use pattern::Patterns;
 pub use result::ResultRule;
 pub use role::Role;
+pub use sanitizer::{Builtin, Sanitizer, Side};
 pub use schema::document_schema;
 pub use server::ServerRule;
 pub use source::Source;
@@ -54,6 +56,7 @@ pub struct Policy {
     build_folders: Vec<String>,
     schemas: BTreeMap<String, Schema>,
     roles: BTreeMap<String, Role>,
+    sanitizers: BTreeMap<String, Sanitizer>,
     conditions: BTreeMap<String, Vec<Condition>>,
     servers: BTreeMap<String, ServerRule>,
     targets: PathRules,
@@ -100,6 +103,7 @@ impl Policy {
             build_folders: Vec::new(),
             schemas: BTreeMap::new(),
             roles: BTreeMap::new(),
+            sanitizers: BTreeMap::new(),
             conditions: BTreeMap::new(),
             servers: BTreeMap::new(),
             targets: PathRules::default(),

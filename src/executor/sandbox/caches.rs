@@ -30,6 +30,10 @@ pub fn lent_paths(state: &Path) -> [PathBuf; 2] {
 }
 
 impl Lent {
+    pub fn forget(&self, state: &Path) {
+        self.0.lock().remove(state);
+    }
+
     pub fn refresh(&self, site: &Site, system: &System) -> io::Result<()> {
         let cargo = std::env::var_os("CARGO_HOME").map_or_else(|| system.user_home.join(".cargo"), PathBuf::from);
         let stamps = if has_crate(site.workspace) { stamps(&cargo) } else { Vec::new() };

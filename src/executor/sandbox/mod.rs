@@ -238,6 +238,14 @@ impl Sandbox {
         self.run_at(self.level_for(site.workspace)?, site, job, true)
     }
 
+    /// For a site that is never used again, and whose changes are dropped. Gives the standard output.
+    pub fn run_once(&self, site: &Site, job: &Job) -> Result<(Ending, Captured)> {
+        let ran = self.run_at(self.level_for(site.workspace)?, site, job, false).map(|ran| (ran.ending, ran.stdout));
+        self.copies.forget(&site.state);
+        self.lent.forget(&site.state);
+        ran
+    }
+
     fn run_at(&self, level: Level, site: &Site, job: &Job, expect_more: bool) -> Result<Ran> {
         let failed = "the sandbox could not be set up";
         let started = SystemTime::now();

@@ -65,6 +65,10 @@ trait Arguments: DeserializeOwned + JsonSchema {
 /// A prepared call. It holds the handles and the bytes that it will use.
 pub(super) trait Action {
     fn preview(&self) -> Preview;
+    /// The sanitizer that its result has yet to go through.
+    fn filter(&self) -> Option<std::sync::Arc<super::Filter>> {
+        None
+    }
     fn perform(self: Box<Self>, run: &Run) -> Result<Done>;
 
     /// The changes to files that are known before it is performed.

@@ -100,6 +100,13 @@ impl Detector {
         })
     }
 
+    /// The text with `[secret]` for each credential that can be located in it.
+    pub fn scrub(&self, text: &str) -> String {
+        let known = self.masked.iter().chain([&self.own]);
+        let clean = known.fold(secret::without_keys(text.as_bytes()), |text, forms| forms.scrub(&text));
+        String::from_utf8_lossy(&clean).into_owned()
+    }
+
     /// For test fixtures, in which what only looks like a key is none.
     pub fn find_known(&self, bytes: &[u8]) -> Option<String> {
         Self::in_any_encoding(bytes, |bytes| self.known_in(bytes))

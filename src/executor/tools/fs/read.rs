@@ -8,10 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{open, require_text, target};
-use crate::call::{Access, Digest, Facts, Preview, Result};
+use crate::call::{Access, Code, Digest, Facts, Fault, Preview, Result};
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::{io_fault, shown};
-use crate::executor::{Done, Run, Scope};
+use crate::executor::{Done, Filter, Run, Scope, sanitize};
 
 const MAX_BYTES: usize = 256 << 10;
 
@@ -45,6 +45,14 @@ struct Excerpt {
     size: u64,
 }
 
+/// A whole file, which is paged only once it is sanitized, so that no range can cut a value in two.
+struct Unsanitized {
+    read: Read,
+    path: String,
+    bytes: Vec<u8>,
+    filter: Filter,
+}
+
 impl Arguments for Read {
     fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
         let real = target(&scope.view, &self.path, true, Access::Read, facts)?;
@@ -52,6 +60,15 @@ impl Arguments for Read {
         facts.state = Digest::of_value(&(metadata.ino(), metadata.size(), metadata.mtime(), metadata.mtime_nsec()));
         let mut file = BufReader::with_capacity(16 << 10, file);
         require_text(&real, file.fill_buf().map_err(io_fault(&real))?, metadata.len())?;
+        if let Some(name) = &facts.sanitizer {
+            if self.column.is_some() {
+                return Err(Fault::new(Code::InvalidArguments, "`column` cannot be used with `sanitizer`"));
+            }
+            let (filter, mut bytes) = (Filter::new(scope, &facts.tool, name)?, Vec::new());
+            // One byte more than a sanitizer takes, so that it refuses a longer file.
+            file.take(sanitize::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(io_fault(&real))?;
+            return Ok(Box::new(Unsanitized { read: self, path: shown(&real), bytes, filter }));
+        }
         let excerpt = self.excerpt(file).map_err(io_fault(&real))?;
         Ok(Box::new(Excerpt { path: shown(&real), size: metadata.len(), ..excerpt }))
     }
@@ -103,5 +120,22 @@ impl Action for Excerpt {
 
     fn perform(self: Box<Self>, _: &Run) -> Result<Done> {
         Ok(Done::succeeded(&self))
+    }
+}
+
+impl Action for Unsanitized {
+    fn preview(&self) -> Preview {
+        Preview::new(format!("Read {} through a sanitizer", self.path))
+    }
+
+    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
+        let raw = String::from_utf8_lossy(&self.bytes);
+        let text = self.filter.text(run.executor, &raw, run.cancel)?;
+        let excerpt = self.read.excerpt(text.as_bytes()).map_err(io_fault(self.path.as_ref()))?;
+        if excerpt.next_column.is_some() {
+            return Err(Fault::new(Code::TooLarge, "a sanitized line can have 256 KiB: skip this one with `offset`"));
+        }
+        let lossy = matches!(raw, std::borrow::Cow::Owned(_));
+        Ok(Done::succeeded(&Excerpt { path: self.path.clone(), size: text.len() as u64, lossy, ..excerpt }))
     }
 }

@@ -1,0 +1,84 @@
+//! One sanitizer, with all that it needs to run later. Its faults never quote what it was given.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{personal, program, values};
+use crate::call::{Cancel, Code, Effect, Fault, Json, Result, Status};
+use crate::executor::{Detector, Done, Executor, Scope};
+use crate::policy::{Builtin, Policy, Sanitizer, Side, ToolRule};
+
+/// The most that a sanitizer takes, and the most that a program may give.
+pub const MAX_BYTES: usize = 8 << 20;
+
+pub struct Filter {
+    /// The policy under which the call was judged.
+    policy: Arc<Policy>,
+    tool: String,
+    name: String,
+    detector: Detector,
+    /// Folders that a program must not see.
+    private: Vec<PathBuf>,
+}
+
+impl Filter {
+    pub(in crate::executor) fn new(scope: &Scope, tool: &str, name: &str) -> Result<Self> {
+        let view = &scope.view;
+        let folders = [view.path(), view.checkout()].into_iter().filter(|folder| folder.is_absolute());
+        let filter = Self {
+            policy: view.policy.clone(),
+            tool: tool.into(),
+            name: name.into(),
+            detector: scope.executor.detector(view),
+            private: folders.map(PathBuf::from).chain(view.own().iter().cloned()).collect(),
+        };
+        filter.rule()?;
+        Ok(filter)
+    }
+
+    pub(super) fn rule(&self) -> Result<&Sanitizer> {
+        let unknown = || Fault::new(Code::InvalidArguments, "`sanitizer` must be one that this tool's schema lists");
+        self.policy.sanitizer(&self.tool, &self.name).ok_or_else(unknown)
+    }
+
+    pub(in crate::executor) fn text(&self, executor: &Executor, text: &str, cancel: &Cancel) -> Result<String> {
+        let rule = self.rule()?;
+        let clean = match rule.builtin {
+            _ if text.len() > MAX_BYTES => Err(format!("it takes at most {} MiB", MAX_BYTES >> 20)),
+            Some(Builtin::Secrets) => {
+                let clean = self.detector.scrub(text);
+                // Arguments go on to the gate's own check.
+                let is_left = rule.on == Side::Result && self.detector.find(clean.as_bytes()).is_some();
+                if is_left { Err("there is a credential that it cannot take out".into()) } else { Ok(clean) }
+            }
+            Some(builtin) => personal::redact(text, builtin).ok_or_else(|| "its patterns are broken".into()),
+            None => program::run(&executor.sandbox, &self.policy, &self.private, &rule.run, text, cancel),
+        };
+        let failed = |why| format!("the sanitizer `{}` let nothing through, since {why}", self.name);
+        clean.map_err(|why| Fault::new(Code::ToolFailed, failed(why)))
+    }
+
+    /// What a declared tool gave, as the agent may have it.
+    pub fn result(&self, executor: &Executor, done: Done, cancel: &Cancel) -> Done {
+        if done.status != Status::Succeeded {
+            let code = done.error.map_or(Code::ToolFailed, |fault| fault.code);
+            let fault =
+                Fault::new(code, "the tool did not succeed, and what it said is withheld, as it is not sanitized");
+            return Done { status: done.status, ..fault.into() };
+        }
+        match self.json(executor, &done.result, cancel) {
+            Ok(result) => Done { result, ..done },
+            Err(fault) if self.policy.tool(&self.tool).map(ToolRule::effect) == Some(Effect::Read) => fault.into(),
+            // The effect has happened, and must not be tried again.
+            Err(fault) => Done { result: Done::from(fault).result, ..done },
+        }
+    }
+
+    fn json(&self, executor: &Executor, value: &Json, cancel: &Cancel) -> Result<Json> {
+        if self.rule()?.builtin.is_some() {
+            return values::rewrite(value, true, &mut |text| self.text(executor, text, cancel));
+        }
+        let text = self.text(executor, value.text(), cancel)?;
+        Ok(serde_json::from_str(&text).unwrap_or_else(|_| Json::of(&text)))
+    }
+}
