@@ -402,3 +402,19 @@ fn a_signing_program_that_stalls_is_ended() {
     assert_eq!(world.git("log --format=%s"), "first");
     eventually("the signing program has ended", || world.sleepers() == 0);
 }
+
+#[test]
+fn the_tools_work_with_packed_branches_and_a_detached_head() {
+    let world = World::new();
+    branch(&world, "side", "echo side > side");
+    let agent = world.agent();
+    for ready in ["git pack-refs --all", "git switch -q --detach main"] {
+        world.sh(ready);
+        world.write("README.md", ready);
+        assert_eq!(commit(&agent, "edit")["commit"], world.git("rev-parse HEAD"));
+        world.git("pack-refs --all");
+        agent.done("git_switch", json!({ "branch": "side" }));
+        assert_eq!((world.git("branch --show-current"), world.read("README.md")), ("side".into(), "hello\n".into()));
+        assert_clean(&world);
+    }
+}

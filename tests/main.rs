@@ -22,6 +22,7 @@ mod downloads;
 mod fetch;
 mod files;
 mod git;
+mod git_crashes;
 mod grants;
 mod init;
 mod kilo;

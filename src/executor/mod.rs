@@ -56,6 +56,7 @@ pub struct Executor {
     held: PathBuf,
     sandbox: Arc<Sandbox>,
     shadows: git::Shadows,
+    landings: git::Intents,
     turns: Arc<Turns>,
     workspaces: Mutex<HashMap<PathBuf, Arc<Workspace>>>,
     /// The permission bits that the user's new files do not get.
@@ -154,6 +155,7 @@ impl Executor {
             servers: upstream::Servers::new(home.folder("servers")?),
             held: home.folder("held")?,
             shadows: Default::default(),
+            landings: git::Intents(home.folder("landings")?),
             journal: Journal::new(home.folder("journal")?),
             turns: Arc::default(),
             workspaces: Mutex::default(),
@@ -271,10 +273,13 @@ impl Executor {
 
     /// Rolls back a change that a crash interrupted. Says whether there was one.
     pub fn recover(&self, workspace: &Path, id: ProposalId) -> Result<bool> {
-        if self.journal.load(workspace, id)?.is_none() {
-            return Ok(false);
-        }
-        self.journal.recover(&Workspace::open(workspace)?, id)
+        self.landings.recover(id, || match self.journal.load(workspace, id)? {
+            // A promotion changed the checkout, and the session's worktree may be gone.
+            Some((_, elsewhere)) => {
+                self.journal.recover(&Workspace::open(elsewhere.as_deref().unwrap_or(workspace))?, id)
+            }
+            None => Ok(false),
+        })
     }
 
     /// One diff for these changes to a workspace, and those of them that have left the journal.
@@ -283,6 +288,7 @@ impl Executor {
     }
 
     pub fn prune(&self, policy: &Policy, is_open: impl Fn(ProposalId) -> bool) {
+        self.landings.prune(&is_open);
         self.journal.prune(policy, is_open);
     }
 

@@ -3,7 +3,6 @@
 //! Hooks run a project's code, which can write anything there. So git never runs on a draft outside
 //! the sandbox. All that leaves it is a [`Claim`], which is checked before it is believed.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
@@ -22,21 +21,27 @@ use crate::executor::workspace::View;
 /// The most that one operation may add to a repository, packed.
 const MAX_BYTES: u64 = 1 << 30;
 
-/// Runs `operation`, and reports on the repository before and after it.
+/// Runs `operation`, and reports on the repository before and after it. Starting git costs more than
+/// most of what it does here, so `HEAD` is read from its file where it can be, and runs overlap.
 const SCRIPT: &str = r#"draft=$1; shift
-report() {
-    git rev-parse --quiet --verify HEAD > "$draft/$1.head"
-    git ls-files --full-name --stage -t -z :/ > "$draft/$1.index" || exit
+commit() {
+    read -r id < "$draft/git/HEAD"
+    case $id in 'ref: '*) read -r id < "$draft/git/${id#ref: }" ;; esac 2> /dev/null
+    case $id in '' | *[!0-9a-f]*) git rev-parse --quiet --verify HEAD ;; *) echo "$id" ;; esac
 }
-report old
+entries() { exec git ls-files --full-name --stage -t -z :/; }
+commit > "$draft/old.head"
+(export GIT_INDEX_FILE="$draft/git/index.old"; entries) > "$draft/old.index" & old=$!
 (operation "$@") 2>&1
 status=$?
-report new
+entries > "$draft/new.index" & new=$!
+commit > "$draft/new.head"
 set -- "$draft"/git/objects/??/*
 if [ -e "$1" ]; then
     for file; do folder=${file%/*}; echo "${folder##*/}${file##*/}"; done |
         git pack-objects -q --stdout --window=0 --compression=0 > "$draft/pack" || exit
 fi
+wait $old && wait $new || exit
 : > "$draft/complete"
 exit $status"#;
 
@@ -61,6 +66,9 @@ impl Draft {
         let draft = Self { scratch };
         let fill = || {
             copy(&shadow.folder(), &draft.folder())?;
+            // Git replaces the index, so the second name keeps it as it was.
+            let (index, old) = (draft.folder().join("index"), draft.folder().join("index.old"));
+            fs::hard_link(&index, &old).or_else(|_| copy(&index, &old))?;
             let hooks = draft.provide_hooks(&shadow.repository, config, view)?;
             // New objects must stay loose, since that is how the script finds them.
             let own = format!(
@@ -177,19 +185,30 @@ fn garbled() -> Fault {
 
 /// For each path that differs between two listings: its removal, and then all its new stages.
 fn changed_entries(old: &[u8], new: &[u8]) -> Option<Vec<Entry>> {
-    let lines =
-        |listing| <[u8]>::split(listing, |byte| *byte == 0).filter(|line| !line.is_empty()).collect::<BTreeSet<_>>();
     let (old, new) = (lines(old), lines(new));
-    let mut changed = BTreeMap::new();
-    for line in old.symmetric_difference(&new) {
-        let entry = Entry::listed(line)?;
-        changed.insert(entry.path.clone(), vec![entry.removal()]);
-    }
-    for line in new {
-        let entry = Entry::listed(line)?;
-        if let Some(stages) = changed.get_mut(&entry.path) {
-            stages.push(entry);
+    let is_same_path = |one: &&[u8], other: &&[u8]| path_in(one) == path_in(other);
+    let (mut old, mut new) = (old.chunk_by(is_same_path).peekable(), new.chunk_by(is_same_path).peekable());
+    let mut changed = Vec::new();
+    // Git lists by path, so one pass finds the differences, and only those are parsed.
+    while let Some(path) =
+        old.peek().into_iter().chain(new.peek()).filter_map(|stages| stages.first()).map(|line| path_in(line)).min()
+    {
+        let is_next = |stages: &&[&[u8]]| stages.first().is_some_and(|line| path_in(line) == path);
+        let (before, after) = (old.next_if(is_next).unwrap_or_default(), new.next_if(is_next).unwrap_or_default());
+        if before != after {
+            changed.push(Entry::listed(before.first().or(after.first())?)?.removal());
+            for line in after {
+                changed.push(Entry::listed(line)?);
+            }
         }
     }
-    Some(changed.into_values().flatten().collect())
+    Some(changed)
+}
+
+fn lines(listing: &[u8]) -> Vec<&[u8]> {
+    listing.split(|byte| *byte == 0).filter(|line| !line.is_empty()).collect()
+}
+
+fn path_in(line: &[u8]) -> &[u8] {
+    memchr::memchr(b'\t', line).and_then(|tab| line.get(tab..)).unwrap_or_default()
 }

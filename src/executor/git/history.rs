@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Git, Repository, lines};
+use super::{Git, Repository, lines, side_by_side};
 use crate::call::{Access, Code, Context, Digest, Json, Result, Touch, secret};
 use crate::executor::workspace::{View, remove_tree};
 use crate::home::{private_folder, write_durably};
@@ -42,9 +42,14 @@ impl History {
         let old = stored.filter(|old| old.policy == view.policy.digest()).unwrap_or_default();
         let mut new = Self { policy: view.policy.digest(), ..old.clone() };
         // The tips first: what arrives between the two is then looked at twice, and never missed.
-        new.tips =
-            repository.git(["rev-list", "--no-walk", "--all", "--reflog"]).text()?.lines().map(String::from).collect();
-        let mut blobs = blobs_since(repository, &old.tips)?;
+        let committed = || -> Result<_> {
+            let tips = repository.git(["rev-list", "--no-walk", "--all", "--reflog"]).text()?;
+            new.tips = tips.lines().map(String::from).collect();
+            if new.tips.is_subset(&old.tips) { Ok(Vec::new()) } else { committed_since(repository, &old.tips) }
+        };
+        let (staged, committed) = side_by_side(|| staged_anywhere(repository), committed);
+        let (staged, mut blobs) = (staged?, committed?);
+        blobs.extend(staged);
         new.found.extend(protected_blobs(repository, view, &blobs)?);
         new.found.extend(stored_copies(repository, view, masks)?);
         new.hidden = &new.found - &readable_anyway(repository, view, &new.found)?;
@@ -57,7 +62,8 @@ impl History {
                     .and_then(|()| private_folder(&store.join("pack")))
                     .or_fault(Code::Io, store.display())?;
                 known_tips.clear();
-                blobs = blobs_since(repository, &known_tips)?;
+                blobs = committed_since(repository, &known_tips)?;
+                blobs.extend(staged_anywhere(repository)?);
             }
             new.fill(repository, view, &store, &blobs, &known_tips)?;
         }
@@ -155,12 +161,17 @@ pub fn blobs_in_log(log: &str) -> Vec<Blob> {
     blobs
 }
 
-/// The blobs of the commits since `tips`, and of every worktree's index.
-fn blobs_since(repository: &Repository, tips: &BTreeSet<String>) -> Result<Vec<Blob>> {
+/// The blobs of the commits since `tips`.
+fn committed_since(repository: &Repository, tips: &BTreeSet<String>) -> Result<Vec<Blob>> {
     let log = repository
         .git(RAW_LOG.iter().chain(&["--all", "--reflog", "--ignore-missing", "--stdin"]))
         .input(excluding(tips));
-    let mut blobs = blobs_in_log(&log.text()?);
+    Ok(blobs_in_log(&log.text()?))
+}
+
+/// The blobs of every worktree's index.
+fn staged_anywhere(repository: &Repository) -> Result<Vec<Blob>> {
+    let mut blobs = Vec::new();
     for folder in repository.linked().chain([repository.common.clone()]).filter(|folder| folder.join("index").exists())
     {
         blobs.extend(staged(Git::new(&folder, ["ls-files", "--stage", "-z"]))?);

@@ -8,7 +8,10 @@ mod config;
 mod draft;
 mod entry;
 mod history;
+mod intent;
 mod landing;
+mod recovery;
+mod refs;
 mod shadow;
 mod watch;
 
@@ -16,14 +19,18 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+
+use serde::{Deserialize, Serialize};
 
 pub use commit::Commit;
 pub use config::{Config, without_user};
 pub use draft::{Claim, Draft};
 pub use entry::Entry;
 pub use history::{PLACEHOLDER, touches_in};
+pub use intent::Intents;
 pub use landing::{Landing, Merge, Position, Switch};
 pub use shadow::{Shadow, Shadows};
 pub use watch::supervise;
@@ -31,7 +38,7 @@ pub use watch::supervise;
 use crate::call::{Code, Context, Fault, Result};
 use crate::executor::workspace::View;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Repository {
     /// The top of its working tree.
     pub top: PathBuf,
@@ -70,13 +77,6 @@ impl Repository {
         !view.mark_on(&self.common).flows_to(&view.label)
     }
 
-    /// The id of the commit that a revision names.
-    pub fn commit(&self, revision: &str) -> Result<String> {
-        let found = self.git(["rev-parse", "--verify", "--end-of-options", &format!("{revision}^{{commit}}")]).text();
-        let missing = || Fault::new(Code::NotFound, "that revision names no commit: git_log shows the commits");
-        found.ok().filter(|id| entry::is_id(id)).ok_or_else(missing)
-    }
-
     /// The folders that hold `HEAD` and the index of its linked worktrees.
     fn linked(&self) -> impl Iterator<Item = PathBuf> {
         fs::read_dir(self.common.join("worktrees")).into_iter().flatten().flatten().map(|entry| entry.path())
@@ -98,21 +98,13 @@ impl Repository {
         });
         linked.chain(main).map(|top| top.canonicalize().unwrap_or(top)).chain([self.top.clone()]).collect()
     }
-
-    /// Whether another worktree is on this branch.
-    pub fn is_checked_out_elsewhere(&self, branch: &str) -> bool {
-        // A bare repository has a `HEAD` too, but no index.
-        let main = self.common.join("index").exists();
-        let head = |folder: PathBuf| Git::new(&folder, ["symbolic-ref", "--quiet", "HEAD"]).text().ok();
-        let others = self.linked().chain(main.then(|| self.common.clone())).filter(|folder| *folder != self.folder);
-        others.filter_map(head).any(|head| head.strip_prefix("refs/heads/") == Some(branch))
-    }
 }
 
 /// One run of git outside the sandbox.
 pub struct Git {
     command: Command,
     input: Vec<u8>,
+    held: Option<fs::File>,
 }
 
 impl Git {
@@ -142,7 +134,7 @@ impl Git {
             ("GIT_OPTIONAL_LOCKS", "0"),
             ("LC_ALL", "C"),
         ]);
-        Self { command, input: Vec::new() }
+        Self { command, input: Vec::new(), held: None }
     }
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
@@ -152,6 +144,13 @@ impl Git {
 
     pub fn input(self, input: impl Into<Vec<u8>>) -> Self {
         Self { input: input.into(), ..self }
+    }
+
+    /// Git keeps this file open in place of its output. A signal to the broker's group does not reach
+    /// it, so it gets to remove its own locks.
+    fn holding(mut self, file: fs::File) -> Self {
+        self.command.process_group(0);
+        Self { held: Some(file), ..self }
     }
 
     /// For a caller that watches the process itself.
@@ -164,7 +163,7 @@ impl Git {
         let mut child = self
             .command
             .stdin(stdin)
-            .stdout(Stdio::piped())
+            .stdout(self.held.take().map_or_else(Stdio::piped, Stdio::from))
             .stderr(Stdio::piped())
             .spawn()
             .or_fault(Code::GitFailed, "cannot run git")?;
@@ -193,4 +192,13 @@ impl Git {
 /// One to a line, for git's standard input.
 pub fn lines(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
     items.into_iter().map(|item| format!("{item}\n")).collect()
+}
+
+/// Does two things at once, or in turn if no thread can be had.
+pub fn side_by_side<A: Send, B>(first: impl Fn() -> A + Sync, second: impl FnOnce() -> B) -> (A, B) {
+    std::thread::scope(|scope| {
+        let (thread, second) = (std::thread::Builder::new().spawn_scoped(scope, &first), second());
+        let joined = thread.map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        (joined.unwrap_or_else(|_| first()), second)
+    })
 }

@@ -77,6 +77,7 @@ impl Action for Applying {
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
         let Self { repository, landing, files, _turn } = *self;
-        landing.map_or_else(|| Ok(Done::succeeded(&())), |landing| landing.land(&repository, || files.perform(run)))
+        landing
+            .map_or_else(|| Ok(Done::succeeded(&())), |landing| landing.land(&repository, run, || files.perform(run)))
     }
 }

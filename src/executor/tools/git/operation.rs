@@ -8,10 +8,10 @@ use serde_json::{Map, Value, json};
 
 use super::apply::ApplyGit;
 use super::check::Check;
-use super::{has_succeeded, shadow_of};
+use super::{has_succeeded, repository_of, shadow_of};
 use crate::call::{Code, Fault, Json, Preview, Result, Status};
 use crate::executor::confined::{Confined, Program};
-use crate::executor::git::{Claim, Config, Draft, Landing, Repository, Shadow, Switch};
+use crate::executor::git::{Claim, Config, Draft, Landing, Repository, Shadow, Switch, side_by_side};
 use crate::executor::sandbox::Ran;
 use crate::executor::tools::changing::MAX_LISTED;
 use crate::executor::tools::{Action, apply_changes};
@@ -53,7 +53,10 @@ impl Action for Operation {
     }
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
-        let mut confined = Confined::new(run.executor, &self.view)?;
+        // The shadow's copy does not notice a change to an included file, which may demand signing.
+        let repository = repository_of(&self.view)?;
+        let (config, confined) = side_by_side(|| Config::read(&repository), || Confined::new(run.executor, &self.view));
+        let mut confined = confined?;
         let shadow = shadow_of(&confined)?;
         if UNFINISHED.iter().any(|name| shadow.repository.folder.join(name).exists()) {
             return Err(Fault::new(
@@ -61,8 +64,7 @@ impl Action for Operation {
                 "a rebase, cherry-pick or revert is in progress: ask the person to finish it",
             ));
         }
-        // The shadow's copy does not notice a change to an included file, which may demand signing.
-        let config = Config::read(&shadow.repository)?;
+        let config = config?;
         let draft = Draft::new(&shadow, &config, &confined.view, run.executor.sandbox.scratch()?)?;
         confined.draft = Some(draft.folder());
         let script = format!("partial={}\n{}", if shadow.is_partial { "yes" } else { "" }, self.script);
@@ -122,7 +124,7 @@ impl Operation {
             if landing.leaves_a_trace() {
                 ApplyGit::mark(view, run)?;
             }
-            landing.land(&shadow.repository, || Ok(()))?;
+            landing.land(&shadow.repository, run, || Ok(()))?;
         } else if !report.follow(ApplyGit::propose(Some(landing), &set, view, run)?)? {
             return Ok(());
         }
