@@ -47,3 +47,4 @@ mod upstream;
 mod whatif;
 mod workday;
 mod worktrees;
+mod upkeep;

@@ -3,8 +3,9 @@
 use ring::hmac;
 
 use super::Broker;
-use crate::call::{Code, Digest, Fault, Result, SessionId};
+use crate::call::{Code, Digest, Fault, Result, SessionId, random};
 use crate::home::{Home, Key};
+use crate::ledger::{Ledger, Shelf};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Principal {
@@ -23,13 +24,14 @@ pub(super) struct Credentials {
 }
 
 impl Credentials {
-    pub fn load(home: &Home) -> Result<Self> {
+    pub fn load(home: &Home, ledger: &Ledger) -> Result<Self> {
+        // Passkeys belong to this name, so it outlasts every key.
+        let kept = ledger.read().get(Shelf::Setting, "page_host")?;
+        let page_host = kept.unwrap_or(format!("grantgate-{}.localhost", hex::encode(random::<6>()?)));
+        ledger.write().put(Shelf::Setting, "page_host", &page_host);
         Ok(Self {
-            page_host: format!(
-                "grantgate-{:.12}.localhost",
-                Digest::of_parts([b"page".as_slice(), &home.seed(Key::Audit)?])
-            ),
-            host: Digest::of(home.key(Key::Host)?),
+            page_host,
+host: Digest::of(home.key(Key::Host)?),
             operator: Digest::of(home.key(Key::Operator)?),
             sessions: hmac::Key::new(hmac::HMAC_SHA256, &home.seed(Key::Session)?),
         })

@@ -73,7 +73,7 @@ impl Broker {
         let broker = Self {
             authority: Authority::new(&home.seed(Key::Grant)?)?,
             executor: executor(&home)?,
-            credentials: Credentials::load(&home)?,
+            credentials: Credentials::load(&home, &ledger)?,
             payloads: Payloads::new(&home)?,
             last_proposal: last_proposal.0.into(),
             state: Mutex::new(state),

@@ -27,6 +27,12 @@ pub enum Audit {
     },
     /// Write the log and its checkpoints to standard output, as JSON Lines.
     Export,
+    /// Move old records from the ledger to a file. The broker must be stopped.
+    Archive {
+        file: PathBuf,
+        #[arg(long, value_name = "TIME", default_value = "90d")]
+        older_than: humantime::Duration,
+    },
     /// Print the public key that verifies exports and receipts.
     Key,
 }
@@ -35,6 +41,7 @@ impl Audit {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
         match self {
             Self::Verify { file, key, head } => verify(context, file, key, head),
+            Self::Archive { file, older_than } => super::upkeep::archive(context, &file, older_than.into()),
             Self::Export => export(context),
             Self::Key => Ok(context.out.show(&public_key(context)?, |key| vec![key.clone()])),
         }
@@ -65,6 +72,7 @@ fn verify(context: &Context, file: Option<PathBuf>, key: Option<String>, head: O
             (count(report.head.seq as usize, "record"), count(report.checkpoints as usize, "checkpoint"));
         let mut lines =
             vec![format!("The audit verifies: {records}, {checkpoints}."), format!("Head: {}", report.head)];
+        lines.extend((report.archived > 0).then(|| format!("The first {} are in an archive, and were not checked.", report.archived)));
         lines.extend(
             (report.unsigned_tail > 0)
                 .then(|| format!("Unsigned tail: the last {}.", count(report.unsigned_tail as usize, "record"))),

@@ -19,10 +19,12 @@ mod policy;
 mod secret;
 mod serve;
 mod server;
+mod upkeep;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 pub use output::table;
 use output::{Exit, Output};
@@ -126,6 +128,14 @@ enum Command {
         #[arg(long)]
         reason: Option<String>,
     },
+    /// Copy the ledger, the keys, the secrets and the journal to an empty folder.
+    Backup { folder: PathBuf },
+    /// Fill an empty home from a backup.
+    Restore { folder: PathBuf },
+    /// Replace one of the broker's keys. The broker must be stopped.
+    Rotate { key: Key },
+    /// Print the completion script for a shell.
+    Completions { shell: clap_complete::Shell },
     /// Lift a hold.
     Resume { session: Option<SessionId> },
 }
@@ -182,6 +192,14 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         Command::Server(command) => command.run(context),
         Command::Audit(audit) => audit.run(context),
         Command::Hold { session, reason } => decide::hold(context, session, reason),
+        Command::Backup { folder } => upkeep::back_up(context, &folder),
+        Command::Restore { folder } => upkeep::restore(context, &folder),
+        Command::Rotate { key } => upkeep::rotate(context, key),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "grantgate", &mut script);
+            Ok(context.out.verbatim(&String::from_utf8_lossy(&script)))
+        }
         Command::Resume { session } => decide::resume(context, session),
     }
 }

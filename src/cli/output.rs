@@ -47,6 +47,14 @@ impl Output {
         write_lines(io::stderr().lock(), lines);
     }
 
+    /// Prints a text of our own exactly, for a program to read.
+    pub fn verbatim(self, text: &str) -> Exit {
+        if self.json {
+            return self.show(&text, |_| Lines::new());
+        }
+        Exit::from_success(io::stdout().write_all(text.as_bytes()).is_ok())
+    }
+
     pub fn ring(self) {
         if io::IsTerminal::is_terminal(&io::stderr()) {
             let _ = io::stderr().write_all(b"\x07");

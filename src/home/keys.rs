@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use super::{Home, write_durably};
 use crate::call::{Code, Context, Digest, Fault, Result, random};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
 pub enum Key {
     /// Opens sessions.
     Host,
@@ -22,6 +23,11 @@ pub enum Key {
 
 impl Key {
     pub const ALL: [Self; 5] = [Self::Host, Self::Operator, Self::Session, Self::Grant, Self::Audit];
+
+    /// What its file holds.
+    pub fn line(self, seed: &[u8; 32]) -> String {
+        format!("{}{}\n", self.file_and_prefix().1, hex::encode(seed))
+    }
 
     fn file_and_prefix(self) -> (&'static str, &'static str) {
         match self {
@@ -47,15 +53,14 @@ impl Home {
                 let remedy = "restore it from a backup, or move the home aside to start a new log";
                 return Err(Fault::new(Code::StoreFailed, format!("{} is missing: {remedy}", file.display())));
             }
-            let line = format!("{}{}\n", key.file_and_prefix().1, hex::encode(random::<32>()?));
-            write_durably(&file, line.as_bytes())?;
+            write_durably(&file, key.line(&random()?).as_bytes())?;
         }
         Ok(())
     }
 
     /// The key as it travels in an `Authorization` header.
     pub fn key(&self, key: Key) -> Result<String> {
-        Ok(format!("{}{}", key.file_and_prefix().1, hex::encode(self.seed(key)?)))
+        Ok(key.line(&self.seed(key)?).trim_end().into())
     }
 
     pub fn seed(&self, key: Key) -> Result<[u8; 32]> {

@@ -1,7 +1,7 @@
 //! Signed heads of the chain, one a line, in a file outside the database.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Head, Signer};
 use crate::call::{Code, Context, Digest, Json, Result, Timestamp};
+use crate::home::Home;
 
 /// Longer than two lines.
 const TAIL_BYTES: u64 = 1024;
@@ -25,7 +26,45 @@ pub(super) struct Checkpoint {
     time: Timestamp,
 }
 
+/// Signs the head of the chain.
+pub(super) const CHECKPOINT: &str = "checkpoint";
+/// Signs that the records up to it were moved to an archive, so the log may start there.
+pub(super) const ARCHIVE: &str = "archive";
+
 impl Checkpoint {
+    /// A signed line, with its line break.
+    pub fn line(kind: &str, head: Head, signer: &Signer) -> String {
+        let mut checkpoint = Self { hash: head.hash, kind: kind.into(), seq: head.seq, signature: String::new(), time: Timestamp::now() };
+        checkpoint.signature = signer.sign(&checkpoint);
+        format!("{}\n", Json::of(&checkpoint).text())
+    }
+
+    /// The lines of a home's file, each with what it says.
+    pub fn all(home: &Home) -> Result<impl Iterator<Item = Result<(Self, String)>> + use<>> {
+        let unreadable = "cannot read the checkpoints";
+        // A checkpoint is written after its records. Those that come later than now are left out.
+        let file = File::open(home.checkpoints()).or_fault(Code::AuditMismatch, unreadable)?;
+        let length = file.metadata().or_fault(Code::AuditMismatch, unreadable)?.len();
+        let mut file = BufReader::new(file.take(length));
+        Ok(std::iter::from_fn(move || {
+            let mut line = String::new();
+            let read = file.read_line(&mut line).or_fault(Code::AuditMismatch, unreadable);
+            // A last line that a crash tore was never relied on.
+            (read.is_err() || line.pop() == Some('\n')).then(|| {
+                read?;
+                Ok((serde_json::from_str(&line).or_fault(Code::AuditMismatch, "a checkpoint is damaged")?, line))
+            })
+        }))
+    }
+
+    pub fn is_archive(&self) -> bool {
+        self.kind == ARCHIVE
+    }
+
+    pub fn time(&self) -> Timestamp {
+        self.time
+    }
+
     pub fn head(&self) -> Head {
         Head { seq: self.seq, hash: self.hash }
     }
@@ -68,16 +107,8 @@ impl Checkpoints {
         if head.seq <= self.last.map_or(0, |last| last.seq) {
             return Ok(());
         }
-        let mut checkpoint = Checkpoint {
-            hash: head.hash,
-            kind: "checkpoint".into(),
-            seq: head.seq,
-            signature: String::new(),
-            time: Timestamp::now(),
-        };
-        checkpoint.signature = signer.sign(&checkpoint);
-        let line = format!("{}\n", Json::of(&checkpoint).text());
-        let written = self.file.write_all_at(line.as_bytes(), self.length).and_then(|()| self.file.sync_data());
+        let line = Checkpoint::line(CHECKPOINT, head, signer);
+let written = self.file.write_all_at(line.as_bytes(), self.length).and_then(|()| self.file.sync_data());
         written.or_fault(Code::StoreFailed, "cannot write a checkpoint")?;
         self.length += line.len() as u64;
         self.last = Some(head);

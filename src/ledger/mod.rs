@@ -3,8 +3,11 @@
 //! Writes join a queue in the order in which they were made, and [`Ledger::commit`] returns once
 //! everything queued before it is on disk. Callers that arrive together share one sync.
 
+mod archive;
+mod backup;
 mod checkpoint;
 mod judgements;
+mod rotation;
 mod proposal;
 mod reader;
 mod receipt;
@@ -18,8 +21,11 @@ use std::collections::HashMap;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::Serialize;
 
+pub use archive::archive;
+pub use backup::{back_up, restore};
 use checkpoint::Checkpoints;
 pub use judgements::{Judgement, RawJudgement, judgements};
+pub use rotation::rotate;
 pub use proposal::{Proposal, Stage};
 pub use reader::{Filter, Reader};
 pub use receipt::{Receipt, Signer};
@@ -71,6 +77,7 @@ impl Ledger {
     /// Opens the ledger in a home that this process has claimed.
     pub fn open(home: &Home) -> Result<Self> {
         store::check_version(&home.ledger())?;
+        rotation::finish(home)?;
         home.make_keys()?;
         let store = Store::open(&home.ledger())?;
         let reader = Reader::open(home)?;

@@ -73,7 +73,22 @@ impl Reader {
     }
 
     pub fn last_id(&self) -> Result<ProposalId> {
-        Ok(self.ids("SELECT id FROM proposals ORDER BY id DESC LIMIT 1", [])?.pop().unwrap_or_default())
+        let (listed, archived) = (self.ids("SELECT id FROM proposals ORDER BY id DESC LIMIT 1", [])?.pop(), self.get(Shelf::Setting, "last_proposal")?);
+        Ok(listed.max(archived).unwrap_or_default())
+    }
+
+    /// Whether every proposal that has a record up to this one has all its records there.
+    pub(super) fn ends_every_trail(&self, seq: i64) -> Result<bool> {
+        let sql = "SELECT max(proposal) FROM audit WHERE proposal IS NOT NULL AND +seq <= ?";
+        let last: Option<i64> = self.rows(sql, [seq], |row| row.get(0))?.pop().flatten();
+        let goes_on = self.ids("SELECT proposal FROM audit WHERE seq > ? AND +proposal <= ? LIMIT 1", params![seq, last])?;
+        Ok(goes_on.is_empty() && self.open_proposals()?.iter().all(|open| Some(open.id.0) > last))
+    }
+
+    /// One consistent copy, on disk when this returns.
+    pub(super) fn copy_to(&self, file: &std::path::Path) -> Result<()> {
+        self.0.execute("VACUUM INTO ?", [file.to_string_lossy()]).or_fault(Code::StoreFailed, file.display())?;
+        std::fs::File::open(file).and_then(|file| file.sync_all()).or_fault(Code::StoreFailed, file.display())
     }
 
     pub fn trail(&self, id: ProposalId) -> Result<Vec<Record>> {

@@ -89,6 +89,14 @@ impl Store {
         written.or_fault(Code::StoreFailed, "cannot write the ledger")
     }
 
+    pub fn drop_up_to(&self, seq: i64) -> Result<()> {
+        let sql = format!(
+            "BEGIN; DELETE FROM proposals WHERE id IN (SELECT proposal FROM audit WHERE seq <= {seq});
+             DELETE FROM audit WHERE seq <= {seq}; COMMIT; VACUUM;"
+        );
+        self.0.execute_batch(&sql).or_fault(Code::StoreFailed, "cannot remove the archived records")
+    }
+
     fn transact(&self, batch: &Batch) -> rusqlite::Result<()> {
         self.0.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
         let mut insert = self.0.prepare_cached("INSERT INTO audit VALUES (?, ?, ?, ?)")?;

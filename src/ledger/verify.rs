@@ -1,8 +1,7 @@
 //! Exporting and checking the audit. A home is checked by checking its export, so the two checks
 //! are one.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::BufRead;
 
 use serde::Serialize;
 
@@ -14,6 +13,8 @@ use crate::home::{Home, Key};
 #[derive(Debug, Default, Serialize)]
 pub struct AuditReport {
     pub head: Head,
+    /// The records up to this one are in an archive, and were not checked.
+    pub archived: i64,
     pub checkpoints: u64,
     /// Records after the last checkpoint. They chain correctly, but nobody has signed them yet.
     pub unsigned_tail: i64,
@@ -26,22 +27,12 @@ fn mismatch(message: String) -> Fault {
 /// Gives each record's line in order, and each checkpoint after the record that it signs.
 /// Returns the head that the database claims.
 pub fn export(home: &Home, mut emit: impl FnMut(&str) -> Result<()>) -> Result<Head> {
-    let reader = Reader::open(home)?;
-    let unreadable = "cannot read the checkpoints";
-    // A checkpoint is written after its records. Those that come later than now are left out.
-    let file = File::open(home.checkpoints()).or_fault(Code::AuditMismatch, unreadable)?;
-    let length = file.metadata().or_fault(Code::AuditMismatch, unreadable)?.len();
-    let mut file = BufReader::new(file.take(length));
-    let mut next_checkpoint = || {
-        let mut line = String::new();
-        file.read_line(&mut line).or_fault(Code::AuditMismatch, unreadable)?;
-        let Some(line) = line.strip_suffix('\n') else { return Ok(None) };
-        let checkpoint: Checkpoint =
-            serde_json::from_str(line).or_fault(Code::AuditMismatch, "a checkpoint is damaged")?;
-        Result::<_>::Ok(Some((checkpoint.head().seq, line.to_owned())))
-    };
-
-    let (last, mut head, mut checkpoint) = (reader.head()?, Head::default(), next_checkpoint()?);
+    let (reader, mut checkpoints) = (Reader::open(home)?, Checkpoint::all(home)?);
+    let (last, mut head, mut checkpoint) = (reader.head()?, Head::default(), checkpoints.next().transpose()?);
+    if let Some((start, line)) = checkpoint.take_if(|(first, _)| first.is_archive()) {
+        emit(&line)?;
+        (head, checkpoint) = (start.head(), checkpoints.next().transpose()?);
+    }
     while head.seq < last.seq {
         let page = reader.records_after(head.seq)?;
         if page.is_empty() {
@@ -50,9 +41,9 @@ pub fn export(home: &Home, mut emit: impl FnMut(&str) -> Result<()>) -> Result<H
         for (stored, record) in page {
             emit(&Head { seq: stored.seq - 1, ..head }.line(&record))?;
             head = stored;
-            while let Some((_, line)) = checkpoint.take_if(|(seq, _)| *seq <= head.seq) {
+            while let Some((_, line)) = checkpoint.take_if(|(next, _)| next.head().seq <= head.seq) {
                 emit(&line)?;
-                checkpoint = next_checkpoint()?;
+                checkpoint = checkpoints.next().transpose()?;
             }
         }
     }
@@ -111,9 +102,13 @@ impl Verifier {
                 head.seq
             )));
         };
-        let signed = checkpoint.head();
+        let (signed, is_start) = (checkpoint.head(), checkpoint.is_archive() && head == Head::default());
         if !checkpoint.verify(&self.public_key.0) {
             Err(mismatch(format!("the checkpoint of record {} is not signed by this key", signed.seq)))
+        } else if is_start {
+            (self.report.head, self.report.archived) = (signed, signed.seq);
+            self.kept.take_if(|kept| *kept == signed);
+            Ok(())
         } else if signed.seq > head.seq {
             Err(mismatch(format!(
                 "the log was cut: it ends at record {}, and record {} was signed",

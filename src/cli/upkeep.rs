@@ -1,0 +1,43 @@
+//! `backup`, `restore`, `rotate` and `audit archive`. They work on the home itself.
+
+use std::fs::File;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use super::{Context, Exit};
+use crate::call::{Code, Context as _, Fault, Result, count, name_of};
+use crate::home::{Home, Key};
+use crate::ledger;
+
+/// The home, for as long as the file is open and no broker runs.
+fn claim(context: &Context) -> Result<(Home, File)> {
+    if context.home.running_at().is_some() {
+        return Err(Fault::new(Code::AlreadyExists, "stop the broker first: this needs its home alone"));
+    }
+    ledger::Reader::open(&context.home).and_then(|_| context.home.claim())
+}
+
+pub(super) fn back_up(context: &Context, folder: &Path) -> Result<Exit> {
+    let report = ledger::back_up(&context.home, folder)?;
+    Ok(context.out.show(&report, |report| {
+        let records = count(report.head.seq as usize, "record");
+        vec![format!("{} holds {records}, verified. It has your keys and secrets, so keep it private.", folder.display())]
+    }))
+}
+
+pub(super) fn restore(context: &Context, folder: &Path) -> Result<Exit> {
+    let report = ledger::restore(folder, &context.home)?;
+    Ok(context.out.show(&report, |report| vec![format!("Restored up to record {}. The broker starts on hold.", report.head.seq)]))
+}
+
+pub(super) fn rotate(context: &Context, key: Key) -> Result<Exit> {
+    let (home, _claim) = claim(context)?;
+    ledger::rotate(&home, key)?;
+    Ok(context.out.show(&key, |key| vec![format!("The {} key is new.", name_of(key))]))
+}
+
+pub(super) fn archive(context: &Context, file: &Path, age: Duration) -> Result<Exit> {
+    let ((home, _claim), file) = (claim(context)?, std::path::absolute(file).or_fault(Code::Io, file.display())?);
+    let head = ledger::archive(&home, &file, SystemTime::now().checked_sub(age).unwrap_or(SystemTime::UNIX_EPOCH).into())?;
+    Ok(context.out.show(&head, |head| vec![format!("The records up to {} are now in {}.", head.seq, file.display())]))
+}

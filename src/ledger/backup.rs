@@ -1,0 +1,61 @@
+//! Backups. One is a home of its own, without what can be rebuilt and without calls that are still open,
+//! since those may have run by the time that it is restored.
+
+use std::fs;
+use std::path::Path;
+
+use super::{AuditReport, Ledger, Reader, Shelf, verify_home};
+use crate::call::{Code, Context, Fault, Result};
+use crate::home::{Home, Key, private_folder, write_durably_with};
+
+const FOLDERS: [&str; 2] = ["journal", "words"];
+
+/// Works while the broker runs.
+pub fn back_up(home: &Home, to: &Path) -> Result<AuditReport> {
+    let place = to.display();
+    if fs::read_dir(to).is_ok_and(|mut entries| entries.any(|entry| entry.is_ok_and(|entry| entry.file_name() != "lock"))) {
+        return Err(Fault::new(Code::AlreadyExists, format!("{place} is not empty")));
+    }
+    let (reader, (backup, _claim)) = (Reader::open(home)?, Home::at(to).claim()?);
+    // The checkpoints go first, so that the database has all that they sign.
+    let is_kept = |name: &str| name.starts_with("checkpoints") && name.ends_with(".jsonl") || name == "secrets.json";
+    copy(home.path(), backup.path(), &is_kept)?;
+    copy(home.path(), backup.path(), &|name| Key::ALL.iter().any(|key| home.key_file(*key).ends_with(name)))?;
+    reader.copy_to(&backup.ledger())?;
+    let snapshot = Reader::open(&backup)?;
+    let (last, open) = (snapshot.last_id()?, snapshot.open_proposals()?);
+    let is_settled = |name: &str| name.parse().map_or(!name.starts_with('.'), |id| id <= last && open.iter().all(|open| open.id != id));
+    for folder in FOLDERS.iter().filter(|folder| home.path().join(folder).exists()) {
+        copy(&home.path().join(folder), &backup.path().join(folder), &is_settled)?;
+    }
+    verify_home(&backup, None)
+}
+
+/// Fills an empty home. It starts on hold, since it knows nothing of what happened after the backup.
+pub fn restore(backup: &Path, home: &Home) -> Result<AuditReport> {
+    let backup = Home::at(backup);
+    verify_home(&backup, None)?;
+    let report = back_up(&backup, home.path())?;
+    let (home, _claim) = home.claim()?;
+    let ledger = Ledger::open(&home)?;
+    ledger.write().put(Shelf::Setting, "hold", &"restored from a backup: check the mandates and end the old sessions");
+    ledger.write().event(None, "restored", format!("from a backup at {}", report.head));
+    ledger.checkpoint().map(|_| report)
+}
+
+fn copy(from: &Path, to: &Path, is_wanted: &dyn Fn(&str) -> bool) -> Result<()> {
+    let copy_all = || {
+        private_folder(to)?;
+        for entry in fs::read_dir(from)? {
+            let name = entry?.file_name();
+            // The journal drops its oldest files meanwhile.
+            match name.to_str().is_some_and(is_wanted).then(|| fs::File::open(from.join(&name))) {
+                Some(Err(error)) if error.kind() != std::io::ErrorKind::NotFound => return Err(error),
+                Some(Ok(mut file)) => drop(write_durably_with(&to.join(&name), |copy| std::io::copy(&mut file, copy))?),
+                _ => {}
+            }
+        }
+        Ok(())
+    };
+    copy_all().or_fault(Code::Io, format_args!("cannot copy {}", from.display()))
+}
