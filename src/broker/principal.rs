@@ -31,7 +31,7 @@ impl Credentials {
         ledger.write().put(Shelf::Setting, "page_host", &page_host);
         Ok(Self {
             page_host,
-host: Digest::of(home.key(Key::Host)?),
+            host: Digest::of(home.key(Key::Host)?),
             operator: Digest::of(home.key(Key::Operator)?),
             sessions: hmac::Key::new(hmac::HMAC_SHA256, &home.seed(Key::Session)?),
         })

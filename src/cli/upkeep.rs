@@ -21,13 +21,18 @@ pub(super) fn back_up(context: &Context, folder: &Path) -> Result<Exit> {
     let report = ledger::back_up(&context.home, folder)?;
     Ok(context.out.show(&report, |report| {
         let records = count(report.head.seq as usize, "record");
-        vec![format!("{} holds {records}, verified. It has your keys and secrets, so keep it private.", folder.display())]
+        vec![format!(
+            "{} holds {records}, verified. It has your keys and secrets, so keep it private.",
+            folder.display()
+        )]
     }))
 }
 
 pub(super) fn restore(context: &Context, folder: &Path) -> Result<Exit> {
     let report = ledger::restore(folder, &context.home)?;
-    Ok(context.out.show(&report, |report| vec![format!("Restored up to record {}. The broker starts on hold.", report.head.seq)]))
+    Ok(context
+        .out
+        .show(&report, |report| vec![format!("Restored up to record {}. The broker starts on hold.", report.head.seq)]))
 }
 
 pub(super) fn rotate(context: &Context, key: Key) -> Result<Exit> {
@@ -38,6 +43,7 @@ pub(super) fn rotate(context: &Context, key: Key) -> Result<Exit> {
 
 pub(super) fn archive(context: &Context, file: &Path, age: Duration) -> Result<Exit> {
     let ((home, _claim), file) = (claim(context)?, std::path::absolute(file).or_fault(Code::Io, file.display())?);
-    let head = ledger::archive(&home, &file, SystemTime::now().checked_sub(age).unwrap_or(SystemTime::UNIX_EPOCH).into())?;
+    let head =
+        ledger::archive(&home, &file, SystemTime::now().checked_sub(age).unwrap_or(SystemTime::UNIX_EPOCH).into())?;
     Ok(context.out.show(&head, |head| vec![format!("The records up to {} are now in {}.", head.seq, file.display())]))
 }

@@ -18,7 +18,9 @@ pub fn archive(home: &Home, file: &Path, before: Timestamp) -> Result<Head> {
     verify_home(home, None)?;
     let checkpoints: Vec<_> = Checkpoint::all(home)?.collect::<Result<_>>()?;
     let mut cut = None;
-    for (checkpoint, _) in checkpoints.iter().rev().filter(|(checkpoint, _)| checkpoint.time() <= before && !checkpoint.is_archive()) {
+    for (checkpoint, _) in
+        checkpoints.iter().rev().filter(|(checkpoint, _)| checkpoint.time() <= before && !checkpoint.is_archive())
+    {
         if ledger.read().ends_every_trail(checkpoint.head().seq)? {
             cut = Some(checkpoint.head());
             break;

@@ -13,7 +13,9 @@ const FOLDERS: [&str; 2] = ["journal", "words"];
 /// Works while the broker runs.
 pub fn back_up(home: &Home, to: &Path) -> Result<AuditReport> {
     let place = to.display();
-    if fs::read_dir(to).is_ok_and(|mut entries| entries.any(|entry| entry.is_ok_and(|entry| entry.file_name() != "lock"))) {
+    if fs::read_dir(to)
+        .is_ok_and(|mut entries| entries.any(|entry| entry.is_ok_and(|entry| entry.file_name() != "lock")))
+    {
         return Err(Fault::new(Code::AlreadyExists, format!("{place} is not empty")));
     }
     let (reader, (backup, _claim)) = (Reader::open(home)?, Home::at(to).claim()?);
@@ -24,7 +26,9 @@ pub fn back_up(home: &Home, to: &Path) -> Result<AuditReport> {
     reader.copy_to(&backup.ledger())?;
     let snapshot = Reader::open(&backup)?;
     let (last, open) = (snapshot.last_id()?, snapshot.open_proposals()?);
-    let is_settled = |name: &str| name.parse().map_or(!name.starts_with('.'), |id| id <= last && open.iter().all(|open| open.id != id));
+    let is_settled = |name: &str| {
+        name.parse().map_or(!name.starts_with('.'), |id| id <= last && open.iter().all(|open| open.id != id))
+    };
     for folder in FOLDERS.iter().filter(|folder| home.path().join(folder).exists()) {
         copy(&home.path().join(folder), &backup.path().join(folder), &is_settled)?;
     }

@@ -34,7 +34,13 @@ pub(super) const ARCHIVE: &str = "archive";
 impl Checkpoint {
     /// A signed line, with its line break.
     pub fn line(kind: &str, head: Head, signer: &Signer) -> String {
-        let mut checkpoint = Self { hash: head.hash, kind: kind.into(), seq: head.seq, signature: String::new(), time: Timestamp::now() };
+        let mut checkpoint = Self {
+            hash: head.hash,
+            kind: kind.into(),
+            seq: head.seq,
+            signature: String::new(),
+            time: Timestamp::now(),
+        };
         checkpoint.signature = signer.sign(&checkpoint);
         format!("{}\n", Json::of(&checkpoint).text())
     }
@@ -108,7 +114,7 @@ impl Checkpoints {
             return Ok(());
         }
         let line = Checkpoint::line(CHECKPOINT, head, signer);
-let written = self.file.write_all_at(line.as_bytes(), self.length).and_then(|()| self.file.sync_data());
+        let written = self.file.write_all_at(line.as_bytes(), self.length).and_then(|()| self.file.sync_data());
         written.or_fault(Code::StoreFailed, "cannot write a checkpoint")?;
         self.length += line.len() as u64;
         self.last = Some(head);

@@ -73,7 +73,10 @@ impl Reader {
     }
 
     pub fn last_id(&self) -> Result<ProposalId> {
-        let (listed, archived) = (self.ids("SELECT id FROM proposals ORDER BY id DESC LIMIT 1", [])?.pop(), self.get(Shelf::Setting, "last_proposal")?);
+        let (listed, archived) = (
+            self.ids("SELECT id FROM proposals ORDER BY id DESC LIMIT 1", [])?.pop(),
+            self.get(Shelf::Setting, "last_proposal")?,
+        );
         Ok(listed.max(archived).unwrap_or_default())
     }
 
@@ -81,7 +84,8 @@ impl Reader {
     pub(super) fn ends_every_trail(&self, seq: i64) -> Result<bool> {
         let sql = "SELECT max(proposal) FROM audit WHERE proposal IS NOT NULL AND +seq <= ?";
         let last: Option<i64> = self.rows(sql, [seq], |row| row.get(0))?.pop().flatten();
-        let goes_on = self.ids("SELECT proposal FROM audit WHERE seq > ? AND +proposal <= ? LIMIT 1", params![seq, last])?;
+        let goes_on =
+            self.ids("SELECT proposal FROM audit WHERE seq > ? AND +proposal <= ? LIMIT 1", params![seq, last])?;
         Ok(goes_on.is_empty() && self.open_proposals()?.iter().all(|open| Some(open.id.0) > last))
     }
 

@@ -31,7 +31,10 @@ pub fn rotate(home: &Home, key: Key) -> Result<()> {
     let head = ledger.checkpoint()?;
 
     let start = Checkpoint::all(home)?.next().transpose()?.filter(|(first, _)| first.is_archive());
-    let lines = start.iter().map(|(start, _)| Checkpoint::line(ARCHIVE, start.head(), &new)).chain([Checkpoint::line(CHECKPOINT, head, &new)]);
+    let lines = start
+        .iter()
+        .map(|(start, _)| Checkpoint::line(ARCHIVE, start.head(), &new))
+        .chain([Checkpoint::line(CHECKPOINT, head, &new)]);
     let retired = home.path().join(format!("checkpoints-{:.16}.jsonl", old.public_key()));
     write_durably(&retired, &fs::read(home.checkpoints()).or_fault(Code::StoreFailed, "the checkpoints")?)?;
     let [(checkpoints, _), (key_file, _)] = staged(home);

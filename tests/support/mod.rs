@@ -291,11 +291,16 @@ pub fn private_key() -> String {
     format!("-----BEGIN {0}-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n-----END {0}-----\n", "PRIVATE KEY")
 }
 
+/// How often a seeded test goes round. `GRANTGATE_TEST_ROUNDS` makes it a long run.
+pub fn rounds(quick: u64) -> u64 {
+    std::env::var("GRANTGATE_TEST_ROUNDS").map_or(quick, |rounds| rounds.parse().unwrap())
+}
+
 /// The same few cases on every run.
 pub fn seeded(cases: u32) -> proptest::test_runner::TestRunner {
     use proptest::test_runner::{Config, RngSeed, TestRunner};
     TestRunner::new(Config {
-        cases,
+        cases: rounds(cases.into()) as u32,
         rng_seed: RngSeed::Fixed(7),
         failure_persistence: None,
         max_shrink_iters: 64,

@@ -1,0 +1,153 @@
+//! A machine and clients that misbehave.
+
+use std::io::Write;
+use std::net::TcpStream;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::support::*;
+
+fn put(agent: &Caller, path: &str) -> Value {
+    serde_json::from_str(
+        &agent
+            .send(
+                "POST",
+                "/v1/calls",
+                &[],
+                &json!({ "tool": "fs_write", "args": { "path": path, "content": "x" } }).to_string(),
+            )
+            .text,
+    )
+    .unwrap()
+}
+
+/// A shell with mounts of its own, in which `$0` is the binary.
+fn with_own_mounts(world: &World, script: &str) -> Ran {
+    world.program("unshare").args(["-Urm", "sh", "-ec", script]).arg(binary()).output().unwrap().into()
+}
+
+#[test]
+fn a_full_disk_holds_the_broker_and_nothing_happens_unrecorded() {
+    let world = World::stopped();
+    let script = r#"mkdir ../home; mount -t tmpfs -o size=4m disk ../home
+        "$0" serve --listen 127.0.0.1:0 2>/dev/null & trap "kill $!" EXIT
+        until "$0" call fs_write '{"path": "before", "content": ""}' >/dev/null 2>&1; do sleep 0.05; done
+        cat /dev/zero > ../home/ballast 2>/dev/null || true
+        for call in 'fs_write {"path":"during","content":""}' 'fs_read {"path":"README.md"}' 'fs_delete {"path":"before"}'; do
+            if "$0" call $call; then exit 1; fi
+        done
+        rm ../home/ballast
+        if "$0" call fs_write '{"path": "held", "content": ""}'; then exit 1; fi
+        "$0" resume; "$0" call fs_write '{"path": "after", "content": ""}'; "$0" audit verify"#;
+    let ran = with_own_mounts(&world, script);
+    assert!(ran.err.contains("full") && !ran.out.contains("hello"), "{ran:?}");
+    ran.ok();
+    assert_eq!(world.sh("ls"), "README.md\nafter\nbefore\n");
+}
+
+#[test]
+fn a_home_that_is_read_only_or_damaged_runs_nothing_and_says_why() {
+    let mut world = World::new();
+    (0..20).for_each(|number| drop(put(&world.agent(), &number.to_string())));
+    world.stop();
+    with_own_mounts(
+        &world,
+        r#"mount --bind ../home ../home; mount -o remount,bind,ro ../home; "$0" serve --listen 127.0.0.1:0"#,
+    )
+    .fails_with("Read-only");
+    world.sh("cp -a ../home ../sound");
+    let damages = [
+        ("printf damaged | dd of=ledger.db conv=notrunc", "ledger.db"),
+        ("truncate -s 8192 ledger.db", "malformed"),
+        ("rm audit.key", "audit.key is missing"),
+        ("echo > grant.key", "does not hold a key"),
+        ("echo { > secrets.json", "secrets.json is damaged"),
+    ];
+    for (damage, cause) in damages {
+        world.sh(&format!("cd ..; rm -r home; cp -a sound home; cd home; rm -f ledger.db-*; {damage}"));
+        world.cli(&["serve", "--listen", "127.0.0.1:0"]).fails_with(cause);
+    }
+    for damage in ["rm checkpoints.jsonl", "rm ledger.db*"] {
+        world.sh(&format!("cd ..; rm -r home; cp -a sound home; cd home; {damage}"));
+        world.start();
+        assert_eq!(put(&world.agent(), "late")["reasons"][0]["rule"], "hold", "{damage}");
+        world.stop();
+    }
+    assert!(!world.exists("late"));
+}
+
+#[test]
+#[ignore = "needs libfaketime, which .ci/run installs"]
+fn a_clock_that_jumps_makes_nothing_last_longer() {
+    let mut world = World::stopped();
+    let library = world.sh("ls /usr/lib/*/faketime/libfaketimeMT.so.1").trim().to_owned();
+    let clock = world.at("clock");
+    let set = |offset: &str| write(Path::new(&clock), offset);
+    set("+0");
+    let settings = [
+        ("LD_PRELOAD", library.as_str()),
+        ("FAKETIME_TIMESTAMP_FILE", clock.to_str().unwrap()),
+        ("FAKETIME_NO_CACHE", "1"),
+        ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
+    ];
+    world.env.extend(settings.map(|(name, value)| (name.into(), value.into())));
+    world.set_policy("[limits]\ngrant_seconds = 2\n[tool.fs_delete]\nclass = 'R2'");
+    world.start();
+    let (agent, args) = (world.agent(), json!({ "path": "a", "content": "x" }));
+    let granted = agent.propose("fs_write", &args);
+    set("-1d");
+    eventually("the grant expires by the other clock", || agent.poll(&granted, 0)["stage"] == "expired");
+    agent.execute(&granted["grant"], "fs_write", &args).problem(403, "grant_expired");
+
+    world.cli(&["mandate", "add", "fs_delete", "README.md", "--for", "1h"]).ok();
+    let held = put(&agent, ".ci/run");
+    set("+2d");
+    eventually("the proposal expires", || agent.poll(&held, 0)["stage"] == "expired");
+    assert_eq!(world.cli(&["mandate", "list", "--json"]).json(), json!([]));
+    set("-1d");
+    expect(&agent.call("fs_delete", json!({ "path": "README.md" })), "pending R2");
+    assert!(!world.exists("a"));
+    world.cli(&["audit", "verify"]).ok();
+}
+
+#[test]
+fn slow_vanishing_and_flooding_clients_do_not_stop_another_agent() {
+    let world = World::new();
+    let (worker, flooder, address) = (world.agent(), world.agent(), world.url().replace("http://", ""));
+    let send = |text: String| {
+        let mut stream = TcpStream::connect(&address).unwrap();
+        stream.write_all(text.as_bytes()).unwrap();
+        stream
+    };
+    let head = |length: usize| {
+        format!(
+            "POST /v1/calls HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {}\r\nContent-Length: {length}\r\n\r\n",
+            flooder.key
+        )
+    };
+    let _slow: Vec<_> =
+        (0..100).map(|number| send(if number % 2 == 0 { "POST /v1/ca".into() } else { head(100) + "{" })).collect();
+    let sleep = json!({ "tool": "command_run", "args": { "name": "shell", "args": format!("{} 600; touch late", world.marked_sleep()) } }).to_string();
+    let vanishing = send(head(sleep.len()) + &sleep);
+    eventually("its command runs", || world.sleepers() == 1);
+    drop(vanishing);
+    eventually("its command is stopped", || world.sleepers() == 0);
+
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let flood = |thread| {
+            (0..)
+                .take_while(|number| *number < 20 || !is_over.load(Relaxed))
+                .for_each(|number| drop(put(&flooder, &format!(".ci/{thread}-{number}"))))
+        };
+        (0..4).for_each(|thread| drop(scope.spawn(move || flood(thread))));
+        let answers: Vec<_> =
+            (0..30).map(|number| put(&worker, &format!("work/{number}"))).chain([put(&worker, ".ci/own")]).collect();
+        is_over.store(true, Relaxed);
+        assert!(
+            answers[..30].iter().all(|answer| answer["status"] == "succeeded") && answers[30]["verdict"] == "pending"
+        );
+    });
+    assert_eq!(world.operator().get("/v1/overview").ok()["pending"], 33);
+    assert!(!world.exists("late") && !world.exists(".ci"));
+}

@@ -1,0 +1,205 @@
+//! The gate against a small model that was written from the design, and the laws that it must obey.
+
+use grantgate::call::{
+    Access, Class, Destination, Effect, Facts, Label, MandateId, Manner, Outward, Secrecy, Touch, Trust,
+};
+use grantgate::gate::{Decision, Standing, Tie, Verdict, decide};
+use grantgate::policy::{Policy, Source, UNIT};
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+
+use crate::support::seeded;
+
+const POLICY: &str = "
+[[contact]]
+match = ['known@x.test']
+[[contact]]
+match = ['cleared@x.test']
+cleared = 'confidential'
+[[mandate]]
+tool = 'mail_send'
+targets = ['standing@x.test']
+[budget.mails]
+sum = 'calls'
+limit = 3
+";
+const ADDRESSES: [&str; 6] =
+    ["a@x.test", "b@y.test", "known@x.test", "cleared@x.test", "standing@x.test", "a@db.prod.test"];
+
+fn policy() -> Policy {
+    Policy::compile(&[Source { name: "model".into(), text: POLICY.into() }]).unwrap()
+}
+
+fn labels() -> impl Strategy<Value = Label> {
+    let classes = select(vec![Secrecy::Public, Secrecy::Internal, Secrecy::Confidential]);
+    (
+        select(vec![Trust::Trusted, Trust::Untrusted]),
+        classes,
+        subsequence(vec!["a@x.test", "b@y.test", "*@x.test"], 0..=3),
+    )
+        .prop_map(|(trust, class, readers)| match class {
+            Secrecy::Public => Label::of(trust, class),
+            _ => Label::of(trust, class).read_by(readers.into_iter().map(String::from)),
+        })
+}
+
+fn situations() -> impl Strategy<Value = (Standing, Facts)> {
+    let rare = || prop::bool::weighted(0.15);
+    let tie = (rare(), rare(), rare(), any::<bool>()).prop_map(|(named, typed, approved, covered)| Tie {
+        named,
+        typed,
+        approved,
+        mandate: covered.then_some(MandateId(1)),
+        ..Tie::default()
+    });
+    let manner = select(vec![Manner::Send, Manner::Get, Manner::ShortGet, Manner::Download]);
+    let aims = prop::collection::vec((select(ADDRESSES.to_vec()), rare(), tie), 1..3);
+    (labels(), aims, manner, (any::<bool>(), rare(), rare(), rare()), 0..4u64).prop_map(
+        |(label, aims, manner, flags, sent)| {
+            let (plain, has_credential, attaches, is_held) = flags;
+            let destinations = aims
+                .iter()
+                .map(|(to, configured, _)| Destination { configured: *configured, ..Destination::email(to) });
+            let outward = Outward {
+                destinations: destinations.collect(),
+                manner,
+                plain,
+                credential: has_credential.then(|| "a key".into()),
+                ..Outward::default()
+            };
+            let touches =
+                attaches.then(|| Touch { path: "confidential/a".into(), ..Touch::default() }).into_iter().collect();
+            let facts = Facts {
+                tool: "mail_send".into(),
+                effect: Some(Effect::Outward),
+                outward: Some(outward),
+                touches,
+                ..Facts::default()
+            };
+            let (ties, spent) =
+                (aims.into_iter().map(|(.., tie)| tie).collect(), [("mails".into(), sent * UNIT)].into());
+            (Standing { label, ties, spent, hold: is_held.then(|| "why".into()), ..Standing::default() }, facts)
+        },
+    )
+}
+
+/// How hard it is to get a call run: 0 granted, 1 one click, 2 a review, 3 denied, 4 never.
+fn rung(verdict: &Verdict) -> u8 {
+    match (&verdict.decision, verdict.class) {
+        (_, Some(Class::R4)) => 4,
+        (Decision::Deny, _) => 3,
+        (Decision::Ask, Some(Class::R3)) => 2,
+        (Decision::Ask, _) => 1,
+        (Decision::Grant(_), _) => 0,
+    }
+}
+
+fn model(standing: &Standing, facts: &Facts) -> u8 {
+    let (outward, label) = (facts.outward.as_ref().unwrap(), &standing.label);
+    let attaches = !facts.touches.is_empty();
+    let (is_secret, is_trusted) = (attaches || label.class == Secrecy::Confidential, label.trust == Trust::Trusted);
+    let ladder = |(destination, tie): (&Destination, &Tie)| {
+        let to = destination.value.as_str();
+        let reads = !attaches
+            && label
+                .readers
+                .iter()
+                .flatten()
+                .any(|reader| reader == to || reader == "*@x.test" && to.ends_with("@x.test"));
+        let covered = tie.mandate.is_some() || to == "standing@x.test";
+        let known =
+            tie.named || tie.approved || destination.configured || to.starts_with("known") || to.starts_with("cleared");
+        let is_small = matches!(outward.manner, Manner::ShortGet | Manner::Download);
+        let line = match () {
+            () if outward.credential.is_some() => 4,
+            () if outward.plain && tie.typed => 0,
+            () if is_secret && !reads && !to.starts_with("cleared") => 2 + u8::from(!is_trusted && !known && !covered),
+            () if covered => 0,
+            () if known || is_small || is_trusted => 1,
+            () => 2,
+        };
+        line.max(2 * u8::from(to.contains(".prod.") && outward.manner == Manner::Send))
+    };
+    let others = [2 * u8::from(standing.spent["mails"] >= 3 * UNIT), 3 * u8::from(standing.hold.is_some())];
+    outward.destinations.iter().zip(&standing.ties).map(ladder).chain(others).max().unwrap()
+}
+
+#[test]
+fn the_gate_agrees_with_the_model() {
+    let policy = policy();
+    let agrees = |(standing, facts)| {
+        prop_assert_eq!(rung(&decide(&policy, &standing, &facts)), model(&standing, &facts));
+        Ok(())
+    };
+    seeded(5000).run(&situations(), agrees).unwrap();
+}
+
+#[test]
+fn more_taint_fewer_mandates_or_one_more_role_never_make_a_call_easier() {
+    let policy = policy();
+    let roles = select(vec!["orchestrator", "implementer", "researcher", "unknown"]);
+    let holds = |((standing, facts), taint, role): ((Standing, Facts), Label, &str)| {
+        let before = decide(&policy, &standing, &facts);
+        let uncovered = standing.ties.iter().map(|tie| Tie { mandate: None, ..tie.clone() }).collect();
+        let narrower = [
+            Standing { label: standing.label.join(&taint), ..standing.clone() },
+            Standing { ties: uncovered, ..standing.clone() },
+            Standing { roles: vec![role.into()], ..standing },
+        ];
+        for after in narrower.map(|standing| decide(&policy, &standing, &facts)) {
+            prop_assert!(after.class >= before.class && rung(&after) >= rung(&before), "{before:?} became {after:?}");
+        }
+        Ok(())
+    };
+    seeded(3000).run(&(situations(), labels(), roles), holds).unwrap();
+}
+
+#[test]
+fn a_grant_never_lowers_a_label_and_an_approval_covers_only_its_own_class() {
+    let policy = policy();
+    let holds = |((standing, facts), approved): ((Standing, Facts), Class)| {
+        let unapproved = decide(&policy, &standing, &facts);
+        let verdict = decide(&policy, &Standing { approved: Some(approved), ..standing.clone() }, &facts);
+        let enough = if approved == Class::R3 { 2 } else { 1 };
+        prop_assert_eq!(rung(&verdict) == 0, rung(&unapproved) <= enough);
+        if let Decision::Grant(permit) = verdict.decision {
+            let after = &permit.charges().label;
+            prop_assert!(
+                standing.label.flows_to(after) && (facts.touches.is_empty() || after.class == Secrecy::Confidential)
+            );
+        }
+        Ok(())
+    };
+    seeded(3000).run(&(situations(), select(vec![Class::R2, Class::R3])), holds).unwrap();
+}
+
+#[test]
+fn a_join_is_above_both_labels_and_has_no_new_reader() {
+    let holds = |(one, other): (Label, Label)| {
+        let both = one.join(&other);
+        prop_assert!(one.flows_to(&both) && other.flows_to(&both) && both == other.join(&one));
+        for reader in ADDRESSES.map(Destination::email) {
+            prop_assert_eq!(both.has_reader(&reader), one.has_reader(&reader) && other.has_reader(&reader));
+        }
+        Ok(())
+    };
+    seeded(2000).run(&(labels(), labels()), holds).unwrap();
+}
+
+#[test]
+fn a_child_is_granted_nothing_that_its_parent_is_not() {
+    let policy = policy();
+    let roles = || select(policy.roles().keys().cloned().collect::<Vec<_>>());
+    let calls =
+        (select(vec!["fs_read", "fs_write", "command_run"]), select(vec!["a.md", "src/a.rs", "tests/a.rs", ".ci/run"]));
+    let holds = |(parent, child, (tool, path)): (String, String, (&str, &str))| {
+        let (effect, access) =
+            if tool == "fs_write" { (Effect::Change, Access::Write) } else { (Effect::Read, Access::Read) };
+        let touches = vec![Touch { path: path.into(), access, ..Touch::default() }];
+        let facts = Facts { tool: tool.into(), effect: Some(effect), touches, ..Facts::default() };
+        let under = |roles| rung(&decide(&policy, &Standing { roles, ..Standing::default() }, &facts));
+        prop_assert_eq!(under(vec![child.clone(), parent.clone()]), under(vec![parent]).max(under(vec![child])));
+        Ok(())
+    };
+    seeded(1000).run(&(roles(), roles(), calls), holds).unwrap();
+}
