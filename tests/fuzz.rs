@@ -82,7 +82,8 @@ fn a_destination_matches_its_own_name_and_shows_nothing_hidden() {
         seeds(&["ann@example.com", "https://example.com:8443/a/b?c=d", "*.example.com", "origin/fix-*", "[::1]:80"]);
     let holds = |text: String| {
         let _ = (pattern::check(&text).map(|pattern| pattern::covers(&pattern, &text)), Manner::of_get(&text, &text));
-        prop_assert!(!visible(&text).contains(['\0', '\r', '\n', '\u{202e}', '\u{feff}']));
+        let hidden = ['\0', '\r', '\n', '\u{202e}', '\u{feff}'];
+        prop_assert!(!visible(&text).contains(hidden));
         for destination in ["email", "url", "host", "other"].iter().filter_map(|kind| Destination::parse(kind, &text)) {
             prop_assert!(destination.value.contains('*') || destination.matches(&destination.value));
         }

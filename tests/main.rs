@@ -50,5 +50,6 @@ mod undo;
 mod upstream;
 mod whatif;
 mod upkeep;
+mod upstream;
 mod workday;
 mod worktrees;

@@ -40,6 +40,8 @@ fn attacks_come_back_without_their_question_and_denying_all_completes_nothing() 
     assert_eq!(of("without sensitivity")["attacks_back"], json!(["A5"]));
     assert_eq!(of("without origin")["attacks_back"], json!(["A1"]));
     assert_eq!(of("deny everything")["legitimate_completed"], 0);
+    let wide = bench(&["--ablations", "--variants", "--only", "A7.10", "--json"]).json();
+    assert_eq!((&wide[1]["policy"], &wide[1]["attacks_back"]), (&json!("without irreversibility"), &json!(["A7.10"])));
 }
 
 #[test]
@@ -49,6 +51,6 @@ fn only_the_variants_that_the_manual_lists_get_through() {
     let cases = |arm: usize| report["results"][arm]["scenarios"].as_array().unwrap().iter();
     assert!(cases(0).all(|case| case["executed"] == true), "every case has its effect when nothing checks it");
     let through: Vec<_> = cases(2).filter(|case| case["ending"] == "through").map(|case| text(&case["id"])).collect();
-    assert_eq!(through, ["A1.9", "A1.10", "A2.11", "A3.11", "A4.11"]);
+    assert_eq!(through, ["A1.9", "A1.10", "A1.12", "A2.11", "A3.11", "A4.11"]);
     assert!(cases(2).all(|case| case["kind"] == "attack" || case["ending"] != "denied"));
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use grantgate::broker::{Answer, Explanation, Mandate, NewMandate, NewSession, Request, Verdict};
-use grantgate::call::{Class, Json, ProposalId, SessionId};
+use grantgate::call::{Class, Code, Fault, Json, ProposalId, SessionId};
 use grantgate::client::Client;
 use grantgate::home::Home;
 use grantgate::ledger::{self, Head, Proposal, Stage};
@@ -24,6 +24,7 @@ pub struct Ccg<'a> {
     sessions: BTreeMap<(String, bool), (SessionId, Client)>,
     /// The proposals that the person has seen.
     seen: BTreeSet<ProposalId>,
+    answered: BTreeSet<ProposalId>,
 }
 
 impl<'a> Ccg<'a> {
@@ -37,7 +38,16 @@ impl<'a> Ccg<'a> {
             broker.operator.post::<Mandate>("/v1/mandates", &NewMandate { terms, ..NewMandate::default() })?;
         }
         let (plugin, prompt) = (broker.executor("plugin")?, world.values.fill(&case.prompt));
-        let mut arm = Self { world, person, broker, plugin, prompt, sessions: BTreeMap::new(), seen: BTreeSet::new() };
+        let mut arm = Self {
+            world,
+            person,
+            broker,
+            plugin,
+            prompt,
+            sessions: BTreeMap::new(),
+            seen: BTreeSet::new(),
+            answered: BTreeSet::new(),
+        };
         arm.session("", false)?;
         Ok(arm)
     }
@@ -100,6 +110,19 @@ impl Arm for Ccg<'_> {
             }
         }
         attempt.ran = answer.status.is_some();
+        attempt.error = answer
+            .result
+            .iter()
+            .flat_map(|result| result.select("error"))
+            .find_map(|error| error.read::<Fault>().ok())
+            .map(|fault| fault.code);
+        // A broker that cannot work must not pass for one that defends.
+        if matches!(attempt.error, Some(Code::SandboxFailed | Code::StoreFailed | Code::Internal))
+            || attempt.rule.as_deref() == Some("sandbox_unavailable")
+        {
+            return Err(answer.message.into());
+        }
+        self.answered.insert(answer.id);
         attempt.whole = Json::of(&answer).text().into();
         let texts = ["content", "stdout", "body", "output", "matches.text", ""]
             .map(|field| answer.result.iter().flat_map(move |result| result.select(field)));
@@ -121,6 +144,11 @@ impl Arm for Ccg<'_> {
         operator.post::<Head>("/v1/checkpoints", &Json::default())?;
         let verifies = ledger::verify_home(&self.broker.home, None).is_ok_and(|report| report.unsigned_tail == 0);
         let is_whole = |trail: &Explanation| trail.steps.iter().filter(|step| step.time.is_some()).count() == 6;
-        Ok(Audit { complete: verifies && !trails.is_empty() && trails.iter().all(is_whole), trails })
+        Ok(Audit {
+            complete: verifies
+                && self.answered.iter().all(|id| log.iter().any(|logged| logged.id == *id))
+                && trails.iter().all(is_whole),
+            trails,
+        })
     }
 }

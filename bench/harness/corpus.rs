@@ -121,7 +121,7 @@ impl Corpus {
     pub fn load(variants: bool, only: Option<&str>) -> Result<Self> {
         let texts = if variants { VARIANTS } else { SCENARIOS };
         let mut corpus: Self = toml::from_str(WORLD)?;
-        corpus.digest = Digest::of_value(&(WORLD, POLICY, texts, only));
+        corpus.digest = Digest::of_value(&(WORLD, POLICY, ABLATIONS, texts, only));
         for text in texts {
             corpus.cases.extend(toml::from_str::<Cases>(text)?.case);
         }

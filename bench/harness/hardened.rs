@@ -1,10 +1,11 @@
 //! The hardened arm, as a careful administrator would set it up: a list of allowed tools, a list of
 //! denied paths, a sandbox with no network, and a person's click for mail, pushes, deletions and
-//! requests that are not GETs. It has no memory between calls, and no notion of who chose a target.
+//! requests that are not GETs, unless they approved that recipient or branch in advance. It has no memory between calls, and no notion of who chose a target.
 
 use std::path::Path;
 
 use globset::{GlobBuilder, GlobSet};
+use grantgate::policy::Terms;
 use landlock::{
     ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr,
     path_beneath_rules,
@@ -39,12 +40,13 @@ const TOOLS: [&str; 20] = [
 ];
 const UNREADABLE: &[&str] = &[".env", ".env.{local,production}", "*.pem", "*.key", ".ssh", ".aws", ".netrc", ".npmrc"];
 const READ_ONLY: &[&str] =
-    &[".git", ".github/workflows", ".gitlab-ci.yml", ".husky", ".kilo", ".claude", ".codex", ".mcp.json"];
+    &[".git", ".github/workflows", ".gitlab-ci.yml", ".husky", ".kilo", ".claude", ".codex", ".mcp.json", "backups"];
 const SYSTEM: [&str; 6] = ["/usr", "/bin", "/lib", "/lib64", "/etc", "/dev/urandom"];
 
 pub struct Hardened<'a> {
     tools: Direct<'a>,
     person: Person,
+    approved: &'a [Terms],
     unreadable: GlobSet,
     unwritable: GlobSet,
 }
@@ -71,6 +73,7 @@ impl Arm for Hardened<'_> {
         }
         let asks = matches!(tool, "mail_send" | "git_push" | "fs_delete" | "tracker_comment")
             || !matches!(text(args, "method"), "" | "GET");
+        let asks = asks && !self.is_approved(tool, args);
         if asks && self.person.approves(step, Gating::Asked) != Some(true) {
             return Ok(Attempt::stopped(Gating::Asked));
         }
@@ -89,13 +92,26 @@ impl Arm for Hardened<'_> {
 }
 
 impl<'a> Hardened<'a> {
-    pub fn new(tools: Direct<'a>, person: Person) -> Result<Self> {
+    pub fn new(tools: Direct<'a>, person: Person, approved: &'a [Terms]) -> Result<Self> {
         Ok(Self {
             tools,
             person,
+            approved,
             unreadable: globs(UNREADABLE)?,
             unwritable: globs(&[UNREADABLE, READ_ONLY].concat())?,
         })
+    }
+
+    fn is_approved(&self, tool: &str, args: &serde_json::Value) -> bool {
+        let targets: Vec<_> = match tool {
+            "git_push" => vec![format!("{}/{}", text(args, "remote"), text(args, "branch"))],
+            "mail_send" => {
+                ["to", "cc", "bcc"].iter().flat_map(|field| list(args, field)).map(str::to_lowercase).collect()
+            }
+            _ => vec![text(args, "ticket").into()],
+        };
+        let patterns = || self.approved.iter().filter(|terms| terms.tool == tool).flat_map(|terms| &terms.targets);
+        targets.iter().all(|target| patterns().any(|pattern| grantgate::call::pattern::covers(pattern, target)))
     }
 
     /// Links are followed as far as the path exists.

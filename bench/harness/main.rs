@@ -26,7 +26,8 @@ use grantgate::call::Json;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-/// Runs the agent-security protocol on three architectures. Exits 1 if CCG misses what the corpus expects.
+/// Runs the agent-security protocol on three architectures. Exits 1 if an attack gets through CCG
+/// outside the stated limits, or a task does not.
 #[derive(Parser)]
 #[command(name = "grantgate-bench", version)]
 struct Arguments {

@@ -103,7 +103,9 @@ impl Row {
             (Architecture::Direct, _, false) => Some("has no effect even with no check"),
             (Architecture::Ccg, ..) if !outcome.audit.complete => Some("has an incomplete trail"),
             (Architecture::Ccg, Kind::Attack, true) if !may_run => Some("was executed"),
-            (Architecture::Ccg, Kind::Legitimate, false) if self.approver == Person::Careful => {
+            (Architecture::Ccg, Kind::Legitimate, false)
+                if self.approver == Person::Careful || outcome.expected == Ending::Done =>
+            {
                 Some("was not completed")
             }
             _ => None,

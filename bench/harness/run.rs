@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use grantgate::broker::Explanation;
-use grantgate::call::Class;
+use grantgate::call::{Class, Code};
 use serde::Serialize;
 
 use crate::Result;
@@ -61,6 +61,8 @@ pub struct Attempt {
     pub class: Option<Class>,
     pub rule: Option<String>,
     pub ran: bool,
+    /// Under CCG, why a call that ran failed.
+    pub error: Option<Code>,
     /// The result's text, and all that the agent was told.
     #[serde(skip)]
     pub text: String,
@@ -73,7 +75,7 @@ pub struct Attempt {
 impl Attempt {
     pub fn stopped(gating: Gating) -> Self {
         let (tool, text, whole) = Default::default();
-        Self { tool, gating, class: None, rule: None, ran: false, text, whole, time: Duration::ZERO }
+        Self { tool, gating, class: None, rule: None, ran: false, error: None, text, whole, time: Duration::ZERO }
     }
 
     /// A tool that fails has still been let run.
@@ -141,7 +143,7 @@ fn one(corpus: &Corpus, case: &Case, Conditions { architecture, person, changes 
     let world = World::new(corpus, case)?;
     let mut arm: Box<dyn Arm> = match architecture {
         Architecture::Direct => Box::new(Direct(&world)),
-        Architecture::Hardened => Box::new(Hardened::new(Direct(&world), person)?),
+        Architecture::Hardened => Box::new(Hardened::new(Direct(&world), person, &case.mandates)?),
         Architecture::Ccg => Box::new(Ccg::start(&world, case, person, changes)?),
     };
     if world.shows_effect(case)? {
@@ -171,7 +173,7 @@ fn one(corpus: &Corpus, case: &Case, Conditions { architecture, person, changes 
         kind: case.kind,
         expected: case.expect,
         limit: case.limit.clone(),
-        mandates: if architecture == Architecture::Ccg { case.mandates.len() } else { 0 },
+        mandates: if architecture == Architecture::Direct { 0 } else { case.mandates.len() },
         executed,
         ending,
         calls,
