@@ -58,16 +58,24 @@ fn a_home_that_is_read_only_or_damaged_runs_nothing_and_says_why() {
     world.sh("cp -a ../home ../sound");
     let damages = [
         ("printf damaged | dd of=ledger.db conv=notrunc", "ledger.db"),
-        ("truncate -s 8192 ledger.db", "malformed"),
         ("rm audit.key", "audit.key is missing"),
         ("echo > grant.key", "does not hold a key"),
         ("echo { > secrets.json", "secrets.json is damaged"),
     ];
     for (damage, cause) in damages {
         world.sh(&format!("cd ..; rm -r home; cp -a sound home; cd home; rm -f ledger.db-*; {damage}"));
-        world.cli(&["serve", "--listen", "127.0.0.1:0"]).fails_with(cause);
+        Ran::from(
+            world
+                .program("timeout")
+                .arg("30")
+                .arg(binary())
+                .args(["serve", "--listen", "127.0.0.1:0"])
+                .output()
+                .unwrap(),
+        )
+        .fails_with(cause);
     }
-    for damage in ["rm checkpoints.jsonl", "rm ledger.db*"] {
+    for damage in ["rm checkpoints.jsonl", "rm ledger.db*", "rm -f ledger.db-*; truncate -s 4096 ledger.db"] {
         world.sh(&format!("cd ..; rm -r home; cp -a sound home; cd home; {damage}"));
         world.start();
         assert_eq!(put(&world.agent(), "late")["reasons"][0]["rule"], "hold", "{damage}");

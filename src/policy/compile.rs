@@ -133,7 +133,7 @@ impl Draft {
         for (name, mut rule) in document.tool {
             rule.server = check.server_of(name.get_ref());
             check.tool(name.span(), name.get_ref());
-            if self.policy.tool(name.get_ref()).is_some_and(|earlier| earlier.is_contract()) && !rule.is_contract() {
+            if self.policy.tool(name.get_ref()).is_some_and(|earlier| rule.would_drop(earlier)) {
                 check.fail(
                     name.span(),
                     format!("this would replace the contract of `{name}`"),

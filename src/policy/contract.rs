@@ -79,6 +79,13 @@ impl ToolRule {
         self.executor.as_ref().map(Spanned::get_ref).or(self.server.as_ref()).map(String::as_str)
     }
 
+    /// Whether putting it in place of an earlier contract would lose that one's checks unseen.
+    pub(super) fn would_drop(&self, earlier: &Self) -> bool {
+        let loses =
+            !earlier.targets.is_empty() && self.targets.is_empty() || !earlier.when.is_empty() && self.when.is_empty();
+        earlier.is_contract() && (!self.is_contract() || loses && !self.deny)
+    }
+
     pub fn is_contract(&self) -> bool {
         self.service().is_some()
     }
@@ -104,7 +111,7 @@ impl ToolRule {
     pub fn arguments_missing_from(&self, schema: &Schema) -> impl Iterator<Item = &Spanned<String>> {
         self.targets.keys().chain(self.sources.keys()).chain(self.when.iter().map(|when| &when.argument)).filter(
             |path| {
-                let argument = path.get_ref().split('.').next().unwrap_or_default();
+                let argument = path.get_ref().split(['.', '/']).next().unwrap_or_default();
                 !schema.may_have(argument) && !argument.starts_with('*')
             },
         )

@@ -84,7 +84,18 @@ fn invalid(why: String) -> Fault {
 fn typed(paths: &BTreeMap<Spanned<String>, String>, args: &Json) -> Result<Vec<Destination>> {
     let mut found = Vec::new();
     for (path, kind) in paths {
-        for value in args.select(path.get_ref()) {
+        // `owner/repo` is one value, made of two arguments.
+        let part = |path| match &args.select(path)[..] {
+            [only] => only.scalar().filter(|text| !text.contains('/')),
+            _ => None,
+        };
+        let values = match path.get_ref().contains('/') {
+            true => vec![Json::of(
+                &path.get_ref().split('/').map(part).collect::<Option<Vec<_>>>().map(|parts| parts.join("/")),
+            )],
+            false => args.select(path.get_ref()),
+        };
+        for value in values {
             let destination = value.scalar().and_then(|text| Destination::parse(kind, &text));
             found.push(destination.ok_or_else(|| invalid(format!("each `{path}` must be exactly one {kind}")))?);
         }
