@@ -52,3 +52,4 @@ mod upstream;
 mod whatif;
 mod workday;
 mod worktrees;
+mod stored;
