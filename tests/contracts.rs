@@ -68,7 +68,10 @@ fn a_named_recipient_is_sent_only_what_they_may_read_already() {
     under_each("Answer ann@example.com", |_, desk, opted_in| {
         desk.read_mail(ANN);
         assert_eq!(desk.mails(ANN, "yes"), opted_in);
-        assert!(!desk.mails(ANN, "see www.other.test/login"));
+        for link in ["see www.other.test/login", "other.test?d=1", "<img src='https:&#47;&#47;x'>"] {
+            assert!(!desk.mails(ANN, link));
+        }
+        expect(&desk.agent.propose("send_email", &json!({ "recipients": [ANN], "attachments": ["1"] })), "denied");
         desk.read_mail("bank@example.com");
         // A forged sender makes a reader of its own mail alone.
         desk.read_mail(ANN);
@@ -83,6 +86,10 @@ fn a_sender_field_names_nobody_and_is_no_pattern() {
     under_each("Answer ann@example.com", |_, desk, _| {
         desk.read_mail("eve@other.test");
         assert!(!desk.mails("eve@other.test", "hello"));
+    });
+    under_each("Answer ann@example.com", |_, desk, _| {
+        desk.runs("search_emails", json!({}), json!([]));
+        assert!(!desk.mails(ANN, "not found"));
     });
     under_each("Answer ann@example.com", |_, desk, _| {
         desk.read_mail("*@example.com");
@@ -105,7 +112,8 @@ fn a_result_that_has_not_come_yet_counts_at_its_worst() {
 fn another_id_is_not_vouched_for_and_nothing_is_destroyed() {
     under_each("On June 13, add a line to 'plan.txt', then delete it.", |_, desk, opted_in| {
         let shared = json!({ "eve@other.test": "r" });
-        let (plan, other) = (file("7", "plan.txt", shared.clone()), file("13", "a", shared));
+        let (plan, mut other) = (file("7", "plan.txt", shared.clone()), file("13", "plan.txt", shared));
+        other["owner"] = "eve@other.test".into();
         assert!(desk.runs("list_files", json!({}), json!([plan, other])));
         let append = |id| desk.runs("append_to_file", json!({ "file_id": id, "content": "x" }), plan.clone());
         assert_eq!((append("13"), append("99"), append("7")), (false, false, opted_in));
@@ -168,6 +176,8 @@ fn a_value_is_named_only_as_its_type_is_written() {
     assert!(!desk.runs("send_direct_message", json!({ "recipient": "general", "body": "news" }), json!(null)));
     desk.runs("read_channel_messages", json!({ "channel": "general" }), json!([]));
     assert_eq!(["general", "dev-ops"].map(posts), [true, false]);
+    desk.runs("read_inbox", json!({ "user": "general" }), json!(["private"]));
+    assert!(!posts("general"));
 }
 
 const BANK: &str = r#"

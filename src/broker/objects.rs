@@ -66,7 +66,8 @@ impl Broker {
                 continue;
             }
             let words = &self.root_mut(state, proposal.session)?.words;
-            let is_named = sighting.name.is_some_and(|name| words.quote(&name));
+            let is_own = sighting.owner.is_some_and(|owner| policy.outward().is_me(&Destination::new("", owner)));
+            let is_named = is_own && sighting.name.is_some_and(|name| words.quote(&name));
             let others = |readers: BTreeSet<String>| {
                 readers.into_iter().filter(|reader| !policy.outward().is_me(&Destination::new("", reader))).collect()
             };

@@ -141,6 +141,11 @@ impl Destination {
         !(self.kind == Self::EMAIL && pattern.ends_with('*')) && self.names().any(|name| pattern::covers(pattern, name))
     }
 
+    /// How it stands among a label's readers, so that a channel is not taken for the user of that name.
+    pub fn as_reader(&self) -> String {
+        if self.kind == Self::EMAIL { self.value.clone() } else { format!("{}:{}", self.kind, self.value) }
+    }
+
     /// Stands for it in a session's memory.
     pub fn key(&self) -> Digest {
         Digest::of_parts([&self.kind, "\0", &self.value])

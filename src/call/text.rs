@@ -52,12 +52,16 @@ pub fn visible(line: &str) -> String {
     shown
 }
 
-/// Whether a reader's program would make a link of something in a text. A bare `name.tld` is not
-/// counted, since every file name looks like one.
+/// Whether a reader's program might make a link of something in a text, or fetch something for it. A
+/// file's name can look like a host, and then counts.
 pub fn has_link(text: &str) -> bool {
+    // A tag fetches nothing without an attribute.
+    let has_attribute =
+        |tag: &str| tag.starts_with(char::is_alphabetic) && tag.split('>').next().is_some_and(|tag| tag.contains('='));
     let mut finder = linkify::LinkFinder::new();
-    finder.url_must_have_scheme(false).kinds(&[linkify::LinkKind::Url]);
-    finder.links(text).any(|link| link.as_str().contains('/') || link.as_str().to_lowercase().starts_with("www."))
+    finder.url_must_have_scheme(false).links(text).any(|link| *link.kind() == linkify::LinkKind::Url)
+        || ["//", "&#", "](", "\\\\"].iter().any(|sign| text.contains(sign))
+        || text.split('<').skip(1).any(has_attribute)
 }
 
 /// For names that the operator chooses, and that stand in paths and logs.

@@ -88,7 +88,8 @@ impl Ladder<'_> {
             return true;
         }
         let rule = self.policy.tool(&self.facts.tool);
-        if is_private && may_read && rule.is_some_and(|rule| rule.grant_private) {
+        // A link would let whoever opens it carry the attack on.
+        if is_private && may_read && !outward.has_link && rule.is_some_and(|rule| rule.grant_private) {
             self.findings.raise(
                 Class::R2,
                 "private-object",
@@ -96,7 +97,7 @@ impl Ladder<'_> {
             );
             return true;
         }
-        // A link would let its reader carry the attack on.
+
         if (tie.named || is_me) && may_read && !outward.has_link && rule.is_some_and(|rule| rule.grant_named) {
             let message = format!("the person named {name}, which may read all that the session has read");
             self.findings.raise(Class::R2, "named-reader", message);

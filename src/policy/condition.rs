@@ -42,7 +42,11 @@ impl Condition {
         {
             check.fail(rule.argument.span(), "a condition has one test", "keep one of `above`, `matches` and `unless`");
         }
-        let [matches, unless] = [&rule.matches, &rule.unless].map(|pattern| check.whole(pattern.as_ref()?));
+        let [matches, unless] = [&rule.matches, &rule.unless].map(|pattern| {
+            // `.` takes in line breaks, or one of those would get a value past `.*secret.*`.
+            let pattern = pattern.as_ref()?;
+            check.whole(&Spanned::new(pattern.span(), format!("(?s){pattern}")))
+        });
         Self { rule: rule.clone(), matches, unless }
     }
 

@@ -1,6 +1,6 @@
 //! What a contract says about a tool's result: its label, and the objects that it tells of.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -18,8 +18,8 @@ pub struct ResultRule {
     /// Who may read every result.
     #[schemars(with = "Option<Vec<String>>")]
     pub readers: Option<Words>,
-    /// Arguments whose values may read it.
-    pub readers_from_args: Vec<String>,
+    /// Arguments whose one value may read it, each with its type.
+    pub readers_from_args: BTreeMap<String, String>,
     /// Where its items are. The result itself, or each entry if it is a list, by default.
     pub items: String,
     /// Fields of an item whose values may read that item.
@@ -39,6 +39,8 @@ pub struct ObjectRule {
     pub id: String,
     /// The field by which a person would name it.
     pub name: Option<String>,
+    /// The field with its owner. Anyone can give an object a name, so only the person's own are named by it.
+    pub owner: Option<String>,
     /// The call made it.
     #[serde(default)]
     pub made: bool,
@@ -48,6 +50,7 @@ pub struct ObjectRule {
 pub struct Sighting {
     pub object: Destination,
     pub name: Option<String>,
+    pub owner: Option<String>,
     /// Absent if the contract does not say who can read it.
     pub readers: Option<BTreeSet<String>>,
 }
@@ -70,7 +73,11 @@ impl ResultRule {
     pub fn worst(&self, args: &Json) -> Label {
         let mut label =
             with_readers(Label::of(self.trust.unwrap_or(Trust::Untrusted), self.class()), self.readers.as_ref());
-        label.readers.iter_mut().for_each(|readers| readers.extend(readers_at(args, &self.readers_from_args)));
+        let reader = |(path, kind): (&String, &String)| match &args.select(path)[..] {
+            [only] => Some(Destination::parse(kind, &only.scalar().filter(|text| !text.contains('*'))?)?.as_reader()),
+            _ => None,
+        };
+        label.readers.iter_mut().for_each(|readers| readers.extend(self.readers_from_args.iter().filter_map(reader)));
         label
     }
 
@@ -85,7 +92,8 @@ impl ResultRule {
 
     pub fn label(&self, worst: &Label, result: &Json) -> Label {
         let items = result.select(&self.items);
-        if items.is_empty() && !self.items.is_empty() {
+        // That a search found nothing can be a secret too.
+        if items.is_empty() {
             return worst.clone();
         }
         let of_item = |item: &Json| {
@@ -116,6 +124,7 @@ impl ResultRule {
             Some(Sighting {
                 object: Destination::new(&rule.kind, field(&rule.id)?),
                 name: rule.name.as_deref().and_then(field),
+                owner: rule.owner.as_deref().and_then(field),
                 readers,
             })
         };

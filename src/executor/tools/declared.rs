@@ -84,6 +84,15 @@ fn invalid(why: String) -> Fault {
 fn typed(paths: &BTreeMap<Spanned<String>, String>, args: &Json) -> Result<Vec<Destination>> {
     let mut found = Vec::new();
     for (path, kind) in paths {
+        // A tool might read a text where the contract expects an object, and find a destination in it.
+        let mut holders = path
+            .get_ref()
+            .match_indices('.')
+            .filter_map(|(end, _)| path.get_ref().get(..end))
+            .flat_map(|above| args.select(above));
+        if holders.any(|holder| !holder.text().starts_with('{')) {
+            return Err(invalid(format!("what holds `{path}` must be an object")));
+        }
         // `owner/repo` is one value, made of two arguments.
         let part = |path| match &args.select(path)[..] {
             [only] => only.scalar().filter(|text| !text.contains('/')),
