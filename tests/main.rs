@@ -24,6 +24,7 @@ mod faults;
 mod fetch;
 mod files;
 mod fuzz;
+mod gate;
 mod git;
 mod git_crashes;
 mod grants;
