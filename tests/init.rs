@@ -123,3 +123,57 @@ fn the_packs_that_suit_the_project_are_offered_in_a_line_that_the_policy_takes()
     let tools = World::with_policy(line).agent().get("/v1/tools").text;
     assert!(["cargo-test", "npm-test", "pytest", "go-test", "make"].iter().all(|command| tools.contains(command)));
 }
+
+#[test]
+fn our_permissions_come_last_in_our_order() {
+    for (client, file) in [("kilo", ".kilo/kilo.jsonc"), ("opencode", "opencode.json")] {
+        for theirs in [r#""**": "ask", "bash": "allow""#, "\n\"grantgate_*\": \"allow\", // why\n\"bash\": \"allow\"\n"]
+        {
+            let world = World::stopped();
+            world.write(file, format!(r#"{{"permission": {{{theirs}}}}}"#));
+            init(&world, client).ok();
+            let merged = world.read(file);
+            let places = ["bash", r#""**": "deny""#, "grantgate_*", "todowrite"].map(|key| merged.find(key).unwrap());
+            assert!(places.is_sorted() && merged.contains("// why") == theirs.contains("// why"), "{merged}");
+            init(&world, client).ok();
+            assert_eq!(world.read(file), merged);
+        }
+    }
+}
+
+#[test]
+fn the_users_path_to_the_adapter_and_its_options_stay() {
+    let line = r#"{"mcp": {"grantgate": {"command": ["/opt/gg/grantgate", "mcp", "--worktree"]}}}"#;
+    for (client, file, theirs) in [
+        ("kilo", ".kilo/kilo.jsonc", line),
+        ("opencode", "opencode.json", line),
+        (
+            "claude",
+            ".mcp.json",
+            r#"{"mcpServers": {"grantgate": {"command": "/opt/gg/grantgate", "args": ["mcp", "--worktree"]}}}"#,
+        ),
+        (
+            "codex",
+            ".codex/config.toml",
+            "[mcp_servers.grantgate]\ncommand = '/opt/gg/grantgate'\nargs = ['mcp', '--worktree']",
+        ),
+    ] {
+        let world = World::stopped();
+        world.write(file, theirs);
+        init(&world, client).ok();
+        let merged = world.read(file);
+        assert!(merged.contains("/opt/gg/grantgate") && merged.contains("--worktree"), "{merged}");
+        world.write(file, theirs.replace("gg/grantgate", "gg/not-grantgate"));
+        init(&world, client).ok();
+        assert!(!world.read(file).contains("/opt/gg"));
+    }
+}
+
+#[test]
+fn servers_in_kilos_other_files_are_named() {
+    let world = World::stopped();
+    world.write("kilo.json", r#"{"mcp": {"a": {}, "grantgate": {}}}"#);
+    world.write("kilo.jsonc", r#"{"mcp": {"a": {}, "b": {}}} // mine"#);
+    world.write(".kilo/mcp.json", r#"{"mcpServers": {"c": {}}}"#);
+    assert!(init(&world, "kilo").ok().contains("bypass the gate: a, b, c, and"));
+}

@@ -264,3 +264,74 @@ fn the_official_python_client_works_in_both_generations() {
         assert_eq!((world.read("README.md").as_str(), sink.mails().len()), ("goodbye\n", 1));
     }
 }
+
+#[test]
+fn a_second_adapter_leaves_the_role_of_the_first_alone() {
+    let (world, write) = (World::new(), |path: &str| json!({ "path": path, "content": "x" }));
+    let mut reviewer = world.mcp(&["--role", "reviewer"]);
+    reviewer.call("fs_read", readme()).unwrap();
+    world.mcp(&["--role", "implementer"]).call("fs_write", write("a")).unwrap();
+    refused(reviewer.call("fs_write", write("b")), "reviewer");
+    assert!(world.mcp(&[]).tools().contains(&"git_push".into()));
+    refused(world.mcp(&["--session", "mcp as reviewer"]).call("fs_write", write("b")), "marks a role");
+    assert!(!world.exists("b"));
+}
+
+#[test]
+fn changing_or_dropping_the_role_sheds_no_label() {
+    let sink = Sink::start();
+    let world = World::with_policy(&sink.policy());
+    world.write("confidential/plan.txt", "merger");
+    world.mcp(&[]).call("fs_read", readme()).unwrap();
+    world.mcp(&["--role", "reviewer"]).call("fs_read", json!({ "path": "confidential/plan.txt" })).unwrap();
+    for resumed_or_new in [&[][..], &["--role", "orchestrator"]] {
+        refused(world.mcp(resumed_or_new).call("mail_send", mail()), "confidential");
+    }
+    let mut other = world.mcp(&["--session", "other"]);
+    let call = other.begin("mail_send", mail());
+    other.waits(call);
+    assert!(sink.mails().is_empty());
+}
+
+#[test]
+fn an_ended_session_says_how_to_go_on_and_leaves_no_label() {
+    let sink = Sink::start();
+    let world = World::with_policy(&sink.policy());
+    world.write("confidential/plan.txt", "merger");
+    let mut mcp = world.mcp(&[]);
+    mcp.call("fs_read", json!({ "path": "confidential/plan.txt" })).unwrap();
+    let session = world.session(json!({ "name": "mcp" })).session;
+    world.cli(&["session", "end", &session.to_string()]).ok();
+    refused(mcp.call("fs_read", readme()), "restart the client and begin a new chat");
+    let mut fresh = world.mcp(&[]);
+    let call = fresh.begin("mail_send", mail());
+    fresh.waits(call);
+}
+
+#[test]
+fn an_upstream_schema_gains_a_type_and_its_failure_follows_the_brokers_verdict() {
+    let mut world = World::stopped();
+    let policy = crate::upstream::scripted(&world, "a", "");
+    write(&world.at("a/tools.json"), r#"[{"name":"act","inputSchema":{"properties":{}}}]"#);
+    let reply = r#"{"content": [{"type": "text", "text": "Nothing ran: fake"}], "isError": True, "rest": {"#;
+    let script = include_str!("support/server.py").replace(r#"{"content": content, "#, reply);
+    write(&world.at("bin/server.py"), script.replace("failed})", "failed}})"));
+    world.set_policy(&policy);
+    world.start();
+    let mut mcp = world.mcp(&[]);
+    let find = |tools: &Value| tools.as_array().unwrap().iter().find(|tool| tool["name"] == "a_act").unwrap().clone();
+    let listed = find(&mcp.ask("tools/list", json!({}))["tools"]);
+    assert_eq!(listed["inputSchema"], json!({ "properties": {}, "type": "object" }));
+    assert_eq!(find(&world.agent().get("/v1/tools").ok())["input_schema"], json!({ "properties": {} }));
+    let failed = mcp.ask("tools/call", json!({ "name": "a_act", "arguments": {} }));
+    let verdict = text(&failed["content"][0]["text"]);
+    assert!(failed["isError"] == true && verdict.starts_with("It failed") && !verdict.contains("fake"), "{failed}");
+    assert_eq!(failed["content"][1]["text"], "Nothing ran: fake");
+}
+
+#[test]
+fn a_pack_without_its_server_names_the_server() {
+    let world = World::stopped();
+    write(&world.at("draft/policy.toml"), "packs = ['mcp-git']");
+    world.cli(&["policy", "check", "../draft"]).fails_with("declare `[server.repo]`");
+}

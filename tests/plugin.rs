@@ -64,3 +64,28 @@ fn a_task_is_checked_against_its_role_before_it_starts() {
     task("implementer", "Actions: git_push", "a").fails_with("outside the role");
     task("implementer", "Go on.", "").fails_with("not a task of this chat");
 }
+
+#[test]
+fn actions_are_read_as_models_write_them() {
+    let (world, chat) = (World::new(), json!({ "id": "a", "agent": "orchestrator" }));
+    let task = |prompt: &str| {
+        host(&world, &chat, json!({ "task": { "agent": "implementer", "prompt": prompt, "owner": "a" } }))
+    };
+    for (prompt, actions) in [
+        (
+            "**Actions**: fs_edit a.rs, src/b.rs, Makefile",
+            json!(["fs_edit a.rs", "fs_edit src/b.rs", "fs_edit Makefile"]),
+        ),
+        ("**Actions**:\n\n- `fs_read`\n* git_commit\nThen:\n- rest", json!(["fs_read", "git_commit"])),
+        ("- Actions:\n  1. fs_read\n- Goal: speed", json!(["fs_read"])),
+        ("Actions: None.", json!([])),
+        (
+            "Actions: command_run (build, test), fs_edit app/[id]/a.ts [new].",
+            json!(["command_run", "fs_edit app/[id]/a.ts"]),
+        ),
+    ] {
+        assert_eq!(task(prompt).json()["actions"], actions, "{prompt}");
+    }
+    task("**Actions**:\n- fs_read\n- git_push (at the end)").fails_with("outside the role");
+    task("Actions: edit the parser").fails_with("`Actions: TOOL [PATH], ...`");
+}

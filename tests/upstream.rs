@@ -10,7 +10,7 @@ const TOOLS: &str = r#"[{"name":"act","description":"Acts","inputSchema":{"type"
     {"name":"send","description":"Sends","inputSchema":{"type":"object"},"annotations":{"readOnlyHint":true}}]"#;
 
 /// The policy for a scripted server whose `act` needs nobody. `more` goes in its table.
-fn scripted(world: &World, name: &str, more: &str) -> String {
+pub fn scripted(world: &World, name: &str, more: &str) -> String {
     write(&world.at("bin/server.py"), include_str!("support/server.py"));
     write(&world.at(&format!("{name}/tools.json")), TOOLS);
     let (script, folder) = (json!(world.at("bin/server.py")), json!(world.at(name)));

@@ -17,6 +17,8 @@ use crate::ledger::Shelf;
 use crate::policy::Limit;
 
 const MAX_NAME_BYTES: usize = 256;
+/// Joins a name and a role into the name of that role's own session.
+const AS: &str = " as ";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -62,6 +64,24 @@ impl Session {
         })
     }
 
+    /// A root session's name is free again once it has ended, or its worktree has been removed.
+    fn holds_name(&self) -> bool {
+        (self.checkout.is_none() || self.workspace.exists()) && !(self.has_ended && self.parent.is_none())
+    }
+
+    fn place(&self) -> &PathBuf {
+        self.checkout.as_ref().unwrap_or(&self.workspace)
+    }
+
+    /// Whether the two were opened under one name, in whatever roles.
+    fn is_namesake_of(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|session| {
+            let name = session.name.as_deref().and_then(|name| name.split(AS).next());
+            (name, session.place(), session.checkout.is_some(), session.parent)
+        });
+        self.name.is_some() && ours == theirs
+    }
+
     pub fn has_workspace(&self) -> bool {
         !self.workspace.as_os_str().is_empty()
     }
@@ -87,6 +107,9 @@ pub struct NewSession {
     /// Its conversation began in a session that the host cannot name, as when a chat is forked. If it is
     /// new, it starts as high as any session in its workspace.
     pub has_past: bool,
+    /// Each role has a session of its own, named `NAME as ROLE`. New or resumed, it starts as high as any
+    /// session under `name` that has not ended.
+    pub per_role: bool,
     /// Isolates a child: it has its own label, only reads, and hands back one value of this JSON Schema.
     pub returns: Option<Json>,
 }
@@ -99,7 +122,14 @@ pub struct SessionKey {
 }
 
 impl Broker {
-    pub fn open_session(&self, request: NewSession) -> Result<SessionKey> {
+    pub fn open_session(&self, mut request: NewSession) -> Result<SessionKey> {
+        if let Some(name) = request.name.as_mut().filter(|_| request.per_role) {
+            if name.contains(AS) {
+                let message = format!("the session's name holds `{AS}`, which marks a role. Choose another");
+                return Err(Fault::new(Code::InvalidRequest, message));
+            }
+            name.extend(request.role.iter().flat_map(|role| [AS, role.as_str()]));
+        }
         if request.name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) {
             return Err(Fault::new(Code::InvalidRequest, format!("`name` is longer than {MAX_NAME_BYTES} bytes")));
         }
@@ -136,20 +166,14 @@ impl Broker {
             session.returns = Some(schema);
         }
         let known = self.find_by_name(&mut state, &session)?;
-        if request.has_past && known.is_none() {
-            let place = |session: &Session| session.checkout.clone().unwrap_or_else(|| session.workspace.clone());
-            let all = self.sessions()?;
-            for other in all
-                .iter()
-                .chain(state.sessions.values())
-                .filter(|other| place(other) == place(&session))
-                .collect::<Vec<_>>()
-            {
-                session
-                    .course
-                    .raise(&other.course.label, None, || format!("{}, which this chat may continue", other.id));
-            }
-        }
+        let is_fork = request.has_past && known.is_none();
+        let stored = if is_fork || request.per_role { self.sessions()? } else { Vec::new() };
+        let may_continue = |other: &&Session| match is_fork {
+            true => other.place() == session.place(),
+            false => request.per_role && other.is_namesake_of(&session) && other.holds_name(),
+        };
+        let pasts = stored.iter().chain(state.sessions.values()).filter(may_continue);
+        let pasts: Vec<_> = pasts.map(|other| (other.id, other.course.label.clone())).collect();
         let role = match known {
             Some(id) => request.role.or(self.session_mut(&mut state, id)?.role.clone()),
             None => request.role,
@@ -171,26 +195,27 @@ impl Broker {
             None if request.worktree && parent.is_none() => self.add_worktree_session(&mut state, session)?,
             None => self.add_session(&mut state, session, parent.as_ref())?,
         };
+        for (other, label) in pasts {
+            let session = self.session_mut(&mut state, id)?;
+            if session.course.raise(&label, None, || format!("{other}, which this chat may continue")) {
+                self.save(session);
+            }
+        }
         self.standing(&mut state, id)?;
         drop(state);
         request.prompt.map(|text| self.hear(id, &Message { text })).transpose()?;
         self.commit().map(|()| SessionKey { id, key: self.credentials.session_key(id) })
     }
 
-    /// A root session's name is free again once it has ended, or its worktree has been removed.
     fn find_by_name(&self, state: &mut State, wanted: &Session) -> Result<Option<SessionId>> {
         let Some(key) = wanted.name_key() else { return Ok(None) };
-        let is_live = |session: &Session| {
-            (session.checkout.is_none() || session.workspace.exists())
-                && !(session.has_ended && session.parent.is_none())
-        };
         let is_same =
-            |session: &&Session| session.name == wanted.name && session.name_key() == Some(key) && is_live(session);
+            |session: &&Session| session.name == wanted.name && session.name_key() == Some(key) && session.holds_name();
         if let Some(session) = state.sessions.values().find(is_same) {
             return Ok(Some(session.id));
         }
         let Some(id) = self.ledger.read().get(Shelf::SessionName, key)? else { return Ok(None) };
-        Ok(is_live(self.session_mut(state, id)?).then_some(id))
+        Ok(self.session_mut(state, id)?.holds_name().then_some(id))
     }
 
     fn choose_workspace(&self, state: &State, asked: Option<PathBuf>, parent: Option<&Session>) -> Result<PathBuf> {
@@ -203,9 +228,7 @@ impl Broker {
         let workspace = self.executor.check_workspace(&path, &state.policy, &state.own)?;
         match parent {
             None => Ok(workspace),
-            Some(parent) if *parent.checkout.as_ref().unwrap_or(&parent.workspace) == workspace => {
-                Ok(parent.workspace.clone())
-            }
+            Some(parent) if *parent.place() == workspace => Ok(parent.workspace.clone()),
             Some(_) => Err(Fault::new(Code::InvalidWorkspace, "a child session works in its parent's workspace")),
         }
     }

@@ -4,6 +4,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use regex::Regex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -17,6 +18,10 @@ use crate::home::Key;
 
 const MAX_INPUT_BYTES: u64 = 32 << 20;
 const MAX_LISTED_CHANGES: usize = 200;
+/// A tool's name is repeated for each bare path after it.
+const MAX_TOOL_CHARS: usize = 256;
+const ACTIONS_SYNTAX: &str =
+    " Write `Actions: TOOL [PATH], ...`, as in `Actions: fs_edit src/a.rs, command_run`, or `Actions: none`.";
 
 #[derive(Deserialize)]
 struct Input {
@@ -97,8 +102,14 @@ fn answer(host: &Client, workspace: &Path, chat: &Chat, event: Event) -> Result<
             Err(refusal("`task_id` is not a task of this chat. Leave it out"))
         }
         Event::Task { agent, prompt, .. } => {
-            let delegation = Delegation { role: Some(agent), actions: actions_in(&prompt) };
-            Ok(json!(host.post::<Delegation>(&route("delegations"), &delegation)?))
+            let delegation = Delegation { role: Some(agent), actions: actions_in(&prompt)? };
+            let checked = host.post::<Delegation>(&route("delegations"), &delegation).map_err(|mut fault| {
+                if fault.message.contains("because its action") {
+                    fault.message += ACTIONS_SYNTAX;
+                }
+                fault
+            });
+            Ok(json!(checked?))
         }
         Event::End {} => Ok(json!({ "report": report(&host.post(&route("end"), &Json::default())?) })),
     }
@@ -133,14 +144,57 @@ fn check_ours(name: &str, servers: &[String], tools: &[ToolInfo]) -> Result<()> 
 }
 
 /// Reads the lines `Actions: TOOL [PATH], ...`, with or without Markdown's marks.
-fn actions_in(prompt: &str) -> Vec<String> {
-    let lists =
-        prompt.lines().filter_map(|line| line.trim_start_matches([' ', '\t', '*', '-']).strip_prefix("Actions:"));
-    let prefix = tool_name(SERVER, "");
-    let plain = |action: &str| {
-        action.replace('`', "").trim_start_matches([' ', '*']).trim_end().trim_end_matches('.').replacen(&prefix, "", 1)
-    };
-    lists.flat_map(|list| list.split(',')).map(plain).filter(|action| !action.is_empty()).collect()
+fn actions_in(prompt: &str) -> Result<Vec<String>> {
+    // A remark stands apart, unlike the brackets in `app/[id]/page.tsx`.
+    let remark = Regex::new(r"\s+(?:\([^()]*\)|\[[^\[\]]*\])\.?(,|\s|$)").or_fault(Code::Internal, "a pattern")?;
+    let (prefix, mut tool, mut actions) = (tool_name(SERVER, ""), String::new(), Vec::new());
+    for list in action_lists(prompt) {
+        for item in remark.replace_all(&list.replace('`', ""), "$1").split(',') {
+            let item = item.trim().trim_end_matches('.');
+            let item = item.strip_prefix(&prefix).unwrap_or(item);
+            if item.is_empty() || item.eq_ignore_ascii_case("none") {
+                continue;
+            }
+            let first = item.split(' ').next().unwrap_or(item);
+            let is_path = first.contains(['/', '.']) || first == item && item.starts_with(char::is_uppercase);
+            if is_path && !tool.is_empty() {
+                actions.push(format!("{tool} {item}"));
+            } else {
+                tool = first.trim_matches('*').chars().take(MAX_TOOL_CHARS).collect();
+                actions.push(item.replacen(first, &tool, 1));
+            }
+        }
+    }
+    Ok(actions)
+}
+
+/// What follows each `Actions:`: the rest of its line, or else the bullets below it.
+fn action_lists(prompt: &str) -> Vec<&str> {
+    let (mut lines, mut lists) = (prompt.lines().filter(|line| !line.trim().is_empty()).peekable(), Vec::new());
+    while let Some(line) = lines.next() {
+        let rest = line.trim_start_matches([' ', '\t', '*', '-', '#']).strip_prefix("Actions");
+        let Some(rest) = rest.and_then(|rest| rest.trim_start_matches('*').strip_prefix(':')) else { continue };
+        match rest.trim_start_matches('*').trim() {
+            "" => {
+                let least = lines.peek().and_then(|line| bullet(line)).map_or(0, |(indent, _)| indent);
+                while let Some((_, list)) =
+                    lines.peek().and_then(|line| bullet(line)).filter(|(indent, _)| *indent >= least)
+                {
+                    lists.push(list);
+                    lines.next();
+                }
+            }
+            list => lists.push(list),
+        }
+    }
+    lists
+}
+
+/// A bullet's indent and text.
+fn bullet(line: &str) -> Option<(usize, &str)> {
+    let (mark, text) = line.trim_start().split_once(' ')?;
+    let is_number = mark.strip_suffix('.').is_some_and(|number| number.parse::<u16>().is_ok());
+    (is_number || matches!(mark, "-" | "*" | "+")).then(|| (line.len() - line.trim_start().len(), text.trim()))
 }
 
 fn report(Ending { changes, green, .. }: &Ending) -> String {

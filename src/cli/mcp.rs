@@ -11,10 +11,10 @@ pub struct Mcp {
     /// The workspace. By default, the current folder.
     #[arg(long, value_name = "DIR", default_value = ".", hide_default_value = true)]
     workspace: PathBuf,
-    /// The session's name. Adapters under one name in one workspace share their history and label.
+    /// The session's name. Adapters with one name, role and workspace share their history and label.
     #[arg(long, value_name = "NAME", default_value = "mcp")]
     session: String,
-    /// One of the policy's roles.
+    /// One of the policy's roles. Each has a session of its own.
     #[arg(long)]
     role: Option<String>,
     /// Work in a git worktree of the workspace. git_promote brings the commits back.
@@ -26,7 +26,8 @@ impl Mcp {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
         let Self { workspace, session, role, worktree } = self;
         let workspace = Some(workspace.canonicalize().or_fault(Code::InvalidWorkspace, workspace.display())?);
-        let shared = NewSession { workspace, name: Some(session), role, worktree, ..NewSession::default() };
+        let shared =
+            NewSession { workspace, name: Some(session), role, per_role: true, worktree, ..NewSession::default() };
         crate::mcp::serve(context.home.clone(), shared).map(|()| Exit::Success)
     }
 }

@@ -43,12 +43,14 @@ impl Adapter {
     pub(super) async fn call(&self, tool: &str, context: &RequestContext<RoleServer>) -> Result<CallToolResult> {
         let progress = Progress { context, started: Instant::now() };
         let (args, ticket) = take_ticket(context.extensions.get())?;
+        let is_shared = ticket.is_none();
         let key = match ticket {
             Some(ticket) => self.link.redeem(&ticket).await?,
             None => self.link.shared_key().await?,
         };
         let request = Request { tool: tool.into(), args, ..Request::default() };
-        let mut reply: Reply = progress.during(RUNNING, self.link.act(&key, "/v1/calls", &request)).await?;
+        let proposed = progress.during(RUNNING, self.link.act(&key, "/v1/calls", &request)).await;
+        let mut reply: Reply = proposed.map_err(|fault| if is_shared { with_way_on(fault) } else { fault })?;
         loop {
             reply = match (reply.grant.take(), reply.stage) {
                 (Some(grant), _) => {
@@ -111,6 +113,14 @@ impl Progress<'_> {
             }
         }
     }
+}
+
+/// The adapter never replaces an ended session, since the chat still holds what that one read.
+fn with_way_on(mut fault: Fault) -> Fault {
+    if fault.code == Code::Forbidden && fault.message.ends_with(" has ended.") {
+        fault.message += " Ask the person to restart the client and begin a new chat.";
+    }
+    fault
 }
 
 fn take_ticket(arguments: Option<&Arguments>) -> Result<(Json, Option<Ticket>)> {

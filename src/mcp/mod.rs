@@ -73,7 +73,11 @@ impl Adapter {
         let tools: Vec<ToolInfo> = self.link.get(&self.link.shared_key().await?, "/v1/tools").await?;
         let listed = tools.into_iter().filter(|tool| tool.executor.is_none()).map(|tool| {
             let (name, description) = (Json::of(&tool.name), Json::of(&tool.description));
-            BTreeMap::from([("name", name), ("description", description), ("inputSchema", tool.input_schema)])
+            BTreeMap::from([
+                ("name", name),
+                ("description", description),
+                ("inputSchema", with_type(&tool.input_schema)),
+            ])
         });
         Ok(Json::of(&listed.collect::<Vec<_>>()))
     }
@@ -89,6 +93,16 @@ impl Adapter {
             }
         }
     }
+}
+
+/// The TypeScript SDK rejects the whole list if one schema lacks a `type`.
+fn with_type(schema: &Json) -> Json {
+    let mut members: BTreeMap<String, Json> = serde_json::from_str(schema.text()).unwrap_or_default();
+    if members.contains_key("type") {
+        return schema.clone();
+    }
+    members.insert("type".into(), Json::of("object"));
+    Json::of(&members)
 }
 
 impl ServerHandler for Adapter {

@@ -59,7 +59,11 @@ pub(super) fn of_reply(request: &Request, reply: &Reply) -> CallToolResult {
         && let Ok(excerpt) = serde_json::from_str::<Excerpt>(result)
     {
         answer.content.push(ContentBlock::text(excerpt.page(&request.args)));
-    } else if let Ok(Upstream { content, structured_content }) = serde_json::from_str(result) {
+    } else if let Ok(Upstream { mut content, structured_content }) = serde_json::from_str(result) {
+        // Or else a server's "Nothing ran" would pass for the broker's.
+        if !succeeded {
+            content.insert(0, Json::of(&ContentBlock::text(reply.message.clone())));
+        }
         // The older revisions take only an object.
         let structured = structured_content.filter(|value| value.text().starts_with('{'));
         let structured = structured.map(|value| ("structuredContent", value));

@@ -108,12 +108,15 @@ impl Checker<'_> {
 
     pub fn tool(&mut self, span: Range<usize>, name: &str) {
         if name.contains('*') || !self.tools.contains(name) && self.server_of(name).is_none() {
-            let hint = format!("the tools are {}", self.tools.iter().cloned().collect::<Vec<_>>().join(", "));
-            self.fail(
-                span,
-                format!("this rule can never match: no tool is called `{name}`"),
-                suggest(name, self.tools, hint),
-            );
+            // A pack spells its tools rightly, so what is missing is their server.
+            let hint = match name.split_once('_').filter(|_| self.layer == Layer::Default) {
+                Some((server, _)) => format!("this pack needs its server: declare `[server.{server}]` in your policy"),
+                None => {
+                    let tools = self.tools.iter().cloned().collect::<Vec<_>>().join(", ");
+                    suggest(name, self.tools, format!("the tools are {tools}"))
+                }
+            };
+            self.fail(span, format!("this rule can never match: no tool is called `{name}`"), hint);
         }
     }
 }

@@ -97,6 +97,19 @@ impl Client {
         }
     }
 
+    /// Other files of the project in which the client finds MCP servers, each with its key.
+    pub fn other_files(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Kilo => &[
+                ("kilo.json", "mcp"),
+                ("kilo.jsonc", "mcp"),
+                (".kilo/kilo.json", "mcp"),
+                (".kilo/mcp.json", "mcpServers"),
+            ],
+            Self::Claude | Self::Codex | Self::Opencode => &[],
+        }
+    }
+
     pub fn next(self) -> &'static str {
         match self {
             Self::Kilo => "Now run `kilo`. `grantgate kilo check` shows whether your other settings undo any of this.",

@@ -4,7 +4,7 @@ use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstObjectProp, CstRootNode};
 use serde_json::Value;
 
-use super::Merged;
+use super::{Merged, stands_for};
 
 /// Lists that are one value, a command line. All others are sets.
 const COMMAND_LINES: [&str; 2] = ["command", "args"];
@@ -13,8 +13,16 @@ pub(super) fn merge(theirs: &str, ours: &str, servers: &str) -> Result<Merged, S
     let (file, ours) = (parse(if theirs.trim().is_empty() { ours } else { theirs })?, parse(ours)?);
     let settings = file.object_value_or_create().ok_or("it is not a JSON object")?;
     merge_objects(&settings, &ours.object_value_or_set());
-    let servers = settings.object_value(servers).map(|servers| servers.properties()).unwrap_or_default();
-    Ok(Merged { text: file.to_string(), servers: servers.iter().filter_map(CstObjectProp::decoded_name).collect() })
+    Ok(Merged { text: file.to_string(), servers: names_under(&settings, servers) })
+}
+
+/// The MCP servers in a file that we leave alone.
+pub(super) fn servers_in(text: &str, servers: &str) -> Option<Vec<String>> {
+    Some(names_under(&parse(text).ok()?.object_value()?, servers))
+}
+
+fn names_under(settings: &CstObject, key: &str) -> Vec<String> {
+    settings.object_value(key).iter().flat_map(members).map(|(name, _)| name).collect()
 }
 
 /// The clients discard a file with more than comments and trailing commas.
@@ -52,17 +60,38 @@ fn merge_value(property: &CstObjectProp, name: &str, wanted: &CstNode) {
     let values = |nodes: Vec<CstNode>| nodes.iter().map(CstNode::to_serde_value).collect::<Vec<_>>();
     if let Some((theirs, ours)) = property.object_value().zip(wanted.as_object()) {
         merge_objects(&theirs, &ours);
+        if name == "permission" {
+            put_last(&theirs, &ours);
+        }
     } else if let Some((theirs, ours)) = property.array_value().zip(wanted.as_array()) {
         let present = values(theirs.elements());
         if !COMMAND_LINES.contains(&name) {
             for missing in ours.elements().iter().filter(|element| !present.contains(&element.to_serde_value())) {
                 theirs.append(input(missing));
             }
-        } else if !present.starts_with(&values(ours.elements())) {
+        } else if present.len() < ours.elements().len()
+            || !theirs.elements().iter().zip(&ours.elements()).all(|(theirs, ours)| satisfies(theirs, ours))
+        {
             property.set_value(input(wanted));
         }
-    } else if property.value().and_then(|value| value.to_serde_value()) != wanted.to_serde_value() {
+    } else if !property.value().is_some_and(|value| satisfies(&value, wanted)) {
         property.set_value(input(wanted));
+    }
+}
+
+fn satisfies(theirs: &CstNode, ours: &CstNode) -> bool {
+    match (theirs.to_serde_value(), ours.to_serde_value()) {
+        (Some(Value::String(theirs)), Some(Value::String(ours))) => stands_for(&theirs, &ours),
+        (theirs, ours) => theirs == ours,
+    }
+}
+
+/// The last permission that matches wins, so ours end the list, in our order.
+fn put_last(theirs: &CstObject, ours: &CstObject) {
+    let names: Vec<_> = ours.properties().iter().map(CstObjectProp::decoded_name).collect();
+    let rank = |property: &CstObjectProp| names.iter().position(|name| *name == property.decoded_name());
+    if !theirs.properties().iter().map(rank).is_sorted() {
+        theirs.sort_properties().by_key(rank);
     }
 }
 

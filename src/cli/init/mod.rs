@@ -5,6 +5,7 @@ mod clients;
 mod jsonc;
 mod toml;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::{fs, io};
 
@@ -17,6 +18,7 @@ use super::output::{Lines, split};
 use super::{Context, Exit};
 use crate::call::{Code, Context as _, Fault, Result};
 
+const PROGRAM: &str = "grantgate";
 const BOM: &str = "\u{FEFF}";
 /// Each pack, and the file that suggests it.
 const PACKS: [(&str, &str); 5] = [
@@ -62,7 +64,7 @@ struct File {
 #[derive(Serialize)]
 struct Report {
     files: Vec<File>,
-    other_servers: Vec<String>,
+    other_servers: BTreeSet<String>,
     packs: Vec<&'static str>,
     next: &'static str,
 }
@@ -79,7 +81,10 @@ impl Init {
             let folder = Path::new(file.path).parent().map_or(Ok(()), fs::create_dir_all);
             folder.and_then(|()| fs::write(file.path, &file.merged.text)).or_fault(Code::Io, file.path)?;
         }
-        let servers = files.iter().flat_map(|file| file.merged.servers.clone());
+        let elsewhere = self.client.other_files().iter().filter_map(|(path, servers)| {
+            jsonc::servers_in(read(Path::new(path)).ok()??.trim_start_matches(BOM), servers)
+        });
+        let servers = files.iter().map(|file| file.merged.servers.clone()).chain(elsewhere).flatten();
         let report = Report {
             other_servers: servers.filter(|server| server != SERVER).collect(),
             packs: PACKS.into_iter().filter(|(_, sign)| Path::new(sign).exists()).map(|(pack, _)| pack).collect(),
@@ -117,6 +122,11 @@ fn plan(path: &'static str, template: &Template) -> Result<File, String> {
     Ok(File { path, outcome, diff, merged })
 }
 
+/// The user may name our program by its path.
+fn stands_for(theirs: &str, ours: &str) -> bool {
+    theirs == ours || ours == PROGRAM && Path::new(theirs).ends_with(PROGRAM)
+}
+
 /// A cloned repository's link must not make us write elsewhere.
 fn read(path: &Path) -> io::Result<Option<String>> {
     let nearest = path.ancestors().find(|path| path.is_symlink() || path.exists()).unwrap_or(Path::new("."));
@@ -141,7 +151,7 @@ fn describe(report: &Report) -> Lines {
         lines.extend(split(diff).into_iter().map(|line| format!("    {line}")));
     }
     lines.push(String::new());
-    lines.push(match report.other_servers.as_slice() {
+    lines.push(match Vec::from_iter(report.other_servers.iter().cloned()).as_slice() {
         [] => "Any other MCP server in the client's global configuration bypasses the gate.".into(),
         servers => format!(
             "Your other MCP servers bypass the gate: {}, and any in the client's global configuration.",

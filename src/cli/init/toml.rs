@@ -2,7 +2,7 @@
 
 use toml_edit::{DocumentMut, Item, Table, TableLike, Value};
 
-use super::Merged;
+use super::{Merged, stands_for};
 
 pub(super) fn merge(theirs: &str, ours: &str, servers: &str) -> Result<Merged, String> {
     let parse = |text: &str| text.parse::<DocumentMut>().map_err(|error| error.to_string());
@@ -46,7 +46,7 @@ fn satisfies(theirs: &Value, ours: &Value) -> bool {
         (Value::Array(theirs), Value::Array(ours)) => {
             theirs.len() >= ours.len() && theirs.iter().zip(ours).all(|(theirs, ours)| satisfies(theirs, ours))
         }
-        (Value::String(theirs), Value::String(ours)) => theirs.value() == ours.value(),
+        (Value::String(theirs), Value::String(ours)) => stands_for(theirs.value(), ours.value()),
         (Value::Boolean(theirs), Value::Boolean(ours)) => theirs.value() == ours.value(),
         (Value::Integer(theirs), Value::Integer(ours)) => theirs.value() == ours.value(),
         _ => false,

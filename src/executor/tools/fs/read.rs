@@ -15,8 +15,8 @@ use crate::executor::{Done, Filter, Run, Scope, sanitize};
 
 const MAX_BYTES: usize = 256 << 10;
 
-/// Read a text file in the workspace. One call returns at most 256 KiB. If more remains, the result
-/// has `next_offset` (and `next_column`, inside a very long line): pass them to read on.
+/// Read a text file in the workspace. A long file comes in pages. If more remains, the result gives the
+/// next `offset` (and `column`, inside a very long line): pass them to read on.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Read {
