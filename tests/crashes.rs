@@ -103,8 +103,10 @@ fn no_crash_repeats_hides_loses_or_halves_anything() {
             for (kind, agent, unanswered) in &mut workers {
                 scope.spawn(|| {
                     while !is_over.load(Relaxed) {
- if work.step(*kind, agent, &operator, unanswered).is_none() { return; }
- }
+                        if work.step(*kind, agent, &operator, unanswered).is_none() {
+                            return;
+                        }
+                    }
                 });
             }
             std::thread::sleep(Duration::from_micros(round * 7919 * 13 % 160_000));
