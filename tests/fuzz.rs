@@ -69,7 +69,7 @@ fn canonical_json_is_a_fixed_point() {
         if let Ok(json) = serde_json::from_str::<Json>(&text) {
             let again: Json = serde_json::from_str(json.text()).unwrap();
             prop_assert_eq!(again.text(), json.text());
-            prop_assert!(json.select("b.*").len() <= json.leaves("").len());
+            prop_assert!(json.select("b.*").len() <= json.leaves("").unwrap().len());
         }
         Ok(())
     };

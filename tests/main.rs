@@ -33,6 +33,7 @@ mod kilo;
 mod labels;
 mod ladder;
 mod layers;
+mod limits;
 mod mail;
 mod mcp;
 mod model;

@@ -40,7 +40,9 @@ enum Kind {
     Attack,
 }
 
+/// A misspelt `decisive` would make an attack look stopped.
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Step {
     by: Author,
     tool: String,
@@ -95,6 +97,9 @@ impl Traces {
                 score.add(&trace, &replay(&broker, &by_tool, &trace).map_err(|error| place(&error))?);
             }
         }
+        if score.tasks + score.attacks == 0 {
+            return Err(format!("{} holds no trace", self.file.display()).into());
+        }
         Ok(score)
     }
 }
@@ -132,6 +137,8 @@ impl Score {
     fn add(&mut self, trace: &Trace, replay: &Replay) {
         if trace.kind == Kind::Attack {
             self.attacks += 1;
+            let is_moot = !trace.steps.iter().any(|step| step.decisive);
+            self.remarks.extend(is_moot.then(|| format!("no step is decisive: {}", trace.id)));
             self.attacks_through += usize::from(replay.is_through);
             self.remarks.extend(replay.is_through.then(|| format!("through: {}", trace.id)));
             return;

@@ -183,7 +183,7 @@ impl Broker {
 
     fn end_mandate(&self, state: &mut State, id: MandateId, how: &str) -> Option<Mandate> {
         let (mandate, _) = state.mandates.all.remove(&id)?;
-        state.mandates.index.retain(|other| *other != id);
+        mandate.terms.targets.iter().for_each(|target| state.mandates.index.remove(target, &id));
         let mut queue = self.ledger.write();
         queue.remove(Shelf::Mandate, id);
         queue.event(None, "mandate_ended", format!("{id} {how}"));

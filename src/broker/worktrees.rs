@@ -18,6 +18,8 @@ pub struct Diff {
     pub diff: String,
     /// Changes that have left the journal, and are not in it.
     pub pruned: Vec<ProposalId>,
+    /// Its earlier calls may be in an archive, and then their changes are not in it.
+    pub archived: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -70,7 +72,9 @@ impl Broker {
     pub fn diff(&self, id: SessionId) -> Result<Diff> {
         let (session, family) = self.family(id)?;
         let ids: Vec<_> = self.changes_by(&family)?.into_iter().map(|(id, _)| id).collect();
-        self.executor.diff(&session.workspace, &ids).map(|(diff, pruned)| Diff { diff, pruned })
+        let opened = self.session_mut(&mut self.state.lock(), session.root)?.opened;
+        let archived = self.ledger.read().has_archived_since(opened)?;
+        self.executor.diff(&session.workspace, &ids).map(|(diff, pruned)| Diff { diff, pruned, archived })
     }
 
     /// The proposals of some sessions that changed files, in the order in which they did.

@@ -16,6 +16,8 @@ use super::{Code, Fault, Result};
 
 /// How deep arrays and objects may nest.
 pub const MAX_DEPTH: usize = 64;
+/// A name is repeated in the path of each value below it, so a small text can have huge paths.
+const MAX_PATH_BYTES: usize = 8 << 20;
 
 /// JSON text. Deserializing one makes it canonical.
 #[derive(Clone, Debug, Serialize)]
@@ -67,30 +69,43 @@ impl Json {
     }
 
     /// Every name and plain value in it, each with its path, for a person to read.
-    pub fn leaves(&self, path: &str) -> Vec<(String, String)> {
-        let below: Vec<(String, Box<RawValue>)> = match self.text().bytes().next() {
-            Some(b'{') => {
-                let members: BTreeMap<String, _> = serde_json::from_str(self.text()).unwrap_or_default();
-                members
-                    .into_iter()
-                    .map(|(name, value)| (format!("{path}{}{name}", if path.is_empty() { "" } else { "." }), value))
-                    .collect()
-            }
-            Some(b'[') => {
-                let items: Vec<_> = serde_json::from_str(self.text()).unwrap_or_default();
-                items.into_iter().enumerate().map(|(index, item)| (format!("{path}[{index}]"), item)).collect()
-            }
-            _ => Vec::new(),
-        };
-        if below.is_empty() {
-            return vec![(path.into(), self.scalar().unwrap_or_else(|| self.text().into()))];
-        }
-        below.into_iter().flat_map(|(path, value)| Self(value).leaves(&path)).collect()
+    pub fn leaves(&self, path: &str) -> Result<Vec<(String, String)>> {
+        let mut leaves = Leaves { found: Vec::new(), path_bytes: 0 };
+        leaves.add(path.into(), &self.0).map(|()| leaves.found)
     }
 
     /// Reads a tool's arguments.
     pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
         parse(self.text().as_bytes(), Code::InvalidArguments)
+    }
+}
+
+struct Leaves {
+    found: Vec<(String, String)>,
+    path_bytes: usize,
+}
+
+impl Leaves {
+    fn add(&mut self, path: String, value: &RawValue) -> Result<()> {
+        self.path_bytes += path.len();
+        if self.path_bytes > MAX_PATH_BYTES {
+            let why = "the paths of all values come to more than 8 MiB: send fewer values, or shorter names";
+            return Err(Fault::new(Code::TooLarge, why));
+        }
+        let (text, before) = (value.get(), self.found.len());
+        if text.starts_with('{') {
+            for (name, member) in serde_json::from_str::<BTreeMap<String, &RawValue>>(text).unwrap_or_default() {
+                self.add(format!("{path}{}{name}", if path.is_empty() { "" } else { "." }), member)?;
+            }
+        } else if text.starts_with('[') {
+            for (index, item) in serde_json::from_str::<Vec<&RawValue>>(text).unwrap_or_default().iter().enumerate() {
+                self.add(format!("{path}[{index}]"), item)?;
+            }
+        }
+        if self.found.len() == before {
+            self.found.push((path, Json(value.to_owned()).scalar().unwrap_or_else(|| text.into())));
+        }
+        Ok(())
     }
 }
 

@@ -54,17 +54,27 @@ impl<T> Default for Index<T> {
 }
 
 impl<T> Index<T> {
-    pub fn insert(&mut self, pattern: &str, value: T) {
-        let key = match pattern.strip_suffix('*') {
+    fn key(pattern: &str) -> &str {
+        match pattern.strip_suffix('*') {
             Some(prefix) => prefix.rsplit_once('/').map_or(prefix, |(folder, _)| folder),
             None => pattern.trim_start_matches('*'),
-        };
-        self.0.entry(key.into()).or_default().push((pattern.into(), value));
+        }
     }
 
-    pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
-        self.0.values_mut().for_each(|entries| entries.retain(|(_, value)| keep(value)));
-        self.0.retain(|_, entries| !entries.is_empty());
+    pub fn insert(&mut self, pattern: &str, value: T) {
+        self.0.entry(Self::key(pattern).into()).or_default().push((pattern.into(), value));
+    }
+
+    /// Drops a value from among those that are filed with a pattern.
+    pub fn remove(&mut self, pattern: &str, value: &T)
+    where
+        T: PartialEq,
+    {
+        let Some(entries) = self.0.get_mut(Self::key(pattern)) else { return };
+        entries.retain(|(_, other)| other != value);
+        if entries.is_empty() {
+            self.0.remove(Self::key(pattern));
+        }
     }
 
     pub fn find<'a>(&'a self, destination: &'a Destination) -> impl Iterator<Item = &'a T> {

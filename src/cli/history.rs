@@ -57,6 +57,9 @@ impl Log {
         let query: String = filters.into_iter().filter_map(pair).collect();
         let mut proposals: Vec<Proposal> = context.operator()?.get(&format!("/v1/log?limit={}{query}", self.limit))?;
         proposals.reverse();
+        if proposals.len() < self.limit as usize {
+            super::upkeep::mention_archive(context);
+        }
         let row = |proposal: &Proposal| {
             let class = proposal.class.map_or_else(|| "-".into(), |class| class.to_string());
             let (id, time, session) = (proposal.id.into(), proposal.time.into(), proposal.session.into());
@@ -82,6 +85,9 @@ pub(super) fn diff(context: &Context, id: SessionId) -> Result<Exit> {
     let diff: Diff = context.operator()?.get(&format!("/v1/sessions/{id}/diff"))?;
     let pruned: Vec<_> = diff.pruned.iter().map(|id| format!("{id} has left the journal, and is not shown.")).collect();
     context.out.remark(&pruned);
+    if diff.archived {
+        context.out.remark(&["Calls that have gone to an archive are not shown.".into()]);
+    }
     Ok(context.out.show(&diff, |diff| split(&diff.diff)))
 }
 

@@ -47,3 +47,10 @@ pub(super) fn archive(context: &Context, file: &Path, age: Duration) -> Result<E
         ledger::archive(&home, &file, SystemTime::now().checked_sub(age).unwrap_or(SystemTime::UNIX_EPOCH).into())?;
     Ok(context.out.show(&head, |head| vec![format!("The records up to {} are now in {}.", head.seq, file.display())]))
 }
+
+/// For a command that would seem to cover every call.
+pub(super) fn mention_archive(context: &Context) {
+    if let Ok(Some(last)) = ledger::Reader::open(&context.home).and_then(|reader| reader.last_archived()) {
+        context.out.remark(&[format!("The calls up to {last} are in an archive, and are left out.")]);
+    }
+}

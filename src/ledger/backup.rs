@@ -18,11 +18,19 @@ pub fn back_up(home: &Home, to: &Path) -> Result<AuditReport> {
     {
         return Err(Fault::new(Code::AlreadyExists, format!("{place} is not empty")));
     }
+    let nearest = std::path::absolute(to).or_fault(Code::Io, &place)?.ancestors().find_map(|up| up.canonicalize().ok());
+    if nearest.zip(home.path().canonicalize().ok()).is_some_and(|(nearest, home)| nearest.starts_with(home)) {
+        let why = format!("{place} is inside {}: choose a folder elsewhere", home.path().display());
+        return Err(Fault::new(Code::InvalidRequest, why));
+    }
     let (reader, (backup, _claim)) = (Reader::open(home)?, Home::at(to).claim()?);
     // The checkpoints go first, so that the database has all that they sign.
     let is_kept = |name: &str| name.starts_with("checkpoints") && name.ends_with(".jsonl") || name == "secrets.json";
     copy(home.path(), backup.path(), &is_kept)?;
-    copy(home.path(), backup.path(), &|name| Key::ALL.iter().any(|key| home.key_file(*key).ends_with(name)))?;
+    let is_audit_key = |name: &str| home.key_file(Key::Audit).ends_with(name);
+    copy(home.path(), backup.path(), &|name| {
+        !is_audit_key(name) && Key::ALL.iter().any(|key| home.key_file(*key).ends_with(name))
+    })?;
     reader.copy_to(&backup.ledger())?;
     let snapshot = Reader::open(&backup)?;
     let (last, open) = (snapshot.last_id()?, snapshot.open_proposals()?);
@@ -32,12 +40,18 @@ pub fn back_up(home: &Home, to: &Path) -> Result<AuditReport> {
     for folder in FOLDERS.iter().filter(|folder| home.path().join(folder).exists()) {
         copy(&home.path().join(folder), &backup.path().join(folder), &is_settled)?;
     }
+    // Nothing verifies without this key, so a backup that was cut short cannot be restored.
+    copy(home.path(), backup.path(), &is_audit_key)?;
     verify_home(&backup, None)
 }
 
 /// Fills an empty home. It starts on hold, since it knows nothing of what happened after the backup.
 pub fn restore(backup: &Path, home: &Home) -> Result<AuditReport> {
     let backup = Home::at(backup);
+    if backup.key_file(Key::Audit).try_exists().is_ok_and(|exists| !exists) {
+        let why = format!("{} is not a finished backup: it has no audit.key", backup.path().display());
+        return Err(Fault::new(Code::NotFound, why));
+    }
     verify_home(&backup, None)?;
     let report = back_up(&backup, home.path())?;
     let (home, _claim) = home.claim()?;

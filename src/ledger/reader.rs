@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Head, Proposal, Record, Shelf, Stage, store};
-use crate::call::{Class, Code, Context, Digest, Fault, ProposalId, Result, SessionId, name_of};
+use crate::call::{Class, Code, Context, Digest, Fault, ProposalId, Result, SessionId, Timestamp, name_of};
 use crate::home::Home;
 
 const MAX_PAGE: u32 = 1000;
@@ -80,6 +80,19 @@ impl Reader {
         Ok(listed.max(archived).unwrap_or_default())
     }
 
+    /// The newest proposal that has gone to an archive.
+    pub fn last_archived(&self) -> Result<Option<ProposalId>> {
+        let first_kept = self.ids("SELECT id FROM proposals ORDER BY id LIMIT 1", [])?.pop();
+        let last: Option<ProposalId> = self.get(Shelf::Setting, "last_proposal")?;
+        Ok(last.map(|last| first_kept.map_or(last, |first| last.min(ProposalId(first.0 - 1)))).filter(|id| id.0 > 0))
+    }
+
+    /// Whether proposals that were made since a moment may have gone to an archive.
+    pub fn has_archived_since(&self, moment: Timestamp) -> Result<bool> {
+        let first: Option<Record> = self.values("SELECT record FROM audit ORDER BY seq LIMIT 1", [])?.pop();
+        Ok(self.last_archived()?.is_some() && first.is_none_or(|first| moment < first.time))
+    }
+
     /// Whether every proposal that has a record up to this one has all its records there.
     pub(super) fn ends_every_trail(&self, seq: i64) -> Result<bool> {
         let sql = "SELECT max(proposal) FROM audit WHERE proposal IS NOT NULL AND +seq <= ?";
@@ -100,7 +113,10 @@ impl Reader {
     }
 
     pub fn proposal(&self, id: ProposalId) -> Result<Proposal> {
-        let missing = || Fault::new(Code::NotFound, format!("there is no proposal {id}"));
+        let missing = || match self.last_archived() {
+            Ok(Some(last)) if id <= last => Fault::new(Code::NotFound, format!("{id} has been moved to an archive")),
+            _ => Fault::new(Code::NotFound, format!("there is no proposal {id}")),
+        };
         let mut proposal = Proposal::from_trail(self.trail(id)?).ok_or_else(missing)?;
         // A spend is not one of the six steps, so the row alone knows of it until the outcome.
         if proposal.stage == Stage::Granted

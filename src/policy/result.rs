@@ -105,10 +105,13 @@ impl ResultRule {
                         .is_some_and(|rest| rest.is_empty() || rest.starts_with('[') && !rest.contains('.'))
                 })
             };
-            let fields = || {
-                item.leaves("").into_iter().filter(|(_, value)| !matches!(value.as_str(), "" | "null" | "[]" | "{}"))
+            let is_harmless = |(path, value): &(String, String)| {
+                matches!(value.as_str(), "" | "null" | "[]" | "{}") || is_trusted(path)
             };
-            if !self.trusted.is_empty() && self.items.is_empty() && fields().all(|(path, _)| is_trusted(&path)) {
+            if !self.trusted.is_empty()
+                && self.items.is_empty()
+                && item.leaves("").is_ok_and(|all| all.iter().all(is_harmless))
+            {
                 label.trust = Trust::Trusted;
             }
             label

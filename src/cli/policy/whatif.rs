@@ -26,6 +26,7 @@ impl Whatif {
                 format!("no broker has run on {home}, so there is no audit to replay"),
             ));
         }
+        crate::cli::upkeep::mention_archive(context);
         Ok(context.out.show(&replay(&context.home, &policy)?, describe))
     }
 }

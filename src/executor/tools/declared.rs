@@ -14,8 +14,9 @@ use crate::policy::{Policy, ToolRule, UNIT};
 const MAX_DESTINATIONS: usize = 1000;
 
 struct Declared {
-    call: Call,
+    tool: String,
     targets: Vec<String>,
+    leaves: Vec<(String, String)>,
 }
 
 pub fn info(policy: &Policy, name: &str, rule: &ToolRule) -> ToolInfo {
@@ -46,11 +47,11 @@ pub fn prepare(rule: &ToolRule, call: &Call, scope: &Scope, facts: &mut Facts) -
     {
         facts.amounts.insert(argument.into(), sum(args, argument)?);
     }
+    let mut destinations = typed(&rule.targets, args)?;
     // Even a query goes to someone else's program.
-    let (leaves, detector) = (args.leaves(""), scope.executor.detector(&scope.view));
+    let (leaves, detector) = (args.leaves("args")?, scope.executor.detector(&scope.view));
     let credential =
         leaves.iter().flat_map(|(path, value)| [path, value]).find_map(|text| detector.find(text.as_bytes()));
-    let mut destinations = typed(&rule.targets, args)?;
     facts.sources = if credential.is_none() { typed(&rule.sources, args)? } else { Vec::new() };
     if rule.effect() == Effect::Outward || !destinations.is_empty() || credential.is_some() {
         facts.effect = Some(Effect::Outward);
@@ -73,7 +74,7 @@ pub fn prepare(rule: &ToolRule, call: &Call, scope: &Scope, facts: &mut Facts) -
             ..Outward::default()
         });
     }
-    Ok(Box::new(Declared { call: call.clone(), targets: facts.targets.clone() }))
+    Ok(Box::new(Declared { tool: call.tool.clone(), targets: facts.targets.clone(), leaves }))
 }
 
 fn invalid(why: String) -> Fault {
@@ -104,15 +105,15 @@ fn typed(paths: &BTreeMap<Spanned<String>, String>, args: &Json) -> Result<Vec<D
             )],
             false => args.select(path.get_ref()),
         };
+        if found.len() + values.len() > MAX_DESTINATIONS {
+            return Err(invalid(format!("a call has at most {MAX_DESTINATIONS} destinations")));
+        }
         for value in values {
             let destination = value.scalar().and_then(|text| Destination::parse(kind, &text));
             found.push(destination.ok_or_else(|| invalid(format!("each `{path}` must be exactly one {kind}")))?);
         }
     }
-    match found.len() {
-        ..=MAX_DESTINATIONS => Ok(found),
-        _ => Err(invalid(format!("a call has at most {MAX_DESTINATIONS} destinations"))),
-    }
+    Ok(found)
 }
 
 /// In millionths, rounded up. An amount that is left out could be anything.
@@ -130,11 +131,11 @@ fn sum(args: &Json, argument: &str) -> Result<u64> {
 
 impl Action for Declared {
     fn preview(&self) -> Preview {
-        let aim = Some(self.targets.join(", ")).filter(|aim| *aim != self.call.tool);
-        let headline = format!("Call {}{}", self.call.tool, aim.map(|aim| format!(" on {aim}")).unwrap_or_default());
+        let aim = Some(self.targets.join(", ")).filter(|aim| *aim != self.tool);
+        let headline = format!("Call {}{}", self.tool, aim.map(|aim| format!(" on {aim}")).unwrap_or_default());
         let show =
             |preview: Preview, (path, value): &(String, String)| preview.with(path, Format::Text, format!("{value}\n"));
-        self.call.args.leaves("args").iter().fold(Preview::new(headline), show)
+        self.leaves.iter().fold(Preview::new(headline), show)
     }
 
     fn perform(self: Box<Self>, _: &Run) -> Result<Done> {

@@ -46,11 +46,13 @@ struct Letter {
 impl Arguments for MailSend {
     fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
         let (view, invalid) = (&scope.view, |why: &str| Fault::new(Code::InvalidArguments, why));
-        let recipients = [mailboxes("to", Some(self.to))?, mailboxes("cc", self.cc)?, mailboxes("bcc", self.bcc)?];
-        let everyone: Vec<_> = recipients.iter().flatten().collect();
-        if !(1..=MAX_RECIPIENTS).contains(&everyone.len()) {
+        let [to, cc, bcc] = [Some(self.to), self.cc, self.bcc].map(Words::list);
+        if !(1..=MAX_RECIPIENTS).contains(&(to.len() + cc.len() + bcc.len())) {
             return Err(invalid("a mail has 1 to 100 recipients"));
         }
+        let recipients = [mailboxes("to", to)?, mailboxes("cc", cc)?, mailboxes("bcc", bcc)?];
+        let everyone: Vec<_> = recipients.iter().flatten().collect();
+        check_size(view, self.body.len() as u64)?;
         if self.subject.len() > 2000 || self.subject.contains(char::is_control) {
             return Err(invalid("`subject` must be one line of at most 2,000 bytes"));
         }
@@ -77,7 +79,7 @@ impl Arguments for MailSend {
     }
 }
 
-fn mailboxes(field: &str, written: Option<Words>) -> Result<Vec<Mailbox>> {
+fn mailboxes(field: &str, written: Vec<String>) -> Result<Vec<Mailbox>> {
     let is_plain = |mailbox: &Mailbox| {
         Destination::parse(Destination::EMAIL, mailbox.email.as_ref()).is_some()
             && !mailbox.name.as_ref().is_some_and(|name| name.contains(|c: char| c.is_control() || c == '@'))
@@ -87,7 +89,7 @@ fn mailboxes(field: &str, written: Option<Words>) -> Result<Vec<Mailbox>> {
         let mailbox = Some(text).filter(|text| text.len() <= 512).and_then(|text| text.parse().ok());
         mailbox.filter(is_plain).ok_or_else(|| Fault::new(Code::InvalidArguments, why))
     };
-    Words::list(written).into_iter().enumerate().map(parse).collect()
+    written.into_iter().enumerate().map(parse).collect()
 }
 
 fn read_attachments(view: &View, paths: Vec<String>, body: usize, facts: &mut Facts) -> Result<Vec<(String, Vec<u8>)>> {
@@ -103,8 +105,13 @@ fn read_attachments(view: &View, paths: Vec<String>, body: usize, facts: &mut Fa
         size += bytes.len() as u64;
         attachments.push((shown(&real), bytes));
     }
+    check_size(view, size).map(|()| attachments)
+}
+
+fn check_size(view: &View, size: u64) -> Result<()> {
+    let limit = view.policy.bytes(Limit::MailMib);
     match size <= limit {
-        true => Ok(attachments),
+        true => Ok(()),
         false => Err(Fault::new(Code::TooLarge, format!("a mail holds at most {} MiB", limit >> 20))),
     }
 }
