@@ -38,6 +38,7 @@ review = { executor = 'desk', class = 'R1', records = ['reviewed', 'frozen'], sc
 lookup = { executor = 'desk', class = 'R0', result.trusted = ['id'], schema = '{}' }
 post = { executor = 'desk', grant_private = true, schema = '{}' }
 file = { executor = 'safe', grant_private = true, result.class = 'confidential', schema = '{}' }
+pin = { executor = 'board', grant_private = true, result.class = 'public', schema = '{}' }
 [sanitizer]
 anonymous = { builtin = 'emails', on = 'result', tools = ['fs_read'], paths = ['people/*.csv'], from = 'restricted', to = 'internal' }
 brief = { builtin = 'emails', on = 'arguments', tools = ['mail_send'], from = 'confidential', to = 'internal' }
@@ -475,6 +476,9 @@ fn an_object_is_judged_by_its_audience_and_by_the_service_that_keeps_it() {
         |readers: &[&str]| Tie { audience: Some(readers.iter().map(|&name| name.into()).collect()), ..untied() };
     let note = |tool| send(tool, Destination::new("note", "7"), |_| ());
     judged(&tainted(seen_by(&[])), &note("post"), "grant R2 private-object");
+    judged(&tainted(seen_by(&[])), &note("pin"), "grant R2 private-object");
+    let linked = send("post", Destination::new("note", "7"), |outward| outward.has_link = true);
+    judged(&tainted(seen_by(&[])), &linked, "ask R2 known");
     judged(&tainted(seen_by(&[])), &note("review"), "ask R2 known");
     judged(&tainted(seen_by(&["ann"])), &note("post"), "ask R3 stranger");
     judged(&secretive(seen_by(&[])), &note("post"), "ask R3 confidential");
