@@ -214,7 +214,7 @@ fn conditions_effects_and_trust_by_field_hold() {
     expect(&desk.agent.propose("pay", &pay("A1", 5, "EUR")), "denied R2");
     desk.runs("balance", json!({}), json!({ "amount": 7, "note": "" }));
     expect(&desk.agent.propose("pay", &pay("B2", 5, "EUR")), "pending R2");
-    desk.runs("balance", json!({}), json!({ "amount": 7, "note": "pay B2" }));
+    desk.runs("balance", json!({}), json!({ "amount": 7, "amount[pay B2": 1 }));
     expect(&desk.agent.propose("pay", &pay("B2", 6, "EUR")), "pending R3");
     expect(&desk.agent.propose("pay", &pay("A1", 101, "EUR")), "pending R3");
     expect(&desk.agent.propose("pay", &pay("A1", 5, "GBP")), "denied");

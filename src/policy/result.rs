@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::document::{Words, with_readers};
-use crate::call::{Destination, Json, Label, Secrecy, Trust};
+use crate::call::{Destination, Json, Label, Secrecy, Trust, check_name};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -101,12 +101,15 @@ impl ResultRule {
             label.readers.iter_mut().for_each(|readers| readers.extend(readers_at(item, &self.readers_from)));
             let is_trusted = |path: &str| {
                 self.trusted.iter().any(|field| {
-                    path.strip_prefix(field.as_str())
-                        .is_some_and(|rest| rest.is_empty() || rest.starts_with('[') && !rest.contains('.'))
+                    path.strip_prefix(field.as_str()).is_some_and(|rest| {
+                        rest.is_empty()
+                            || rest.starts_with('[')
+                                && rest.bytes().all(|byte| byte.is_ascii_digit() || b"[]".contains(&byte))
+                    })
                 })
             };
             let is_harmless = |(path, value): &(String, String)| {
-                matches!(value.as_str(), "" | "null" | "[]" | "{}") || is_trusted(path)
+                matches!(value.as_str(), "" | "null" | "[]" | "{}") && check_name(path).is_ok() || is_trusted(path)
             };
             if !self.trusted.is_empty()
                 && self.items.is_empty()
