@@ -27,6 +27,7 @@ fn with_own_mounts(world: &World, script: &str) -> Ran {
 }
 
 #[test]
+#[ignore = "needs `unshare`, which Ubuntu 24.04 restricts; .ci/run runs it"]
 fn a_full_disk_holds_the_broker_and_nothing_happens_unrecorded() {
     let world = World::stopped();
     let script = r#"mkdir ../home; mount -t tmpfs -o size=4m disk ../home
@@ -46,6 +47,7 @@ fn a_full_disk_holds_the_broker_and_nothing_happens_unrecorded() {
 }
 
 #[test]
+#[ignore = "needs `unshare`, which Ubuntu 24.04 restricts; .ci/run runs it"]
 fn a_home_that_is_read_only_or_damaged_runs_nothing_and_says_why() {
     let mut world = World::new();
     (0..20).for_each(|number| drop(put(&world.agent(), &number.to_string())));
