@@ -91,7 +91,7 @@ impl Mandates {
     }
 
     pub fn covering(&self, session: &Session, facts: &Facts, destination: &Destination) -> Option<MandateId> {
-        let place = session.checkout.as_ref().unwrap_or(&session.workspace);
+        let place = session.place();
         self.index.find(destination).copied().find(|id| {
             self.all.get(id).is_some_and(|(mandate, deadline)| {
                 mandate.terms.admit(facts)

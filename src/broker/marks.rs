@@ -29,8 +29,7 @@ impl Broker {
         if label.flows_to(state.policy.workspace_label()) || proposal.origin == Origin::Operator {
             return Ok(());
         }
-        let session = self.session_mut(state, proposal.session)?;
-        let top = session.checkout.as_ref().unwrap_or(&session.workspace);
+        let top = self.session_mut(state, proposal.session)?.place();
         let written =
             facts.touches.iter().filter(|touch| touch.access == Access::Write).map(|touch| top.join(&touch.path));
         for path in written.chain(facts.marks.iter().map(PathBuf::from)).filter(|_| facts.fault.is_none()) {

@@ -69,7 +69,7 @@ impl Session {
         (self.checkout.is_none() || self.workspace.exists()) && !(self.has_ended && self.parent.is_none())
     }
 
-    fn place(&self) -> &PathBuf {
+    pub(super) fn place(&self) -> &PathBuf {
         self.checkout.as_ref().unwrap_or(&self.workspace)
     }
 

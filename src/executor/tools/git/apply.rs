@@ -48,8 +48,7 @@ impl ApplyGit {
 
     pub(super) fn propose(landing: Option<Landing>, set: &ChangeSet, view: &View, run: &Run) -> Result<Proposal> {
         set.save(view, &run.executor.held(run.id), false)?;
-        // Reading makes it canonical, so that it has the same digest after it has waited on disk.
-        let args = Json::of(&Self { of: run.id, workspace: view.path().into(), landing }).read()?;
+        let args = Json::of(&Self { of: run.id, workspace: view.path().into(), landing });
         run.propose(Call { tool: Self::TOOL.into(), args })
     }
 }
