@@ -76,6 +76,7 @@ fn a_home_that_is_read_only_or_damaged_runs_nothing_and_says_why() {
                 .unwrap(),
         )
         .fails_with(cause);
+        assert!(!world.at("home/sandbox/runs").exists(), "{damage} left a trial's folder behind");
     }
     for damage in ["rm checkpoints.jsonl", "rm ledger.db*", "rm -f ledger.db-*; truncate -s 4096 ledger.db"] {
         world.sh(&format!("cd ..; rm -r home; cp -a sound home; cd home; {damage}"));

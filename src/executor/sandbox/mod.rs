@@ -199,6 +199,10 @@ impl Sandbox {
 
     /// Ends the spare launcher, and removes every scratch folder.
     pub fn close(&self) {
+        // Chores run in order, so after this one no launcher is still being started or removed.
+        let (done, finished) = mpsc::channel::<()>();
+        let _ = self.chores.send(Box::new(move || drop(done)));
+        let _ = finished.recv();
         self.spare.lock().take();
         let _ = remove_tree(&self.folder.join("runs"));
     }
@@ -336,6 +340,13 @@ impl Sandbox {
         let mut system = self.system.lock();
         system.take_if(|system| !system.is_current(policy));
         system.get_or_insert_with(|| Arc::new(layout::System::survey(policy))).clone()
+    }
+}
+
+/// The overlay leaves folders that even their owner's `rm -r` cannot enter.
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.close();
     }
 }
 
