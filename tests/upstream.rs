@@ -155,18 +155,42 @@ fn a_changed_definition_suspends_the_server_and_voids_its_grants() {
 }
 
 #[test]
-fn a_local_server_has_only_what_it_declared() {
+fn a_local_server_cannot_change_what_runs_by_itself_or_read_a_key_where_it_writes() {
     at_each_level("", |world, level| {
+        let policy = scripted(world, "a", "");
+        let kept = ["a/.env", "a/.git/config", "a/.git/hooks/pre-commit", "a/.claude/settings.json", "a/x/AGENTS.md"];
+        kept.iter().for_each(|path| write(&world.at(path), "as it was"));
+        restart(world, &policy);
+        let agent = world.agent();
+        if level == "copy" {
+            return assert!(agent.fails("a_act", json!({}), "sandbox_failed").contains("only the overlay level"));
+        }
+        assert!(!act(&agent, "read", world.at("a/.env")).to_string().contains("as it was"));
+        world.sh("cd ../a; cp .git/config new; mv new .git/config");
+        for path in kept {
+            act(&agent, "write", world.at(path));
+            assert_eq!(fs::read_to_string(world.at(path)).unwrap(), "as it was", "{path}");
+        }
+        assert_eq!(act(&agent, "write", world.at("a/.git/hooks/post-merge"))["status"], "failed");
+        said(&act(&agent, "write", world.at("a/x/notes.md")));
+    });
+}
+
+#[test]
+fn a_local_server_has_only_what_it_declared() {
+    at_each_level("", |world, _| {
         let policy = scripted(world, "a", "env = { MODE = 'plain' }\nsecrets = { TOKEN = 'token' }");
-        for path in ["bin/src/.env", "a/.env", "bin/plain.txt"] {
+        for path in ["bin/src/.env", "bin/plain.txt"] {
             write(&world.at(path), "KEY=value");
         }
         world.operator().post("/v1/secrets", json!({ "name": "token", "value": "tok-51c9e0a7" })).ok();
         restart(world, &policy);
         let agent = world.agent();
         let reads = |path: &str| act(&agent, "read", world.at(path))["result"]["content"][0]["text"] == "KEY=value";
-        assert_eq!((reads("bin/plain.txt"), reads("bin/src/.env"), reads("a/.env")), (true, false, level == "copy"));
-        assert_eq!(world.cli(&["server", "list"]).ok().contains("a/.env"), level == "copy");
+        assert_eq!((reads("bin/plain.txt"), reads("bin/src/.env")), (true, false));
+        // One that is new, and one that an editor has replaced.
+        world.sh("cd ../bin; mkdir late; echo -n KEY=value > late/.env; cp late/.env new; mv new src/.env");
+        assert_eq!((reads("bin/late/.env"), reads("bin/src/.env")), (false, false));
         for (action, path) in [("read", "ws/README.md"), ("read", "home/host.key"), ("write", "bin/new")] {
             assert_eq!(act(&agent, action, world.at(path))["status"], "failed", "{action} {path}");
         }
@@ -244,7 +268,7 @@ fn a_server_over_http_gets_its_secret_and_no_call_twice() {
 #[test]
 #[ignore = "needs the servers that .ci/servers installs"]
 fn the_reference_git_and_memory_servers_work_through_the_broker() {
-    at_each_level("", |world, _| {
+    at_each_level("", |world, level| {
         let [git, memory, servers, node] = [
             "servers/git/bin/mcp-server-git",
             "servers/memory/node_modules/.bin/mcp-server-memory",
@@ -254,8 +278,13 @@ fn the_reference_git_and_memory_servers_work_through_the_broker() {
         .map(|path| json!(installed(path)));
         let (ws, notes) = (json!(world.at("ws")), json!(world.at("notes")));
         fs::create_dir(world.at("notes")).unwrap();
+        let paths = if level == "overlay" {
+            format!("read = [{servers}]\nwrite = [{ws}]")
+        } else {
+            format!("read = [{servers}, {ws}]")
+        };
         let policy = format!(
-            "[server.repo]\nrun = [{git}]\nread = [{servers}]\nwrite = [{ws}]
+            "[server.repo]\nrun = [{git}]\n{paths}
             [server.memory]\nrun = [{node}, {memory}]\nread = [{servers}, {node}]\nwrite = [{notes}]
             env = {{ MEMORY_FILE_PATH = {} }}
             [tool]\nrepo_git_log.class = 'R0'\nmemory_create_entities.class = 'R1'\nmemory_read_graph.class = 'R0'",
@@ -264,9 +293,11 @@ fn the_reference_git_and_memory_servers_work_through_the_broker() {
         restart(world, &policy);
         let (agent, branch) = (world.agent(), json!({ "repo_path": ws, "branch_name": "topic" }));
         assert!(said(&agent.call("repo_git_log", json!({ "repo_path": ws }))).contains("first"));
-        world.approve(&agent.call("repo_git_create_branch", branch.clone()));
-        said(&agent.call("repo_git_create_branch", branch));
-        assert_eq!(world.git("branch --list topic"), "topic");
+        if level == "overlay" {
+            world.approve(&agent.call("repo_git_create_branch", branch.clone()));
+            said(&agent.call("repo_git_create_branch", branch));
+            assert_eq!(world.git("branch --list topic"), "topic");
+        }
 
         let entities = json!([{ "name": "Lighthouse", "entityType": "place", "observations": [] }]);
         said(&agent.call("memory_create_entities", json!({ "entities": entities })));

@@ -84,13 +84,7 @@ impl System {
             watched,
             credentials: readable
                 .iter()
-                .flat_map(|(path, _)| {
-                    find_credentials(
-                        policy,
-                        path,
-                        if path.starts_with(&user_home) { Ground::Toolchain } else { Ground::System },
-                    )
-                })
+                .flat_map(|(path, _)| find_credentials(policy, path, !path.starts_with(&user_home)))
                 .collect(),
             settings: rules.settings.iter().zip(&setting_files).filter_map(setting).collect(),
             environment: rules.env.iter().filter_map(passed).chain(rules.set.clone()).collect(),
@@ -156,51 +150,31 @@ pub fn expand(path: &str, home: &Path) -> Option<PathBuf> {
         .filter(|path| path.is_absolute() && path.parent().is_some())
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Ground {
-    System,
-    Toolchain,
-    /// The person's own files, which a service was given. They are searched to any depth.
-    Declared,
-}
-
 /// Credential files below a path. In the system's folders, so is all that other users may not read:
 /// root could.
-pub fn find_credentials(policy: &Policy, top: &Path, ground: Ground) -> Vec<PathBuf> {
+fn find_credentials(policy: &Policy, top: &Path, is_system: bool) -> Vec<PathBuf> {
     let (mut found, mut ahead) = (Vec::new(), vec![(top.to_owned(), 1)]);
     while let Some((folder, depth)) = ahead.pop() {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
-            if kind.is_symlink() {
+            let (path, Some(kind)) = (entry.path(), entry.file_type().ok().filter(|kind| !kind.is_symlink())) else {
                 continue;
-            }
-            let name = path.to_string_lossy();
-            let is_credential = || {
-                let holds_secret = || kind.is_file() && fs::read(&path).is_ok_and(|bytes| secret::in_settings(&bytes));
-                policy
-                    .paths()
-                    .matching(&name)
-                    .iter()
-                    .any(|rule| rule.on == On::Any && (rule.when == When::Always || holds_secret()))
             };
             let is_closed = || entry.metadata().is_ok_and(|metadata| metadata.mode() & 0o004 == 0);
-            let is_searched = || match ground {
-                Ground::Declared => !policy.build_folders().iter().any(|folder| path.ends_with(folder)),
-                _ => depth < DEPTH && !BULK.iter().any(|bulk| path.ends_with(bulk)),
-            };
-            let is_config = ground == Ground::System && path.iter().any(|part| part == "etc");
-            if ground == Ground::Declared && path.ends_with(".git") {
-                // A service that is given a repository needs its metadata, but not a token in a remote's URL.
-                let config = path.join("config");
-                found.extend(fs::read(&config).is_ok_and(|bytes| secret::in_settings(&bytes)).then_some(config));
-            } else if (policy.paths().may_restrict_reading(&name, kind.is_dir()) && is_credential())
-                || (is_config && is_closed())
-            {
+            let is_config = is_system && path.iter().any(|part| part == "etc");
+            if is_credential(policy, &path, kind) || (is_config && is_closed()) {
                 found.push(path);
-            } else if kind.is_dir() && is_searched() {
+            } else if kind.is_dir() && depth < DEPTH && !BULK.iter().any(|bulk| path.ends_with(bulk)) {
                 ahead.push((path, depth + 1));
             }
         }
     }
     found
+}
+
+/// For walks, which have asked about the folders above already.
+pub fn is_credential(policy: &Policy, path: &Path, kind: fs::FileType) -> bool {
+    let (name, rules) = (path.to_string_lossy(), policy.paths());
+    let holds_secret = || kind.is_file() && fs::read(path).is_ok_and(|bytes| secret::in_settings(&bytes));
+    rules.may_restrict_reading(&name, kind.is_dir())
+        && rules.matching(&name).iter().any(|rule| rule.on == On::Any && (rule.when == When::Always || holds_secret()))
 }

@@ -7,6 +7,7 @@ mod caches;
 mod capture;
 mod cgroup;
 mod copy;
+mod declared;
 mod launcher;
 mod layout;
 mod overlay;
@@ -27,6 +28,7 @@ use serde::{Deserialize, Serialize};
 
 pub use caches::lent_paths;
 pub use capture::Captured;
+pub use declared::Declared;
 pub use launcher::{LAUNCHER_ARGUMENT, launch};
 use process::Launcher;
 pub use protocol::Ending;

@@ -3,16 +3,16 @@
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use super::layout::{Ground, expand, find_credentials};
+use super::layout::expand;
 use super::process::{DiskUse, Launcher};
 use super::protocol::{Launch, Limits, Stage};
-use super::{Captured, Ending, Gateway, Job, Level, Sandbox, Scratch, Site, cgroup};
+use super::{Captured, Declared, Ending, Gateway, Job, Level, Sandbox, Scratch, Site, cgroup};
 use crate::call::{Code, Context, Fault, Result};
 use crate::home::private_folder;
-use crate::policy::{Policy, ServerRule, When};
+use crate::policy::{Policy, ServerRule};
 
 const COMPLAINT_BYTES: usize = 2048;
 
@@ -34,15 +34,13 @@ pub struct Service {
     /// Its home, and its temporary files.
     written: [PathBuf; 2],
     disk_bytes: u64,
-    /// The credential files that this level cannot hide from it.
-    pub exposed: Vec<PathBuf>,
     _group: Option<cgroup::Group>,
     _scratch: Scratch,
 }
 
 impl Sandbox {
-    /// Gives the service, and the far end of its standard input and output.
-    pub fn start_service(&self, lodging: Lodging) -> Result<(Service, UnixStream)> {
+    /// Gives the service, the far end of its standard input and output, and the paths that it got.
+    pub fn start_service(&self, lodging: Lodging) -> Result<(Service, UnixStream, Vec<Declared>)> {
         let Lodging { name, rule, policy, own, mut env, gateway } = lodging;
         let (level, system, scratch) = (self.level()?, self.system(policy), self.scratch()?);
         let (home, failed) = (self.folder.join("services").join(name), "the sandbox could not be set up");
@@ -54,16 +52,13 @@ impl Sandbox {
         // The launcher furnishes a home before it is confined, so it never gets one that the service has had.
         let stage = system.stage(&site, level, (level == Level::Copy).then(|| scratch.path().join("home")));
         let mut stage = Stage { cache: home.clone(), home_links: Vec::new(), home_files: Vec::new(), ..stage };
+        let mut declared = Vec::new();
         for (paths, is_writable) in [(&rule.read, false), (&rule.write, true)] {
             for path in paths.iter().filter_map(|path| expand(path, &system.user_home)) {
-                stage.holes.extend(holes_in(&path, is_writable, policy, own)?);
-                if is_writable { &mut stage.writable } else { &mut stage.readable }.push(path);
+                declared.push(Declared::survey(path, is_writable, level, policy, own)?);
             }
         }
-        // Landlock cannot deny a path below an allowed one, and a folder must be allowed whole to take new files.
-        let is_exposed =
-            |hole: &&PathBuf| level == Level::Copy && stage.writable.iter().any(|path| hole.starts_with(path));
-        let exposed = stage.holes.iter().filter(is_exposed).cloned().collect();
+        declared.iter().for_each(|declared| declared.add_to(&mut stage));
 
         let (near, far) = UnixStream::pair().or_fault(Code::SandboxFailed, failed)?;
         let mut launcher = Launcher::start_writing_to(OwnedFd::from(far).into(), &self.folder, &stage)?;
@@ -84,23 +79,8 @@ impl Sandbox {
             limits,
         })?;
         let (written, disk_bytes) = ([home, scratch.path().into()], limits.disk_bytes);
-        Ok((Service { launcher, gateway, written, disk_bytes, exposed, _group: group, _scratch: scratch }, near))
+        Ok((Service { launcher, gateway, written, disk_bytes, _group: group, _scratch: scratch }, near, declared))
     }
-}
-
-/// What must stay hidden in a declared path, if it may be given at all.
-fn holes_in(path: &Path, is_writable: bool, policy: &Policy, own: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let real = path.canonicalize().or_fault(Code::SandboxFailed, format_args!("cannot give it {}", path.display()))?;
-    let refuse = |why| Err(Fault::new(Code::SandboxFailed, format!("cannot give it {}: {why}", path.display())));
-    if own.iter().any(|own| real.starts_with(own) || is_writable && own.starts_with(&real)) {
-        return refuse("that would reach the broker's home or its policy, so name a narrower path");
-    }
-    let rules = policy.paths().matching(&real.to_string_lossy());
-    if rules.iter().any(|rule| rule.credential && rule.when == When::Always) {
-        return refuse("it holds credentials, which a server gets through `secrets`");
-    }
-    let own_within = own.iter().filter_map(|own| Some(path.join(own.strip_prefix(&real).ok()?)));
-    Ok(own_within.chain(find_credentials(policy, path, Ground::Declared)).collect())
 }
 
 impl Service {

@@ -17,7 +17,7 @@ use super::rpc::{failed, message, unsure};
 use crate::call::{Cancel, Code, Json, Result, parse};
 use crate::executor::Vault;
 use crate::executor::net::Failure;
-use crate::policy::ServerRule;
+use crate::policy::{Policy, ServerRule};
 
 /// The newest first.
 const VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
@@ -86,6 +86,10 @@ impl Link {
 
     pub fn is_alive(&self) -> bool {
         !matches!(&self.transport, Transport::Local(local) if !local.is_alive())
+    }
+
+    pub fn is_current(&self, policy: &Policy) -> bool {
+        !matches!(&self.transport, Transport::Local(local) if !local.is_current(policy))
     }
 
     pub fn definitions(&self) -> Result<Definitions> {

@@ -17,8 +17,8 @@ use super::pins::Pins;
 use super::rpc::{Answer, Heard, TOO_LARGE, failed, hear, too_slow, unsure};
 use crate::call::{Cancel, Code, Context, Fault, Result};
 use crate::executor::net::{Endpoint, Failure, Outlet, Relay};
-use crate::executor::sandbox::{Ending, Lodging};
-use crate::policy::{Limit, ServerRule};
+use crate::executor::sandbox::{Declared, Ending, Lodging};
+use crate::policy::{Limit, Policy, ServerRule};
 
 const TICK: Duration = Duration::from_millis(20);
 
@@ -34,6 +34,7 @@ struct Shared {
     is_stopped: AtomicBool,
     outlet: Outlet,
     pins: Arc<Pins>,
+    declared: Vec<Declared>,
 }
 
 impl Local {
@@ -45,17 +46,12 @@ impl Local {
         let (outlet, gateway) = Outlet::open(relay, &means.sandbox, &mut env)?;
         env.extend(rule.env.clone().into_iter().chain(secrets));
         let lodging = Lodging { name: &pins.name, rule, policy: &means.policy, own: &means.own, env, gateway };
-        let (service, stream) = means.sandbox.start_service(lodging)?;
-        for path in &service.exposed {
-            pins.note(&format!(
-                "can read {}: only the overlay level hides a file below a `write` path",
-                path.display()
-            ));
-        }
+        let (service, stream, declared) = means.sandbox.start_service(lodging)?;
         stream.set_write_timeout(Some(rule.timeout())).or_fault(Code::Io, "cannot set a time limit")?;
         let (waiting, pins) = (Mutex::new(Some(HashMap::new())), pins.clone());
-        let local =
-            Self(Shared { stream, turn: Mutex::new(()), waiting, is_stopped: false.into(), outlet, pins }.into());
+        let local = Self(
+            Shared { stream, turn: Mutex::new(()), waiting, is_stopped: false.into(), outlet, pins, declared }.into(),
+        );
         let (reader, watcher, limit) = (local.0.clone(), local.0.clone(), means.policy.bytes(Limit::FetchMib));
         let watch = move || {
             let stop = || watcher.is_breached() || watcher.is_stopped.load(Ordering::Relaxed);
@@ -77,6 +73,11 @@ impl Local {
 
     pub fn is_alive(&self) -> bool {
         self.0.waiting.lock().is_some() && !self.0.is_stopped.load(Ordering::Relaxed)
+    }
+
+    /// Whether its sandbox still hides and seals all that it should.
+    pub fn is_current(&self, policy: &Policy) -> bool {
+        self.0.declared.iter().all(|declared| declared.is_current(policy))
     }
 
     pub fn notify(&self, message: String) -> Result<(), Failure> {

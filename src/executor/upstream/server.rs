@@ -122,7 +122,9 @@ impl Server {
         let secrets: Vec<_> =
             rule.secrets.iter().map(secret).collect::<Result<_>>().map_err(|fault| self.named(fault))?;
         let given = Digest::of_value(&(means.policy.digest(), &secrets));
-        slot.take_if(|running| running.given != given || !running.link.is_alive());
+        slot.take_if(|running| {
+            running.given != given || !running.link.is_alive() || !running.link.is_current(&means.policy)
+        });
         if slot.is_some() {
             return Ok(false);
         }

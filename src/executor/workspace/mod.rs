@@ -18,6 +18,7 @@ mod survey;
 mod turn;
 mod view;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
@@ -37,6 +38,7 @@ pub use turn::{Turn, Turns};
 pub use view::View;
 
 use crate::call::{Code, Context, Fault, Result};
+use crate::policy::Policy;
 
 pub struct Workspace {
     root: Root,
@@ -48,6 +50,11 @@ impl Workspace {
         let root = Root::open(path)
             .or_fault(Code::InvalidWorkspace, format_args!("cannot open the workspace {}", path.display()))?;
         Ok(Self { root, survey: Mutex::default() })
+    }
+
+    /// The entries that fall under a rule about reading, as they are now.
+    pub fn guarded_names(&self, policy: &Policy) -> BTreeSet<PathBuf> {
+        self.survey.lock().refresh(self, policy).0.guarded.clone()
     }
 }
 
