@@ -41,16 +41,22 @@ const CLAUDE_SETTINGS: &str = r#"{
     "allow": ["mcp__grantgate"],
     "deny": [
       "Bash", "PowerShell", "Monitor", "Read", "Glob", "Grep", "LSP", "Edit", "Write", "NotebookEdit",
-      "WebFetch", "WebSearch", "Skill", "EnterWorktree"
+      "WebFetch", "WebSearch", "Skill", "EnterWorktree", "ExitWorktree", "Agent", "Workflow", "SendMessage",
+      "ListAgents", "CronCreate", "CronDelete", "CronList", "ScheduleWakeup"
     ]
   }
 }
 "#;
 
-const CODEX: &str = r#"# apply_patch has no switch, so the sandbox stops it and nothing may lift the sandbox.
+const CODEX: &str = r#"# apply_patch has no switch, so the sandbox keeps it from the files and nothing may lift the sandbox.
 sandbox_mode = "read-only"
+default_permissions = "grantgate"
 approval_policy = "never"
 web_search = "disabled"
+
+[permissions.grantgate.filesystem]
+":minimal" = "read"
+":workspace_roots" = { "AGENTS.md" = "read" }
 
 [features]
 shell_tool = false
@@ -65,6 +71,7 @@ tool_timeout_sec = 600
 default_tools_approval_mode = "approve"
 "#;
 
+// An agent's own permissions beat the general ones, also from the global file.
 const OPENCODE: &str = r#"{
   "formatter": false,
   "lsp": false,
@@ -72,6 +79,10 @@ const OPENCODE: &str = r#"{
     "**": "deny",
     "grantgate_*": "allow",
     "todowrite": "allow"
+  },
+  "agent": {
+    "build": { "permission": { "**": "deny", "grantgate_*": "allow", "todowrite": "allow" } },
+    "plan": { "permission": { "**": "deny", "grantgate_*": "allow", "todowrite": "allow" } }
   },
   "mcp": {
     "grantgate": { "type": "local", "command": ["grantgate", "mcp"], "enabled": true }
@@ -113,9 +124,14 @@ impl Client {
     pub fn next(self) -> &'static str {
         match self {
             Self::Kilo => "Now run `kilo`. `grantgate kilo check` shows whether your other settings undo any of this.",
-            Self::Claude => "Now run `claude --tools \"\" --strict-mcp-config --mcp-config .mcp.json`.",
+            Self::Claude => {
+                "Now run `claude --tools \"\" --allowedTools mcp__grantgate --strict-mcp-config --mcp-config .mcp.json`. \
+                 Start it in this folder: in a subfolder, Claude Code ignores these settings."
+            }
             Self::Codex => "Now run `codex`, and trust this project: until then, Codex ignores the file.",
-            Self::Opencode => "Now run `opencode`. An agent with permissions of its own overrides these.",
+            Self::Opencode => {
+                "Now run `opencode`. An agent that you have added overrides these, if it has permissions of its own."
+            }
         }
     }
 }
