@@ -305,3 +305,11 @@ fn the_reference_git_and_memory_servers_work_through_the_broker() {
         assert!(said(&agent.call("memory_read_graph", json!({}))).contains("Lighthouse"));
     });
 }
+
+#[test]
+fn a_misspelt_contract_does_not_leave_its_tool_at_the_default() {
+    let world = start(|world| scripted(world, "a", "") + "[tool.a_sned]\nclass = 'R3'");
+    let answer = world.agent().call("a_send", json!({}));
+    expect(&answer, "denied R2");
+    assert!(text(&answer["message"]).contains("a_sned"), "{answer}");
+}

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::Means;
 use super::pins::Pins;
-use super::rpc::{Answer, Heard, TOO_LARGE, failed, hear, too_slow, unsure};
+use super::rpc::{Answer, ENDED, Heard, TOO_LARGE, failed, hear, too_slow, unsure};
 use crate::call::{Cancel, Code, Context, Fault, Result};
 use crate::executor::net::{Endpoint, Failure, Outlet, Relay};
 use crate::executor::sandbox::{Declared, Ending, Lodging};
@@ -59,7 +59,8 @@ impl Local {
             match service.watch(&|| stop().then(stopped)) {
                 _ if stop() => {}
                 Ok((Ending::Exited(code), said)) => {
-                    watcher.pins.note(&format!("ended with code {code}. {}", said.text()))
+                    let hint = "It sees only the system and the paths in its `read` and `write`.";
+                    watcher.pins.note(&format!("ended with code {code}. {}\n{hint}", said.text().trim_end()))
                 }
                 Ok((Ending::Killed(fault), _)) | Err(fault) => watcher.pins.note(&format!("ended: {fault}")),
             }
@@ -85,7 +86,7 @@ impl Local {
     }
 
     pub fn request(&self, id: u64, message: String, deadline: Instant, cancel: &Cancel) -> Result<Answer, Failure> {
-        let ((sender, answers), ended) = (mpsc::channel(), || failed("ended: `grantgate server list` says why"));
+        let ((sender, answers), ended) = (mpsc::channel(), || failed(ENDED));
         self.0.waiting.lock().as_mut().ok_or_else(ended)?.insert(id, sender);
         // If this fails, its end or the deadline follows.
         let _ = self.0.write(message);

@@ -156,6 +156,13 @@ pub(super) fn prepare(rule: &ToolRule, call: &Call, scope: &Scope, facts: &mut F
         return Err(Fault::new(Code::NotFound, "no such tool"));
     };
     facts.state = pin.digest;
+    if let Some(meant) = misspelt_contract(&call.tool, &server, &means) {
+        let message = format!(
+            "the policy has `[tool.{meant}]`, which the server lacks: the person must mend that name, or give `{}` a contract",
+            call.tool
+        );
+        return Err(Fault::new(Code::ServerSuspended, message));
+    }
     if rule.schema.is_none() {
         let unfit = |why| {
             Fault::new(
@@ -171,6 +178,18 @@ pub(super) fn prepare(rule: &ToolRule, call: &Call, scope: &Scope, facts: &mut F
         schema.check(&call.args)?;
     }
     Ok(Box::new(Forward { declared, call: call.clone(), tool: tool.into(), pin: pin.digest, server, means }))
+}
+
+/// A contract that may be meant for a tool which has none. The default could be the lower class.
+fn misspelt_contract<'a>(tool: &str, server: &Server, means: &'a Means) -> Option<&'a String> {
+    let contracts = || means.policy.contracts().filter(|(_, rule)| rule.server.as_ref() == Some(&server.pins.name));
+    let pinned = server
+        .pins
+        .tools(&server.rule(means).ok()?.launch())
+        .ok()
+        .filter(|_| contracts().all(|(name, _)| name != tool))?;
+    let is_unused = |name: &str| name.split_once('_').is_some_and(|(_, own)| !pinned.contains_key(own));
+    contracts().map(|(name, _)| name).find(|name| is_unused(name) && strsim::damerau_levenshtein(name, tool) == 1)
 }
 
 impl Action for Forward {

@@ -66,4 +66,5 @@ pub fn too_slow() -> Failure {
     unsure(failed("did not answer in time (its `timeout_s`)"))
 }
 
+pub const ENDED: &str = "ended: `grantgate server list` says why";
 pub const TOO_LARGE: &str = "sent too large a message (the policy's limits.fetch_mib)";

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::Means;
 use super::link::Link;
 use super::pins::{Definitions, Pin, Pins};
+use super::rpc::ENDED;
 use crate::call::{Cancel, Code, Digest, Fault, Json, Result, Status};
 use crate::executor::Done;
 use crate::policy::ServerRule;
@@ -148,7 +149,9 @@ impl Server {
 
     /// Tells the operator of a fault, and gives it with the server's name.
     fn named(&self, fault: Fault) -> Fault {
-        self.pins.note(&fault.message);
+        if fault.message != ENDED {
+            self.pins.note(&fault.message);
+        }
         let joint = if fault.code == Code::ServerFailed { "" } else { ":" };
         Fault { message: format!("the server `{}`{joint} {fault}", self.pins.name), ..fault }
     }
