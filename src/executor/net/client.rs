@@ -100,7 +100,9 @@ impl Client {
                 return refusal(&url).into();
             }
             let may_have_arrived = !error.is_connect();
-            let message = format!("no answer from {}: {}", url.authority(), causes(error));
+            let is_proxied = !route.is_private && self.policy.network().proxy.is_some();
+            let way = if is_proxied { " through the policy's network.proxy" } else { "" };
+            let message = format!("no answer from {}{way}: {}", url.authority(), causes(error));
             Failure { fault: Fault::new(Code::NetworkFailed, message), may_have_arrived }
         })
     }

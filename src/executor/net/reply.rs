@@ -1,9 +1,10 @@
 //! A whole reply, within limits of size and time, and its body as text.
 
 use std::io::{self, Read};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use regex::{Captures, Regex};
 use reqwest::Request;
 use reqwest::header::HeaderMap;
 use tokio::time::timeout_at;
@@ -17,6 +18,10 @@ const WIDTH: usize = 1000;
 /// Parsing takes time by the square of the depth, and rendering takes stack.
 const PARSE_TIME: Duration = Duration::from_secs(5);
 const MAX_DEPTH: usize = 200;
+
+/// Captures the slash of an end tag, and the name of a cell.
+static TABLE_TAG: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"(?i-u)<(/)?(?:(td|th)|table|tr)(?:\s(?u:[^>])*)?>").ok());
 
 pub struct Reply {
     pub status: u16,
@@ -73,7 +78,14 @@ pub fn readable(body: &[u8], kind: &str) -> String {
 
 /// Absent for a page that is too tangled, which is then shown as it is.
 fn render(html: &str) -> Option<String> {
-    let config = html2text::config::plain().raw_mode(true).no_link_wrapping().allow_width_overflow();
+    // Many pages use tables for layout, which no drawn table survives. So each row becomes a line.
+    let html = TABLE_TAG.as_ref()?.replace_all(html, |tag: &Captures| match (tag.get(1), tag.get(2)) {
+        (None, Some(_)) => " | ",
+        (_, Some(_)) => "",
+        (None, None) => "<div>",
+        (_, None) => "</div>",
+    });
+    let config = html2text::config::plain().no_link_wrapping().allow_width_overflow();
     let dom = config.parse_html(Until(html.as_bytes(), Instant::now() + PARSE_TIME)).ok()?;
     let mut level = vec![dom.document.clone()];
     for _ in 0..MAX_DEPTH {
