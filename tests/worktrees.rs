@@ -147,7 +147,12 @@ fn a_promotion_that_would_lose_work_changes_nothing() {
     world.write("README.md", "mine\n");
     refused("README.md");
     world.commit("mine");
+    expect(&agent.call("git_promote", json!({})), "denied R2");
     refused("git_merge");
+    world.git("reset -q --hard HEAD~");
+    world.write("loose.txt", "mine\n");
+    expect(&agent.call("git_promote", json!({})), "denied R2");
+    refused("untracked loose.txt");
     expect(&world.agent().call("git_promote", json!({})), "denied");
 }
 

@@ -45,7 +45,7 @@ pub(super) fn ask(
         open.extend((!is_granted).then(|| destination.value.clone()));
     }
     let is_settled = open.is_empty() && !aims.is_empty();
-    if !open.is_empty() && findings.class() == Some(Class::R2) && !findings.is_refused() {
+    if !open.is_empty() && findings.class() == Some(Class::R2) && !findings.is_refused() && facts.fault.is_none() {
         findings.suggest(Remedy::AskForMandate { tool: facts.tool.clone(), targets: open });
     }
     is_settled
@@ -72,8 +72,12 @@ impl Ladder<'_> {
         };
         let may_read = is_reader || clearance >= Some(label.class);
         if label.class >= Secrecy::Confidential && !may_read {
-            let message =
-                format!("the session has read {} data, and {name} is not cleared for it", name_of(&label.class));
+            let source = if self.standing.label.class < label.class {
+                "what it sends is labelled as"
+            } else {
+                "the session has read"
+            };
+            let message = format!("{source} {} data, and {name} is not cleared for it", name_of(&label.class));
             self.findings.raise(Class::R3, "confidential", message);
             let ways_out = sensitivity::ways_out(self.policy, self.standing, self.facts);
             ways_out.iter().for_each(|remedy| self.findings.suggest(remedy.clone()));

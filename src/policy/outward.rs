@@ -42,6 +42,17 @@ impl Terms {
         if !self.commit.iter().all(is_id) {
             return Err("name the commit by its full id, as `git rev-parse` prints it".into());
         }
+        for target in &self.targets {
+            match self.tool.as_str() {
+                "git_push" if !target.contains('/') => {
+                    return Err(format!("`{target}` is not REMOTE/BRANCH, as in `origin/fix-*`"));
+                }
+                "command_run" if target.contains("://") => {
+                    return Err(format!("`{target}` is not a host: write `name` or `name:port`"));
+                }
+                _ => {}
+            }
+        }
         self.method = self.method.map(|method| method.to_uppercase());
         self.commit = self.commit.map(|id| id.to_lowercase());
         self.targets = self.targets.iter().map(|target| pattern::check(target)).collect::<Result<_, _>>()?;

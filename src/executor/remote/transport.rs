@@ -10,10 +10,10 @@ use percent_encoding::percent_decode_str;
 
 use super::{Remote, configured};
 use crate::call::{Code, Context, Fault, Result, secret};
-use crate::executor::Run;
 use crate::executor::git::supervise;
 use crate::executor::sandbox::Scratch;
 use crate::executor::workspace::View;
+use crate::executor::{Run, Vault};
 use crate::policy::Limit;
 
 /// The remote's name in the arguments of [`Remote::exchange`]. No configured remote can have it.
@@ -69,7 +69,8 @@ impl Remote {
             git.stdin(Stdio::null()).stdout(File::create(file("out"))?).stderr(File::create(file("err"))?).spawn()
         };
         let mut git = start().or_fault(Code::GitFailed, "cannot run git")?;
-        let failed = || Fault::new(Code::NetworkFailed, format!("git failed to work with {}", self.name));
+        let failed =
+            || Fault::new(Code::NetworkFailed, format!("git failed to work with {}: see `messages`", self.name));
         let ending = supervise(&mut git, &self.name, view.policy.seconds(Limit::CommandSeconds), run.cancel)
             .and_then(|status| status.success().then_some(()).ok_or_else(failed));
         let read = |name| {
@@ -78,7 +79,7 @@ impl Remote {
             bytes
         };
         let stdout = String::from_utf8_lossy(&read("out")).into();
-        let messages = self.without_credentials(&String::from_utf8_lossy(&run.executor.vault.scrub(&read("err"))));
+        let messages = self.without_credentials(&read("err"), &run.executor.vault);
         let is_own = |scheme| ["ssh", "git", "file", "http", "https"].contains(&scheme);
         let is_traced = self.url.split_once("://").map_or(!self.url.contains("::"), |(scheme, _)| is_own(scheme));
         Ok(Exchange { ending, stdout, messages, scratch, is_traced })
@@ -104,8 +105,9 @@ impl Remote {
             .collect()
     }
 
-    fn without_credentials(&self, text: &str) -> String {
-        let address = self.address();
+    pub fn without_credentials(&self, said: &[u8], vault: &Vault) -> String {
+        let (address, scrubbed) = (self.address(), vault.scrub(said));
+        let text = String::from_utf8_lossy(&scrubbed);
         let mut text = text.replace(&self.url, &address).replace(ALIAS, &self.name);
         let is_hidden = |part: &&str| part.len() > 3 && !address.contains(part);
         for part in self.url.split([':', '/', '@', '?', '&', '=']).filter(is_hidden) {

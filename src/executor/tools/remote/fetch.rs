@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::conclude;
-use crate::call::{Destination, Digest, Facts, Fault, Format, Label, Manner, Outward, Preview, Result};
+use crate::call::{Destination, Digest, Facts, Format, Label, Manner, Outward, Preview, Result};
 use crate::executor::remote::{ALIAS, Direction, Remote, check_name};
 use crate::executor::tools::changing::MAX_LISTED;
 use crate::executor::tools::{Action, Arguments};
@@ -74,8 +74,7 @@ impl Action for Fetching {
         let options = ["--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--no-write-fetch-head"];
         let exchange =
             self.remote.exchange(&[&["fetch"], options.as_slice(), &[ALIAS, &refspec]].concat(), &self.view, run)?;
-        let ending = exchange.ending.map_err(|fault| Fault::new(fault.code, format!("{fault}: see `messages`")));
-        let outcome = ending.and_then(|()| self.tips()).map(|after| {
+        let outcome = exchange.ending.and_then(|()| self.tips()).map(|after| {
             let moved = after.iter().filter(|(name, id)| before.get(*name) != Some(id));
             let updated: Vec<_> =
                 moved.map(|(name, id)| json!({ "name": name, "from": before.get(name), "to": id })).collect();

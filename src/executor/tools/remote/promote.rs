@@ -1,10 +1,13 @@
 //! `git_promote`. Its grant covers the merge. The files that the merge changes are then judged, as
 //! any other change to the checkout is.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::call::{Class, Code, Digest, Facts, Fault, Format, Objection, Preview, Result, count};
+use crate::executor::git::Repository;
 use crate::executor::remote::{Range, Worktree, commit_at, repository_of};
 use crate::executor::tools::git::merge_commit;
 use crate::executor::tools::{Action, Arguments};
@@ -55,11 +58,35 @@ impl Arguments for Promote {
         if range.commits.is_empty() {
             return Err(nothing());
         }
+        check_the_way(&original, &commit, &onto, &branch)?;
         facts.state = Digest::of_value(&(&commit, &onto, &branch));
         let mut view = scope.view.moved_to(scope.executor.workspace(checkout)?);
         view.label = view.label.join(&facts.carries);
         let detector = scope.executor.detector(&view);
         Ok(Box::new(Promoting { view, branch, onto, commit, range, detector }))
+    }
+}
+
+/// Nobody is asked to approve a merge that may well fail.
+fn check_the_way(checkout: &Repository, commit: &str, onto: &str, branch: &str) -> Result<()> {
+    let changed = |filter: &str, base: &str, tip: &str| {
+        let listing =
+            checkout.git(["diff-tree", "-r", "-z", "--name-only", "--merge-base", filter, base, tip]).text()?;
+        Ok::<BTreeSet<_>, Fault>(listing.split_terminator('\0').map(String::from).collect())
+    };
+    let all = "--diff-filter=ADMT";
+    // With no single merge base, only the merge itself can tell.
+    let (Ok(ours), Ok(theirs)) = (changed(all, onto, commit), changed(all, commit, onto)) else { return Ok(()) };
+    if let Some(path) = ours.intersection(&theirs).next() {
+        let message = format!("{branch} has changed {path} too: call git_merge with {branch}, and promote again");
+        return Err(Fault::new(Code::MergeConflict, message));
+    }
+    let is_taken = |path: &String| checkout.top.join(path).symlink_metadata().is_ok_and(|entry| !entry.is_dir());
+    match changed("--diff-filter=A", onto, commit)?.into_iter().find(is_taken) {
+        Some(path) => {
+            Err(Fault::new(Code::Clash, format!("the checkout has an untracked {path}: ask the person to move it")))
+        }
+        None => Ok(()),
     }
 }
 

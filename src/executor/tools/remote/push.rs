@@ -146,7 +146,10 @@ impl Action for Pushing {
             self.track();
             json!({ "remote": self.remote.name, "branch": self.branch, "commit": commit, "url": self.remote.address(), "up_to_date": !changed })
         });
-        Ok(conclude(outcome, &exchange.messages))
+        // The remote's reason stands in the report alone.
+        let reason = exchange.stdout.lines().filter_map(|line| Some(line.split_once("\t[remote rejected] ")?.1));
+        let reason = self.remote.without_credentials(reason.collect::<String>().as_bytes(), &run.executor.vault);
+        Ok(conclude(outcome, format!("{reason}\n{}", exchange.messages).trim()))
     }
 }
 
@@ -225,5 +228,5 @@ impl Pushing {
 }
 
 fn not_sent(fault: &Fault) -> Fault {
-    Fault::new(fault.code, format!("nothing was pushed: {fault}. See `messages`"))
+    Fault::new(fault.code, format!("nothing was pushed: {fault}"))
 }
