@@ -418,3 +418,35 @@ fn the_tools_work_with_packed_branches_and_a_detached_head() {
         assert_clean(&world);
     }
 }
+
+#[test]
+fn a_switch_may_remove_any_number_of_committed_files() {
+    let world = World::with_policy("[limits]\ndeleted_files = 2");
+    branch(&world, "wide", "for n in 1 2 3 4; do echo $n > $n; done");
+    let agent = world.agent();
+    for name in ["wide", "main"] {
+        agent.done("git_switch", json!({ "branch": name }));
+        assert_eq!(world.git("branch --show-current"), name);
+    }
+    assert_clean(&world);
+}
+
+#[test]
+fn stashes_and_the_reflog_show_and_a_hooks_stash_loses_nothing() {
+    at_each_level("", |world, _| {
+        world.write("other", "old\n");
+        world.commit("from https://me:swordfish@example.com/a");
+        world.sh("echo x > other; git stash push -qm parked; echo new > other; echo new > README.md");
+        let agent = world.agent();
+        let seen = agent.stdout("git stash list; git reflog; git rev-parse HEAD@{2}");
+        assert!(seen.contains("parked") && seen.contains("first") && !seen.contains("swordfish"), "{seen}");
+
+        hook(world, ".git/hooks/pre-commit", "git stash -q --keep-index; exit 1");
+        let args = json!({ "message": "x", "paths": ["README.md"] });
+        assert!(agent.fails("git_commit", args.clone(), "git_failed").contains("stash"));
+        assert_eq!(world.read("other"), "new\n");
+        hook(world, ".git/hooks/pre-commit", "git stash -q --keep-index && git stash pop -q");
+        agent.done("git_commit", args);
+        assert_eq!((world.read("other").as_str(), world.git("stash list").lines().count()), ("new\n", 1));
+    });
+}

@@ -12,7 +12,7 @@ use nix::unistd::{AccessFlags, access};
 
 use super::config::{Config, quoted};
 use super::entry::{Entry, is_id};
-use super::shadow::copy;
+use super::shadow::{STASH_LOG, copy};
 use super::{Repository, Shadow};
 use crate::call::{Code, Context, Fault, Result};
 use crate::executor::sandbox::Scratch;
@@ -146,6 +146,13 @@ impl Draft {
             pack: self.read("pack")?.unwrap_or_default(),
             merge_message: merge_message.map(|message| String::from_utf8_lossy(&message).into()),
         }))
+    }
+
+    /// Whether a stash was made and not taken back. It would end with the draft.
+    pub fn has_stashed(&self, shadow: &Shadow) -> Result<bool> {
+        let count = |log: Vec<u8>| memchr::memchr_iter(b'\n', &log).count();
+        let before = fs::read(shadow.folder().join(STASH_LOG)).map_or(0, count);
+        Ok(self.read(&format!("git/{STASH_LOG}"))?.map_or(0, count) > before)
     }
 
     /// Whether Git LFS stored contents here that the real repository lacks. They end with the draft.

@@ -74,6 +74,12 @@ impl Landing {
             || matches!(self.merge, Merge::Begun { .. })
     }
 
+    /// The paths that leave the index as `HEAD` moves, or as a merge begins.
+    pub fn left_behind(&self) -> impl Iterator<Item = &std::path::Path> {
+        let has_moved = self.old != self.new || matches!(self.merge, Merge::Begun { .. });
+        self.entries.iter().filter(move |entry| has_moved && entry.is_removal()).map(Entry::path)
+    }
+
     /// `files` changes the working files, all or none. What can fail comes before it.
     pub fn land<T>(self, repository: &Repository, run: &Run, files: impl FnOnce() -> Result<T>) -> Result<T> {
         let intent = run.executor.landings.begin(run.id, repository, self)?;

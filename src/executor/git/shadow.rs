@@ -1,5 +1,5 @@
 //! A shadow stands in for `.git` in the sandbox. It is a plain repository, whatever form the real one
-//! has, and holds copies of only what git needs: no hook's secret, no remote's token, no log. It is
+//! has, and holds copies of only what git needs: no hook's secret, and no remote's token. It is
 //! read-only there, and is made anew when the real one changes.
 
 use std::collections::{BTreeSet, HashMap};
@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::config::Config;
 use super::history::{History, lacking, loose};
 use super::{Git, Repository};
-use crate::call::{Access, Code, Context, Digest, Result};
+use crate::call::{Access, Code, Context, Digest, Result, secret};
 use crate::executor::sandbox::{Sandbox, Scratch};
 use crate::executor::workspace::{View, changed_at};
 
@@ -30,6 +30,10 @@ const OWN_FILES: &[&str] = &[
     "info/sparse-checkout",
 ];
 const COMMON_FILES: &[&str] = &["packed-refs", "shallow", "info/attributes", "refs", "reftable"];
+
+pub(super) const STASH_LOG: &str = "logs/refs/stash";
+/// How many of a reflog's latest entries the sandbox gets.
+const LOGGED: usize = 200;
 
 /// The latest shadow of each repository, by the folder that holds its state.
 #[derive(Default)]
@@ -150,7 +154,9 @@ impl Shadow {
 
     fn fill(&mut self, store: Option<PathBuf>) -> io::Result<()> {
         let (Repository { folder: own, common, .. }, folder) = (&self.repository, self.folder());
-        ["objects/info", "info", "refs"].iter().try_for_each(|name| fs::create_dir_all(folder.join(name)))?;
+        ["objects/info", "info", "refs", "logs/refs"]
+            .iter()
+            .try_for_each(|name| fs::create_dir_all(folder.join(name)))?;
         let shared_indexes = fs::read_dir(own)?
             .flatten()
             .filter_map(|entry| entry.file_name().into_string().ok())
@@ -161,6 +167,11 @@ impl Shadow {
             .chain(shared_indexes)
             .try_for_each(|name| copy(&own.join(&name), &folder.join(&name)))?;
         COMMON_FILES.iter().try_for_each(|name| copy(&common.join(name), &folder.join(name)))?;
+        for (holder, log) in [(own, "logs/HEAD"), (common, STASH_LOG)] {
+            if let Ok(entries) = fs::read(holder.join(log)) {
+                fs::write(folder.join(log), cleaned_log(&String::from_utf8_lossy(&entries)))?;
+            }
+        }
         fs::write(folder.join("config"), self.config.cleaned())?;
         fs::write(
             folder.join("info/exclude"),
@@ -261,6 +272,15 @@ impl Shadow {
     }
 }
 
+/// A message can quote the address that was cloned or pulled, token and all.
+fn cleaned_log(log: &str) -> String {
+    let entries: Vec<_> = log.lines().rev().take(LOGGED).collect();
+    super::lines(entries.into_iter().rev().map(|entry| match entry.split_once('\t') {
+        Some((change, message)) if message.contains("://") || secret::in_settings(message.as_bytes()) => change,
+        _ => entry,
+    }))
+}
+
 /// Git changes a file by renaming a new one into place, which shows in the folder's time.
 fn sources(repository: &Repository) -> Vec<PathBuf> {
     let Repository { folder, common, .. } = repository;
@@ -269,6 +289,7 @@ fn sources(repository: &Repository) -> Vec<PathBuf> {
         common.clone(),
         common.join("info/exclude"),
         common.join("reftable"),
+        common.join(STASH_LOG),
         common.join("objects/pack"),
     ];
     let mut ahead = vec![common.join("refs")];

@@ -2,13 +2,14 @@
 //! with the files, so a change that waits for a person leaves the repository as it was. It is also
 //! how a session's label comes to stick to the repository: the broker stores that before this runs.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::repository_of;
-use crate::call::{Call, Code, Facts, Fault, Json, Preview, ProposalId, Result};
+use crate::call::{Access, Call, Code, Digest, Facts, Fault, Json, Preview, ProposalId, Result};
 use crate::executor::git::{Landing, Repository};
 use crate::executor::tools::{Action, ApplyChanges, Arguments};
 use crate::executor::workspace::{ChangeSet, Turn, View};
@@ -62,6 +63,15 @@ impl Arguments for ApplyGit {
             facts.marks.push(repository.common.to_string_lossy().into());
         }
         let files = ApplyChanges { of: self.of }.prepare(&Scope { executor, view }, facts)?;
+        if let Some(landing) = &self.landing {
+            facts.state = Digest::of_value(&(facts.state, &landing.title, &landing.old));
+            // A file that goes as `HEAD` moves is still in the commit that it leaves.
+            let kept: HashSet<_> = landing.left_behind().map(|path| repository.top.join(path)).collect();
+            for touch in facts.touches.iter_mut().filter(|touch| touch.access == Access::Delete) {
+                touch.access =
+                    if kept.contains(&self.workspace.join(&touch.path)) { Access::Move } else { Access::Delete };
+            }
+        }
         Ok(Box::new(Applying { repository, landing: self.landing, files, _turn }))
     }
 }

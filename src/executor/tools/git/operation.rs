@@ -99,6 +99,12 @@ impl Operation {
         if !succeeded && !has_stopped && !matches!(self.aim, Aim::Commit) {
             return Err(failed("nothing was changed"));
         }
+        if draft.has_stashed(shadow)? {
+            return Err(Fault::new(
+                Code::GitFailed,
+                "a hook left a stash, which would be lost, so nothing was changed: see `output`",
+            ));
+        }
         let (set, built) = self.harvest(check, &claim, ran, report)?;
         if !succeeded && !has_stopped {
             // A hook that fails has often mended the files, and passes the next time.
@@ -118,7 +124,11 @@ impl Operation {
         if !claim.pack.is_empty() {
             ApplyGit::mark(view, run)?;
         }
+        let unsigned = claim.new.clone();
         let landing = check.landing(self, claim, &set)?;
+        if let Some((unsigned, signed)) = unsigned.zip(landing.new.as_ref()) {
+            report.rename_commit(&unsigned, signed);
+        }
         let (commit, conflicts) = (landing.new.clone(), conflicts(&landing, shadow, view));
         if set.steps.is_empty() {
             if landing.leaves_a_trace() {
@@ -188,6 +198,14 @@ impl Report {
         self.result.insert("notes".into(), json!([note]));
     }
 
+    /// Signing gives a commit another id than the one that git printed, as `[main 1b43dc7]`.
+    fn rename_commit(&mut self, old: &str, new: &str) {
+        let Some(Value::String(output)) = self.result.get_mut("output") else { return };
+        for (old, new) in (4..=16).filter_map(|length| old.get(..length).zip(new.get(..length))) {
+            *output = output.replace(&format!(" {old}]"), &format!(" {new}]"));
+        }
+    }
+
     /// Says whether the proposal was applied. Otherwise it waits for a person.
     fn follow(&mut self, proposal: Proposal) -> Result<bool> {
         self.done.follow_up = Some(proposal.id);
@@ -200,7 +218,8 @@ impl Report {
                     proposal.id
                 ));
                 let held = json!({ "id": proposal.id, "class": proposal.class, "paths": proposal.targets, "reasons": proposal.reasons });
-                self.result.insert("held".into(), held);
+                // Git's words would tell of a switch or a merge that has not happened.
+                self.result.extend([("held".into(), held), ("output".into(), "".into())]);
                 return Ok(false);
             }
             (_, outcome) => {
