@@ -159,3 +159,14 @@ fn a_family_shares_its_hold_and_a_name_resumes_it() {
     expect(&world.session(json!({ "name": "chat" })).call("fs_write", write.clone()), "denied R1");
     world.agent().done("fs_write", write);
 }
+
+#[test]
+fn a_repeat_runs_at_once_when_a_new_mandate_covers_it() {
+    let world = World::with_policy("[tool.fs_write]\nclass = 'R2'");
+    let (agent, args) = (world.agent(), json!({ "path": "a.txt", "content": "a" }));
+    let asked = agent.call("fs_write", args.clone());
+    world.cli(&["mandate", "add", "git_push", "origin"]).fails_with("REMOTE/BRANCH");
+    world.cli(&["mandate", "add", "fs_write", "a.txt"]).ok();
+    agent.done("fs_write", args);
+    assert_eq!(agent.poll(&asked, 0)["stage"], "superseded");
+}

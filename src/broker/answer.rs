@@ -39,6 +39,9 @@ pub struct Answer {
     pub result: Option<Json>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub receipt: Option<Receipt>,
+    /// The call succeeded, but its changes wait for a review as this proposal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<ProposalId>,
 }
 
 impl Answer {
@@ -56,6 +59,7 @@ impl Answer {
             status: proposal.outcome.as_ref().map(|outcome| outcome.status),
             receipt: proposal.outcome.as_ref().map(|outcome| Receipt::new(&proposal, outcome)),
             result,
+            held: held(&proposal),
             id: proposal.id,
             stage: proposal.stage,
             class: proposal.class,
@@ -65,6 +69,11 @@ impl Answer {
             expires: proposal.expires,
         }
     }
+}
+
+fn held(proposal: &Proposal) -> Option<ProposalId> {
+    let outcome = proposal.outcome.as_ref().filter(|outcome| outcome.status == Status::Succeeded)?;
+    outcome.follow_up.filter(|_| outcome.changes.is_empty())
 }
 
 /// Where a proposal stands, in one or two sentences.
@@ -84,12 +93,7 @@ pub(super) fn headline(proposal: &Proposal) -> String {
         }
         (Stage::Granted, _) => "Granted. It has not run yet.".into(),
         (Stage::Running, _) => "It is running.".into(),
-        (Stage::Succeeded, _) => match proposal
-            .outcome
-            .as_ref()
-            .filter(|outcome| outcome.changes.is_empty())
-            .and_then(|outcome| outcome.follow_up)
-        {
+        (Stage::Succeeded, _) => match held(proposal) {
             Some(held) => format!("The command ran, but its changes are not applied: they are in safe hold as {held}."),
             None => "Done.".into(),
         },

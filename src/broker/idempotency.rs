@@ -5,7 +5,8 @@ use super::Broker;
 use super::pipeline::Submission;
 use crate::call::{Code, Digest, Fault, ProposalId, Result};
 use crate::executor::Prepared;
-use crate::ledger::{Proposal, Stage};
+use crate::gate::{self, Decision};
+use crate::ledger::{Origin, Proposal, Stage};
 
 /// Lets the next call with the same key go on, when dropped.
 pub(super) struct KeyInUse<'a>(&'a Broker, Digest);
@@ -45,14 +46,31 @@ impl Broker {
         }
         let mut state = self.state.lock();
         let involves_person = |open: &Proposal| open.stage == Stage::Pending || !open.approvers.is_empty();
-        let is_same =
-            |open: &&Proposal| open.call == facts.call && open.origin == submission.origin && involves_person(open);
+        let is_same = |open: &&Proposal| match (open.origin, submission.origin) {
+            // Another run of a command, which made the very same changes.
+            (Origin::Command(first), Origin::Command(again)) if first != again => {
+                open.stage == Stage::Pending && (&open.tool, open.state) == (&facts.tool, facts.state)
+            }
+            (first, again) => first == again && open.call == facts.call && involves_person(open),
+        };
         let Some(open) = state.open_in(submission.session).find(is_same) else { return Ok(None) };
-        let id = open.id;
-        if open.state == facts.state || open.stage == Stage::Running {
+        let (id, stage, origin, is_unchanged) = (open.id, open.stage, open.origin, open.state == facts.state);
+        let standing = self.standing_for(&mut state, submission.session, submission.origin, facts)?;
+        let why = if stage == Stage::Pending
+            && matches!(gate::decide(&state.policy, &standing, facts).decision, Decision::Grant(_))
+        {
+            "a new mandate or policy covers the call, and it was proposed again"
+        } else if is_unchanged || stage == Stage::Running {
+            if let Origin::Command(again) = submission.origin
+                && origin != submission.origin
+            {
+                self.executor.release(again);
+            }
             return Ok(Some(id));
-        }
-        self.end(&mut state, id, Stage::Superseded, "what the call would touch changed, and it was proposed again");
+        } else {
+            "what the call would touch changed, and it was proposed again"
+        };
+        self.end(&mut state, id, Stage::Superseded, why);
         Ok(None)
     }
 }

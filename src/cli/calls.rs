@@ -100,6 +100,7 @@ fn report(context: &Context, answer: &Answer) -> Exit {
     }
     match answer.verdict {
         Verdict::Pending => Exit::Pending,
+        _ if answer.held.is_some() => Exit::Pending,
         _ => Exit::from_success(answer.status == Some(Status::Succeeded)),
     }
 }

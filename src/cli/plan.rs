@@ -63,9 +63,11 @@ impl Run {
                 Some(needed) => ("skipped".into(), format!("It depends on {needed}, which did not succeed."), None),
                 None => {
                     match self.agent.call(context, &agent, &Request { tool, args, reason, idempotency_key: None }) {
-                        Ok(answer) => {
-                            (name_of(&answer.stage), format!("{}: {}", answer.id, answer.message), Some(answer))
-                        }
+                        Ok(answer) => (
+                            answer.held.map_or_else(|| name_of(&answer.stage), |_| "held".into()),
+                            format!("{}: {}", answer.id, answer.message),
+                            Some(answer),
+                        ),
                         Err(fault) => ("error".into(), fault.message, None),
                     }
                 }
