@@ -92,7 +92,7 @@ fn a_command_reads_nothing_that_fs_read_refuses() {
         let script = format!(
             "grep -Rs . . ~ {root}/user {root}/beside {root}/ws {root}/home/*.key; git log -p --all; git cat-file --batch-all-objects --batch; git config -l; env; cat /etc/shadow"
         );
-        let seen = agent.shell(&format!("({script}) 2>&1 | grep -aE 'swordfish|gg[hox]_|^root:|mended|GRANTGATE' | grep -v Binary | tr -d ' ' | sort -u"));
+        let seen = agent.shell(&format!("({script}) 2>&1 | grep -aE 'swordfish|gg[hox]_|^root:|^ *mended|GRANTGATE' | grep -v Binary | tr -d ' ' | sort -u"));
         assert_eq!(seen["result"]["stdout"], "mended\n", "{seen}");
         agent.stdout("rm -rf deep");
         assert_eq!(world.read("deep/.env.local"), "TOKEN=swordfish\n");
@@ -151,7 +151,16 @@ fn build_folders_and_caches_persist_without_the_journal() {
         );
         assert_eq!(agent.stdout("cat target/a/1 ~/.cache/c; rm -r target"), "1\nc\n");
         assert!(!world.exists("target") && !world.at("user/.cache").exists());
-        expect(&agent.call("fs_move", json!({ "from": "README.md", "to": "target/README.md" })), "pending R3");
+        assert_eq!(built["result"]["build_folders"], json!(["target"]));
+
+        let moved = agent.done("fs_move", json!({ "from": "README.md", "to": "target/README.md" }));
+        agent.stdout("rm -r target");
+        world.cli(&["undo", text(&moved["id"])]).ok();
+        assert_eq!(world.read("README.md"), "hello\n");
+        agent.stdout(
+            "mkdir -p node_modules/a env; touch node_modules/a/.travis.yml env/pyvenv.cfg; ln -s /bin/sh env/python",
+        );
+        assert!(world.exists("node_modules/a/.travis.yml") && world.exists("env/python"));
     });
 }
 
@@ -464,4 +473,16 @@ fn nothing_is_lost_or_left_stale_when_a_part_of_a_change_is_dropped() {
         });
         assert_eq!((&ran["result"]["clashes"], world.exists("README.md")), (&json!(["README.md"]), false));
     });
+}
+
+#[test]
+fn a_held_change_that_is_made_again_is_reviewed_once() {
+    let world = World::new();
+    let args = json!({ "name": "shell", "args": ["echo a > .envrc"] }).to_string();
+    let runs = [(); 2].map(|()| world.cli(&["--json", "call", "command_run", &args]));
+    let held = runs.map(|ran| (ran.code, serde_json::from_str::<Value>(&ran.out).unwrap()["held"].take()));
+    assert_eq!((held[0].0, &held[0]), (Some(3), &held[1]));
+    world.cli(&["approve", text(&held[0].1), "--confirm", ".envrc"]).ok();
+    assert_eq!(world.read(".envrc"), "a\n");
+    assert_eq!(std::fs::read_dir(world.home("held")).unwrap().count(), 0);
 }

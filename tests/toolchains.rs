@@ -48,6 +48,28 @@ fn a_rust_project_builds_tests_and_formats() {
 
 #[test]
 #[ignore = "needs the toolchains that .ci/run installs"]
+fn builds_inside_and_outside_each_test_their_own_files() {
+    with_toolchains("packs = ['rust']", |world| {
+        world.write("Cargo.toml", "[package]\nname = 'sample'\nedition = '2024'\n");
+        world.write(
+            "src/lib.rs",
+            r#"#[test] fn t() { assert!(std::path::Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/a")).exists()) }"#,
+        );
+        world.write("a", "");
+        let (agent, outside) = (world.agent(), || {
+            world.sh("CARGO_HOME=$PWD/../cargo cargo test -q > /dev/null 2>&1 && echo passes || echo fails")
+        });
+        assert_eq!(outside(), "passes\n");
+        run(&agent, "cargo-test", &[]);
+        world.sh("rm -r target");
+        run(&agent, "cargo-test", &[]);
+        world.sh("rm a");
+        assert_eq!(outside(), "fails\n");
+    });
+}
+
+#[test]
+#[ignore = "needs the toolchains that .ci/run installs"]
 fn a_node_project_installs_and_tests_under_a_small_memory_limit() {
     with_toolchains("packs = ['node']\n[limits]\nmemory_mib = 512", |world| {
         world.write(

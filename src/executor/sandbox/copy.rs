@@ -200,7 +200,7 @@ fn names_its_place(path: &Path) -> bool {
     let is_script = path.parent().is_some_and(|folder| folder.ends_with("bin")) || name == "pyvenv.cfg";
     let is_path_file = name.ends_with(".pth") || name.ends_with(".egg-link") || name.starts_with("__editable__");
     (is_script || is_path_file)
-        && path.iter().any(|part| [".venv", "venv", ".tox", ".nox"].iter().any(|env| part == *env))
+        && path.iter().any(|part| [".venv", "venv", "env", ".tox", ".nox"].iter().any(|env| part == *env))
 }
 
 /// Makes a link, or a small text file, name `to` where it named `from`.

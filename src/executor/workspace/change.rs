@@ -174,8 +174,15 @@ impl ChangeSet {
         self.steps.push(Step::Replace { path: path.into(), before, after });
     }
 
-    pub fn rename(&mut self, workspace: &Workspace, from: &Path, to: &Path) -> Result<()> {
-        self.steps.push(Step::Rename { from: from.into(), to: to.into(), tree: tree_digest(&workspace.tree(from)?) });
+    pub fn rename(&mut self, view: &View, from: &Path, to: &Path) -> Result<()> {
+        let tree = view.tree(from)?;
+        // A rename keeps no copy, and a command may empty a build folder with no journal.
+        if view.has_build_name(to) && !view.has_build_name(from) {
+            tree.iter().for_each(|(rest, node)| self.replace(&joined(to, rest), Node::Absent, node.clone()));
+            tree.into_iter().rev().for_each(|(rest, node)| self.replace(&joined(from, &rest), node, Node::Absent));
+        } else {
+            self.steps.push(Step::Rename { from: from.into(), to: to.into(), tree: tree_digest(&tree) });
+        }
         Ok(())
     }
 
@@ -238,10 +245,6 @@ impl ChangeSet {
                 Step::Replace { before: Node::File { size, .. }, .. } => replaced = replaced.saturating_add(*size),
                 Step::Replace { path, before: Node::Special, .. } => {
                     return Some(format!("{} is a special file", shown(path)));
-                }
-                // A move keeps no copy, and a command may empty a build folder with no journal.
-                Step::Rename { from, to, .. } if view.has_build_name(to) && !view.has_build_name(from) => {
-                    return Some(format!("{} is in a build folder, which has no journal", shown(to)));
                 }
                 _ => {}
             }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::fold::Fold;
-use super::{ChangeSet, View, Workspace};
+use super::{ChangeSet, Node, Step, View, Workspace};
 use crate::call::{Change, Code, Context, Fault, ProposalId, Result};
 use crate::policy::{Limit, Policy};
 
@@ -41,7 +41,7 @@ impl Journal {
     }
 
     /// The set that takes a change back, if the files are still as the change left them.
-    pub fn inverse(&self, workspace: &Workspace, id: ProposalId) -> Result<ChangeSet> {
+    pub fn inverse(&self, workspace: &View, id: ProposalId) -> Result<ChangeSet> {
         let refuse = |why| Fault::new(Code::NotUndoable, format!("{id} cannot be undone: {why}"));
         let mut set = match self.load(workspace.path(), id)? {
             Some((set, None)) => set.inverse(),
@@ -51,6 +51,9 @@ impl Journal {
         if !set.has_new_contents() {
             return Err(refuse("the journal could not keep what it replaced"));
         }
+        // What was moved into a build folder comes back even after a command has emptied that.
+        let is_gone = |path: &Path| workspace.has_build_name(path) && workspace.node(path) == Ok(Node::Absent);
+        set.steps.retain(|step| !matches!(step, Step::Replace { path, after: Node::Absent, .. } if is_gone(path)));
         set.check(workspace)?;
         Ok(set)
     }
@@ -103,7 +106,6 @@ impl Journal {
 
 impl ChangeSet {
     fn has_new_contents(&self) -> bool {
-        use super::{Node, Step};
         self.steps.iter().all(|step| match step {
             Step::Replace { after: Node::File { digest, .. }, .. } => self.blobs.contains_key(digest),
             Step::Replace { after, .. } => *after != Node::Special,
@@ -114,7 +116,6 @@ impl ChangeSet {
     /// Fails unless every file is as a saved set expects. A step whose folder is as wanted already
     /// is dropped.
     pub fn check(&mut self, workspace: &Workspace) -> Result<()> {
-        use super::{Node, Step};
         let mut steps = Vec::new();
         for step in std::mem::take(&mut self.steps) {
             if step.can_run(workspace)? {

@@ -2,7 +2,7 @@
 //! journal. They are still no way out: a file is replaced and never written into, no link is
 //! followed, and what is R4 or was out of the command's sight stays as it is.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fs::Metadata;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -18,6 +18,8 @@ use crate::call::{Access, Result, Touch};
 pub struct Built {
     present: BTreeMap<PathBuf, Metadata>,
     removed: Vec<PathBuf>,
+    /// The outermost build folders that hold them.
+    pub folders: Vec<String>,
 }
 
 impl View {
@@ -30,7 +32,7 @@ impl View {
 impl Built {
     /// Takes the build folders' entries out of a layer. `is_tracked` asks git about a folder.
     pub fn split_off(view: &View, layer: &mut Layer, is_tracked: impl Fn(&Path) -> bool) -> Self {
-        let mut known = HashMap::new();
+        let mut known = BTreeMap::new();
         let is_folder = |entry: Option<&Metadata>| entry.is_none_or(Metadata::is_dir);
         // A command's own mark counts only on a folder that it made.
         let marked_at =
@@ -38,7 +40,7 @@ impl Built {
         let is_build_folder = |folder: &Path| {
             is_folder(layer.present.get(folder))
                 && view.metadata(folder).is_ok_and(|entry| is_folder(entry.as_ref()))
-                && (is_ignored(view, folder) || calls_itself_a_cache(&marked_at(folder)))
+                && (!folder.ends_with("env") && is_ignored(view, folder) || calls_itself_a_cache(&marked_at(folder)))
                 && !is_tracked(folder)
         };
         let mut is_built = |path: &Path| {
@@ -54,7 +56,9 @@ impl Built {
         let present: Vec<_> = layer.present.keys().filter(|path| is_built(path)).cloned().collect();
         let (removed, others) = layer.removed.iter().cloned().partition(|path| is_built(path));
         layer.removed = others;
-        Self { present: present.into_iter().filter_map(|path| layer.present.remove_entry(&path)).collect(), removed }
+        let present = present.into_iter().filter_map(|path| layer.present.remove_entry(&path)).collect();
+        let folders = known.iter().filter(|(_, is_built)| **is_built).map(|(folder, _)| shown(folder)).collect();
+        Self { present, removed, folders }
     }
 
     /// Gives what was withheld. An entry whose folder is not there is left out.
@@ -142,8 +146,11 @@ fn is_ignored(view: &View, folder: &Path) -> bool {
     Gitignore::global().0.matched(folder, true).is_ignore()
 }
 
-/// Cargo, uv and pytest mark their folders in one of these ways.
+/// Cargo, uv and pytest mark their folders in one of these ways. Two names need no mark.
 fn calls_itself_a_cache(folder: &Path) -> bool {
     let is_file = |name| folder.join(name).symlink_metadata().is_ok_and(|entry| entry.is_file());
-    is_file("CACHEDIR.TAG") || is_file("pyvenv.cfg") || folder.ends_with("__pycache__")
+    is_file("CACHEDIR.TAG")
+        || is_file("pyvenv.cfg")
+        || folder.ends_with("__pycache__")
+        || folder.ends_with("node_modules")
 }

@@ -57,8 +57,10 @@ impl Downloads {
     pub fn close(self, output_of_failure: &str) -> (Vec<String>, Vec<String>) {
         let relay = self.0.relay();
         // A program dials loopback without the proxy, so there only its complaint shows what it wanted.
+        let complaint = output_of_failure.to_lowercase();
         let is_named = |address: &SocketAddr| {
-            [":", "port ", "port="].iter().any(|lead| output_of_failure.contains(&format!("{lead}{}", address.port())))
+            ["connect", "refused"].iter().any(|sign| complaint.contains(sign))
+                && [":", "port ", "port="].iter().any(|lead| complaint.contains(&format!("{lead}{}", address.port())))
         };
         let mut refused = relay.refused();
         refused.extend(

@@ -41,7 +41,10 @@ pub fn for_failure(output: &str, level: Level, confined: &Confined) -> Vec<Strin
     ]) && says(REFUSED)
         || says(&["could not write index"])
     {
-        hints.push("In the sandbox, git can only read the repository.".into());
+        hints.push(
+            "In the sandbox, git can only read the repository: use git_commit, git_switch, git_merge or git_restore."
+                .into(),
+        );
     } else if says(REFUSED) && level == Level::Copy {
         hints.push("The sandbox is at the copy level: use paths relative to the workspace, and $TMPDIR for /tmp. It has no local sockets, terminals or shared memory; `grantgate doctor` tells the person how to get the overlay level, which has.".into());
     } else if says(REFUSED) {
