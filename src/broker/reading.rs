@@ -27,6 +27,10 @@ pub(super) struct Reading {
 /// The addresses and hosts in a result.
 pub(super) fn names_in(result: &Json) -> Vec<String> {
     let text = result.text();
+    // Most results hold none, and this is much quicker to learn.
+    if ["@", "://", "www."].iter().all(|sign| memchr::memmem::find(text.as_bytes(), sign.as_bytes()).is_none()) {
+        return Vec::new();
+    }
     let name = |found: regex::Match| {
         // In JSON, the `n` of a line break stands right before the next line's first word.
         let is_escaped = text.get(..found.start()).is_some_and(|before| before.ends_with('\\'));

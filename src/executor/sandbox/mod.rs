@@ -10,16 +10,18 @@ mod copy;
 mod declared;
 mod launcher;
 mod layout;
+mod nursery;
 mod overlay;
 mod process;
 mod protocol;
 mod service;
+mod spares;
 
 use std::collections::BTreeSet;
 use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
+
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
@@ -30,9 +32,9 @@ pub use caches::lent_paths;
 pub use capture::Captured;
 pub use declared::Declared;
 pub use launcher::{LAUNCHER_ARGUMENT, launch};
-use process::Launcher;
+
 pub use protocol::Ending;
-use protocol::{Launch, Limits, Stage};
+use protocol::{Launch, Limits};
 pub use service::Lodging;
 
 use super::workspace::{Layer, remove_tree};
@@ -57,10 +59,7 @@ pub struct Sandbox {
     system: Mutex<Option<Arc<layout::System>>>,
     copies: copy::Pool,
     lent: caches::Lent,
-    /// A launcher that has set up all that the next command in the same place will need.
-    spare: Arc<Mutex<Option<(Stage, Launcher)>>>,
-    /// Work that no caller should wait for.
-    chores: Sender<Box<dyn FnOnce() + Send>>,
+    spares: spares::Spares,
 }
 
 /// Where a command runs.
@@ -114,19 +113,14 @@ pub struct Ran {
 
 impl Sandbox {
     fn new(folder: PathBuf, support: Support) -> Result<Self> {
-        let (chores, queue) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
-        std::thread::Builder::new()
-            .spawn(move || queue.into_iter().for_each(|chore| chore()))
-            .or_fault(Code::Io, "cannot start a thread")?;
         Ok(Self {
+            spares: spares::Spares::new(folder.clone())?,
             folder,
             support,
             cgroups: None,
             system: Mutex::default(),
             copies: Default::default(),
             lent: Default::default(),
-            spare: Arc::default(),
-            chores,
         })
     }
 
@@ -157,6 +151,8 @@ impl Sandbox {
                 Err(fault) => sandbox.support.shortfall = Some(fault.message),
             }
         }
+        // The broker may move to a cgroup of its own now, and must leave no process behind.
+        sandbox.close();
         Ok(sandbox)
     }
 
@@ -199,13 +195,9 @@ impl Sandbox {
         self.support.cgroups = self.cgroups.is_some();
     }
 
-    /// Ends the spare launcher, and removes every scratch folder.
+    /// Ends the spare launchers, and removes every scratch folder.
     pub fn close(&self) {
-        // Chores run in order, so after this one no launcher is still being started or removed.
-        let (done, finished) = mpsc::channel::<()>();
-        let _ = self.chores.send(Box::new(move || drop(done)));
-        let _ = finished.recv();
-        self.spare.lock().take();
+        self.spares.close();
         let _ = remove_tree(&self.folder.join("runs"));
     }
 
@@ -262,8 +254,7 @@ impl Sandbox {
             .transpose()
             .or_fault(Code::SandboxFailed, "cannot copy the workspace")?;
         let stage = system.stage(site, level, slot.as_ref().map(copy::Slot::home));
-        let spare = self.spare.lock().take_if(|(staged, launcher)| *staged == stage && launcher.is_alive());
-        let mut launcher = spare.map_or_else(|| Launcher::start(&self.folder, &stage), |(_, launcher)| Ok(launcher))?;
+        let mut launcher = self.spares.take(&stage)?;
 
         let tree = match &slot {
             Some(slot) => slot.tree(),
@@ -293,7 +284,7 @@ impl Sandbox {
             limits,
         })?;
         if expect_more && level == Level::Overlay {
-            self.prepare_spare(stage.clone());
+            self.spares.replenish(stage.clone());
         }
 
         let written = [slot.as_ref().map_or_else(|| launcher.scratch().into(), copy::Slot::folder), stage.cache];
@@ -309,9 +300,8 @@ impl Sandbox {
             }
             None => overlay::into_layer(launcher.scratch(), site, started),
         };
-        let layer = layer
-            .or_fault(Code::Io, "cannot collect the command's changes")?
-            .keeping(Later(Some(launcher), self.chores.clone()));
+        let layer =
+            layer.or_fault(Code::Io, "cannot collect the command's changes")?.keeping(self.spares.used(launcher));
         if layer.bytes > limits.disk_bytes {
             ending = Ending::Killed(limits.disk_breach());
         }
@@ -321,21 +311,6 @@ impl Sandbox {
     fn group(&self, limits: &Limits) -> Result<Option<cgroup::Group>> {
         let group = self.cgroups.as_ref().map(|cgroups| cgroups.group(limits)).transpose();
         group.or_fault(Code::SandboxFailed, "cannot make a cgroup")
-    }
-
-    fn prepare_spare(&self, stage: Stage) {
-        let (spare, folder) = (self.spare.clone(), self.folder.clone());
-        let _ = self.chores.send(Box::new(move || {
-            if spare.lock().as_ref().is_none_or(|(staged, _)| *staged != stage) {
-                // The lock is held meanwhile, since waiting for this one beats starting another.
-                let mut spare = spare.lock();
-                let stale = std::mem::replace(
-                    &mut *spare,
-                    Launcher::start(&folder, &stage).ok().map(|launcher| (stage, launcher)),
-                );
-                drop((spare, stale));
-            }
-        }));
     }
 
     fn system(&self, policy: &Policy) -> Arc<layout::System> {
@@ -349,16 +324,6 @@ impl Sandbox {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         self.close();
-    }
-}
-
-/// Drops a launcher and its files out of the caller's time.
-struct Later(Option<Launcher>, Sender<Box<dyn FnOnce() + Send>>);
-
-impl Drop for Later {
-    fn drop(&mut self) {
-        let launcher = self.0.take();
-        let _ = self.1.send(Box::new(move || drop(launcher)));
     }
 }
 

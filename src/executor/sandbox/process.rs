@@ -8,21 +8,23 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::poll::{PollFd, PollFlags, poll};
 
-use super::launcher::read_with_handle;
+use super::launcher::read_with_handles;
+use super::nursery::Nursery;
 use super::protocol::{Ending, Launch, Report, Stage, send};
-use super::{Captured, Job, LAUNCHER_ARGUMENT, Scratch};
+use super::{Captured, Job, Scratch};
 use crate::call::{Code, Context, Fault, Result};
 use crate::executor::workspace::changed_at;
 
 const TICK_MILLIS: u8 = 20;
 
 pub struct Launcher {
-    child: Child,
+    /// Standard output and error, until they are watched.
+    pipes: [Option<OwnedFd>; 2],
     /// When this closes, for any reason, the launcher kills the command.
     control: UnixStream,
     scratch: Scratch,
@@ -30,33 +32,29 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    pub fn start(sandbox: &Path, stage: &Stage) -> Result<Self> {
-        Self::start_writing_to(Stdio::piped(), sandbox, stage)
-    }
-
-    pub fn start_writing_to(output: Stdio, sandbox: &Path, stage: &Stage) -> Result<Self> {
+    /// `output` takes the place of a pipe.
+    pub fn start(nursery: &Nursery, sandbox: &Path, stage: &Stage, output: Option<OwnedFd>) -> Result<Self> {
         let scratch = Scratch::new(sandbox)?;
         let start = || {
             ["upper", "work"].iter().try_for_each(|name| fs::create_dir(scratch.path().join(name)))?;
-            let (control, theirs) = UnixStream::pair()?;
-            // The running binary, even if its file has been replaced since.
-            let mut command = Command::new("/proc/self/exe");
-            command.arg(LAUNCHER_ARGUMENT).env_clear().current_dir(scratch.path());
-            let child = command.stdin(OwnedFd::from(theirs)).stdout(output).stderr(Stdio::piped()).spawn()?;
+            let ((control, theirs), (out, their_out), (err, their_err)) =
+                (UnixStream::pair()?, io::pipe()?, io::pipe()?);
+            nursery.fork(scratch.path(), [theirs.into(), output.unwrap_or(their_out.into()), their_err.into()])?;
             // A launcher that failed at once has its reason in the report.
             let _ = send(&control, stage);
-            io::Result::Ok((child, control))
+            io::Result::Ok(([out, err].map(|pipe| Some(pipe.into())), control))
         };
-        let (child, control) = start().or_fault(Code::SandboxFailed, "cannot start the sandbox's launcher")?;
-        Ok(Self { child, control, scratch, disk_breach: None })
+        let (pipes, control) = start().or_fault(Code::SandboxFailed, "cannot start the sandbox's launcher")?;
+        Ok(Self { pipes, control, scratch, disk_breach: None })
     }
 
     pub fn scratch(&self) -> &Path {
         self.scratch.path()
     }
 
-    pub fn is_alive(&mut self) -> bool {
-        matches!(self.child.try_wait(), Ok(None))
+    /// One that waits for its command has said nothing.
+    pub fn is_alive(&self) -> bool {
+        !is_readable(&self.control)
     }
 
     pub fn launch(&mut self, launch: &Launch) -> Result<()> {
@@ -71,8 +69,8 @@ impl Launcher {
 
     /// Collects the output until the launcher reports that no process is left.
     pub fn watch(&mut self, job: &Job, disk: &DiskUse) -> Result<(Ending, Captured, Captured)> {
-        let pipes = [self.child.stdout.take().map(OwnedFd::from), self.child.stderr.take().map(OwnedFd::from)];
-        let mut streams = pipes.map(|pipe| (pipe.map(File::from), Captured::new(job.output_bytes)));
+        let mut streams =
+            std::mem::take(&mut self.pipes).map(|pipe| (pipe.map(File::from), Captured::new(job.output_bytes)));
         let (started, mut checked) = (Instant::now(), Instant::now());
         let (mut report, mut stopped, mut buffer) = (Vec::new(), None, vec![0; 64 << 10]);
         while !report.ends_with(b"\n") {
@@ -83,11 +81,11 @@ impl Launcher {
             let _ = poll(&mut polled, TICK_MILLIS);
             let mut ready = polled.iter().map(|fd| fd.any() == Some(true)).collect::<Vec<_>>().into_iter();
             if ready.next() == Some(true) {
-                match read_with_handle(&self.control, &mut buffer) {
-                    Ok((_, Some(stream))) => {
-                        job.gateway.iter().zip([stream]).for_each(|(gateway, stream)| (gateway.take)(stream.into()))
+                match read_with_handles(self.control.as_fd(), &mut buffer) {
+                    Ok((_, streams)) if !streams.is_empty() => {
+                        job.gateway.iter().zip(streams).for_each(|(gateway, stream)| (gateway.take)(stream.into()))
                     }
-                    Ok((length @ 1.., None)) => report.extend(buffer.iter().take(length)),
+                    Ok((length @ 1.., _)) => report.extend(buffer.iter().take(length)),
                     _ => report.push(b'\n'),
                 }
             }
@@ -103,9 +101,8 @@ impl Launcher {
             }
         }
         // All who could write have ended, so what the pipes hold now is all there is.
-        let has_more = |pipe: &File| poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)], 0u8) == Ok(1);
         for stream in &mut streams {
-            while stream.0.as_ref().is_some_and(has_more) {
+            while stream.0.as_ref().is_some_and(is_readable) {
                 drain(stream, &mut buffer);
             }
         }
@@ -127,6 +124,10 @@ impl Launcher {
     }
 }
 
+fn is_readable(source: &impl AsFd) -> bool {
+    poll(&mut [PollFd::new(source.as_fd(), PollFlags::POLLIN)], 0u8) == Ok(1)
+}
+
 fn drain((pipe, captured): &mut (Option<File>, Captured), buffer: &mut [u8]) {
     match pipe.as_mut().map(|pipe| pipe.read(buffer)) {
         Some(Ok(length @ 1..)) => captured.push(buffer.get(..length).unwrap_or_default()),
@@ -136,8 +137,8 @@ fn drain((pipe, captured): &mut (Option<File>, Captured), buffer: &mut [u8]) {
 
 impl Drop for Launcher {
     fn drop(&mut self) {
-        let _ = self.control.shutdown(Shutdown::Both);
-        let _ = self.child.wait();
+        // Its end closes when it has ended, and it outlives all of the command's processes.
+        let _ = self.control.shutdown(Shutdown::Write).and_then(|()| io::copy(&mut self.control, &mut io::sink()));
     }
 }
 

@@ -2,11 +2,13 @@
 //! carries the command's connections to the broker.
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
+use std::io::{self, IoSlice, Write};
 use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use serde::{Deserialize, Serialize};
 
 use super::Level;
@@ -99,4 +101,12 @@ pub fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()>
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     socket.write_all(&line)
+}
+
+/// A read ends with the bytes that handles came with, so two such messages never run together.
+pub fn send_handles(socket: &UnixStream, bytes: &[u8], handles: &[BorrowedFd]) -> io::Result<()> {
+    let handles: Vec<_> = handles.iter().map(AsRawFd::as_raw_fd).collect();
+    let rights = [ControlMessage::ScmRights(&handles)];
+    sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(bytes)], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
+    Ok(())
 }

@@ -1,7 +1,6 @@
 //! A program that stays, and is spoken to. It has no workspace and no layer: it sees the system, a
 //! home of its own that lasts, and the paths that the policy gives it, which it changes in place.
 
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -61,7 +60,7 @@ impl Sandbox {
         declared.iter().for_each(|declared| declared.add_to(&mut stage));
 
         let (near, far) = UnixStream::pair().or_fault(Code::SandboxFailed, failed)?;
-        let mut launcher = Launcher::start_writing_to(OwnedFd::from(far).into(), &self.folder, &stage)?;
+        let mut launcher = Launcher::start(&self.spares.nursery, &self.folder, &stage, Some(far.into()))?;
         let limits = Limits::of(policy);
         let group = self.group(&limits)?;
         env.insert(0, ("HOME".into(), home.display().to_string()));

@@ -3,14 +3,13 @@
 //! With a network namespace the launcher listens there. Without one the command may connect nowhere,
 //! so the deputy gives it sockets that are connected already.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::os::fd::AsRawFd;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
-use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
-
 use super::{Launch, Step};
+use crate::executor::sandbox::protocol::send_handles;
 
 /// For the overlay level.
 pub fn listen(launch: &Launch) -> Result<Vec<TcpListener>, String> {
@@ -41,8 +40,5 @@ pub fn connected(control: &UnixStream) -> io::Result<TcpStream> {
 
 /// A handle must travel with a byte. A space before the report does not change its JSON.
 fn hand_over(stream: &TcpStream, control: &UnixStream) -> io::Result<()> {
-    let handles = [stream.as_raw_fd()];
-    let rights = [ControlMessage::ScmRights(&handles)];
-    sendmsg::<()>(control.as_raw_fd(), &[IoSlice::new(b" ")], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
-    Ok(())
+    send_handles(control, b" ", &[stream.as_fd()])
 }

@@ -1,9 +1,10 @@
-//! The launcher: a fresh process of this binary that sets up one sandbox, starts one command in it,
+//! The launcher: a fresh process that sets up one sandbox, starts one command in it,
 //! and stays as its supervisor. The command is started from a thread that has confined itself, so
 //! there is no path on which it runs unconfined.
 
 mod confine;
 mod deputy;
+mod forks;
 mod gateway;
 mod mounts;
 mod seccomp;
@@ -16,21 +17,25 @@ use std::io::{self, BufRead, BufReader};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 
+use nix::errno::Errno;
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::{Pid, getegid, geteuid, setsid};
+use nix::sys::wait::waitpid;
+use nix::unistd::{AccessFlags, Pid, access, getegid, geteuid, setsid};
 use serde::de::DeserializeOwned;
 
-pub(super) use sys::read_with_handle;
+pub(super) use sys::read_with_handles;
 
 use super::Level;
 use super::protocol::{Ending, Launch, Report, Stage, send};
 
-/// The first argument that makes this binary a launcher.
+/// The first argument that makes this binary the nursery, whose forks are launchers.
 pub const LAUNCHER_ARGUMENT: &str = "--sandbox-launcher";
 
 /// Says which step failed.
@@ -47,6 +52,9 @@ impl<T, E: std::fmt::Display> Step<T> for Result<T, E> {
 /// Standard input is the socket to the broker.
 pub fn launch() -> ExitCode {
     sys::close_inherited();
+    if !forks::serve() {
+        return ExitCode::SUCCESS;
+    }
     let Ok(control) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else {
         return ExitCode::FAILURE;
     };
@@ -55,38 +63,39 @@ pub fn launch() -> ExitCode {
 }
 
 fn run(control: &UnixStream) -> Report {
-    // Leaves the person's terminal, so that the command can neither read nor type there.
+    // With no terminal, the command can neither read nor type at the person's.
     setsid().during("a new session")?;
     let mut messages = BufReader::new(control);
     let stage: Stage = receive(&mut messages)?;
-    let launch: Launch;
-    let mut listeners = Vec::new();
-    if stage.level == Level::Overlay {
+    let root = if stage.level == Level::Overlay {
         enter_namespaces()?;
-        let root = mounts::Root::build(&stage)?;
-        launch = receive(&mut messages)?;
-        join_cgroup(&launch)?;
-        root.enter(&launch)?;
-        listeners = gateway::listen(&launch)?;
+        Some(mounts::Root::build(&stage)?)
     } else {
         // Orphans come to us instead of escaping to init.
         prctl::set_child_subreaper(true).during("becoming a subreaper")?;
         furnish(&stage.home, &stage)?;
-        launch = receive(&mut messages)?;
-        join_cgroup(&launch)?;
-    }
+        None
+    };
+    // Blocked before the command exists, so that its end cannot be missed.
+    SigSet::from(Signal::SIGCHLD).thread_block().during("blocking SIGCHLD")?;
+    let ((order, orders), for_starter) = (mpsc::channel(), stage.clone());
+    let starter = std::thread::Builder::new().spawn(move || start(&for_starter, &orders)).during("a thread")?;
+
+    let launch: Arc<Launch> = receive(&mut messages)?;
+    launch.cgroup.iter().try_for_each(|members| fs::write(members, "0")).during("joining the cgroup")?;
+    let listeners =
+        root.map(|root| root.enter(&launch).and_then(|()| gateway::listen(&launch))).transpose()?.unwrap_or_default();
     // The confined thread shares our memory, so the command must not be able to trace it.
     prctl::set_dumpable(false).during("refusing tracers")?;
     confine::limit_resources(&launch.limits)?;
-    // Blocked before the command exists, so that its end cannot be missed.
-    SigSet::from(Signal::SIGCHLD).thread_block().during("blocking SIGCHLD")?;
-    let started = std::thread::scope(|scope| {
-        std::thread::Builder::new().spawn_scoped(scope, || start(&stage, &launch)).map(|thread| thread.join())
-    });
-    match started.during("a thread")?.map_err(|_| "the confining thread failed")?? {
+    // A thread that has failed already says why when it is joined.
+    let _ = order.send(launch.clone());
+    match starter.join().map_err(|_| "the confining thread failed")?? {
         (Ok(command), requests) => {
             let deputy = requests.map(|requests| deputy::Deputy::new(requests, control, &stage, &launch));
-            supervise::until_the_end(control, command, deputy.as_ref(), &listeners, &launch.limits)
+            let ending = supervise::watch(control, command, deputy.as_ref(), &listeners, &launch.limits);
+            supervise::kill_all();
+            ending
         }
         (Err(error), _) => {
             // As a shell would: the sandbox works, and the command is at fault.
@@ -119,12 +128,12 @@ fn enter_namespaces() -> Result<(), String> {
     ] {
         fs::write(Path::new("/proc/self").join(file), text).during("user namespaces give no rights")?;
     }
-    sys::continue_in_child().during("a new process tree")?;
+    if let Some(child) = sys::fork_alone().during("a new process tree")? {
+        while waitpid(child, None) == Err(Errno::EINTR) {}
+        std::process::exit(0);
+    }
+    prctl::set_pdeathsig(Signal::SIGKILL).during("a new process tree")?;
     sys::bring_up_loopback().during("a private loopback")
-}
-
-fn join_cgroup(launch: &Launch) -> Result<(), String> {
-    launch.cgroup.iter().try_for_each(|members| fs::write(members, "0")).during("joining the cgroup")
 }
 
 /// Fills the command's home with its settings, and with links to the toolchains and caches.
@@ -150,25 +159,40 @@ fn furnish(home: &Path, stage: &Stage) -> Result<(), String> {
 
 /// Confines this thread, and starts the command from it. Gives the command, and the queue of
 /// system calls that the deputy must answer.
-fn start(stage: &Stage, launch: &Launch) -> Result<(io::Result<Pid>, Option<OwnedFd>), String> {
+fn start(stage: &Stage, orders: &Receiver<Arc<Launch>>) -> Result<(io::Result<Pid>, Option<OwnedFd>), String> {
+    // This much can be done while a spare launcher waits.
+    seccomp::install(stage.level)?;
+    let launch = orders.recv().during("waiting for the command")?;
     std::env::set_current_dir(&launch.cwd).during("entering cwd")?;
     let input = launch.is_service.then(|| io::stdout().as_fd().try_clone_to_owned()).transpose().during("its input")?;
     // Landlock opens its paths, which root may need its capabilities for.
-    confine::restrict_files(stage, launch)?;
+    confine::restrict_files(stage, &launch)?;
     sys::drop_capabilities().during("dropping capabilities")?;
-    let requests = seccomp::install(stage.level)?;
+    let requests = (stage.level == Level::Copy).then(seccomp::install_deputy).transpose()?;
     SigSet::all().thread_unblock().during("unblocking signals")?;
 
     let (program, arguments) = launch.argv.split_first().ok_or("the command has no program")?;
-    let mut command = Command::new(program);
+    let mut command = Command::new(find(program, &launch.env).unwrap_or_else(|| program.into()));
     command
+        .arg0(program)
         .args(arguments)
         .env_clear()
         .envs(launch.env.iter().cloned())
         .stdin(input.map_or_else(Stdio::null, Stdio::from))
         .process_group(0);
-    // Naming the group makes std fork. Its other way, `posix_spawn`, asks for a resource limit on this
-    // thread, which would wait forever for a deputy that does not answer yet.
-    command.gid(getegid().as_raw());
+    if requests.is_some() {
+        // Naming the group makes std fork. Its other way, `posix_spawn`, asks for a resource limit on this
+        // thread, which would wait forever for a deputy that does not answer yet.
+        command.gid(getegid().as_raw());
+    }
     Ok((command.spawn().map(|child| Pid::from_raw(child.id().cast_signed())), requests))
+}
+
+/// To search another `PATH` than its own, std would fork, which costs more than `posix_spawn`.
+fn find(program: &str, env: &[(String, String)]) -> Option<PathBuf> {
+    let (_, folders) = env.iter().rfind(|(name, _)| name == "PATH" && !program.contains('/'))?;
+    // Landlock may keep us from a program that we can see.
+    let runs =
+        |path: &PathBuf| path.is_file() && access(path, AccessFlags::X_OK).is_ok() && fs::File::open(path).is_ok();
+    std::env::split_paths(folders).map(|folder| folder.join(program)).find(runs)
 }

@@ -154,9 +154,12 @@ fn compile(rules: Rules, action: SeccompAction) -> Result<BpfProgram, BackendErr
     SeccompFilter::new(rules, SeccompAction::Allow, action, std::env::consts::ARCH.try_into()?)?.try_into()
 }
 
-/// Filters this thread and all that it starts. At the copy level, gives the deputy's queue.
-pub fn install(level: Level) -> Result<Option<OwnedFd>, String> {
-    let errno = |number: i32| SeccompAction::Errno(number.cast_unsigned());
+fn errno(number: i32) -> SeccompAction {
+    SeccompAction::Errno(number.cast_unsigned())
+}
+
+/// Filters this thread and all that it starts.
+pub fn install(level: Level) -> Result<(), String> {
     let instruction = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
     let mut program = vec![
         instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
@@ -164,10 +167,11 @@ pub fn install(level: Level) -> Result<Option<OwnedFd>, String> {
         instruction(libc::BPF_RET | libc::BPF_K, 0, errno(libc::ENOSYS).into()),
     ];
     program.extend(absent(level).and_then(|rules| compile(rules, errno(libc::ENOSYS))).during("seccomp")?);
-    seccompiler::apply_filter(&program).during("seccomp")?;
-    if level == Level::Overlay {
-        return Ok(None);
-    }
+    seccompiler::apply_filter(&program).during("seccomp")
+}
+
+/// The copy level's further filters. Gives the deputy's queue.
+pub fn install_deputy() -> Result<OwnedFd, String> {
     // Copying tools take this answer for a file system without attributes, and go on.
     seccompiler::apply_filter(&compile(always(ATTRIBUTES), errno(libc::EOPNOTSUPP)).during("seccomp")?)
         .during("seccomp")?;
@@ -179,5 +183,5 @@ pub fn install(level: Level) -> Result<Option<OwnedFd>, String> {
         u32::from(step.code) == libc::BPF_RET | libc::BPF_K && step.k == u32::from(stand_in.clone())
     };
     program.iter_mut().filter(is_stand_in).for_each(|step| step.k = libc::SECCOMP_RET_USER_NOTIF);
-    sys::install_listening_filter(&program).map(Some).during("seccomp notifications")
+    sys::install_listening_filter(&program).during("seccomp notifications")
 }

@@ -20,19 +20,8 @@ use crate::executor::sandbox::protocol::Limits;
 
 const TICK_MILLIS: u8 = 50;
 
-pub fn until_the_end(
-    control: &UnixStream,
-    command: Pid,
-    deputy: Option<&Deputy>,
-    listeners: &[TcpListener],
-    limits: &Limits,
-) -> Report {
-    let ending = watch(control, command, deputy, listeners, limits);
-    kill_all();
-    ending
-}
-
-fn watch(
+/// The caller must [`kill_all`] afterwards.
+pub fn watch(
     control: &UnixStream,
     command: Pid,
     deputy: Option<&Deputy>,
@@ -96,7 +85,7 @@ fn killed_by(signal: Signal, limits: &Limits) -> Fault {
 }
 
 /// Every descendant ends up as our child, so when there is no child, there is none.
-fn kill_all() {
+pub fn kill_all() {
     loop {
         match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL)) {
             Err(Errno::ECHILD) => return,

@@ -3,15 +3,15 @@
 #![allow(unsafe_code, reason = "each block makes one system call, or takes over the handle that one returned")]
 
 use std::io::{self, IoSliceMut};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::net::UnixStream;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
 use std::path::Path;
 
 use nix::NixPath;
 use nix::errno::Errno;
 use nix::libc::{self, c_long};
 use nix::sys::socket::{AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockType, recvmsg, socket};
-use nix::unistd::{ForkResult, fork};
+use nix::unistd::{ForkResult, Pid, fork};
 
 /// Whatever the broker's own parent left open must not reach the command.
 pub fn close_inherited() {
@@ -19,14 +19,13 @@ pub fn close_inherited() {
     unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
 }
 
-/// Returns in a child. The parent only waits for it, and exits.
-pub fn continue_in_child() -> nix::Result<()> {
-    // SAFETY: the launcher has one thread so far, so the child inherits no held lock.
-    if let ForkResult::Parent { child } = unsafe { fork() }? {
-        while nix::sys::wait::waitpid(child, None) == Err(Errno::EINTR) {}
-        std::process::exit(0);
-    }
-    nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)
+/// Gives the child's id in the parent, and nothing in the child.
+pub fn fork_alone() -> nix::Result<Option<Pid>> {
+    // SAFETY: the nursery has one thread, as has a launcher until it is process 1. So no lock is held.
+    Ok(match unsafe { fork() }? {
+        ForkResult::Parent { child } => Some(child),
+        ForkResult::Child => None,
+    })
 }
 
 pub fn bring_up_loopback() -> nix::Result<()> {
@@ -138,15 +137,14 @@ pub fn answer(requests: &OwnedFd, request: &Request, answer: Answer) {
     unsafe { libc::ioctl(requests.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) };
 }
 
-/// Reads from a launcher, which sends at most one handle at a time. A handle that this process has
-/// no room for is lost.
-pub fn read_with_handle(control: &UnixStream, buffer: &mut [u8]) -> nix::Result<(usize, Option<OwnedFd>)> {
-    let (mut space, mut buffers) = (nix::cmsg_space!(RawFd), [IoSliceMut::new(buffer)]);
-    let message = recvmsg::<()>(control.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
-    let handle = message.cmsgs().into_iter().flatten().find_map(|part| match part {
-        ControlMessageOwned::ScmRights(handles) => handles.first().copied(),
-        _ => None,
+/// Reads a message that has at most three handles. One that this process has no room for is lost.
+pub fn read_with_handles(socket: BorrowedFd, buffer: &mut [u8]) -> nix::Result<(usize, Vec<OwnedFd>)> {
+    let (mut space, mut buffers) = (nix::cmsg_space!([RawFd; 3]), [IoSliceMut::new(buffer)]);
+    let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
+    let handles = message.cmsgs().into_iter().flatten().flat_map(|part| match part {
+        ControlMessageOwned::ScmRights(handles) => handles,
+        _ => Vec::new(),
     });
-    // SAFETY: the kernel made this handle for the message, and nothing else owns it.
-    Ok((message.bytes, handle.map(|handle| unsafe { OwnedFd::from_raw_fd(handle) })))
+    // SAFETY: the kernel made these handles for the message, and nothing else owns them.
+    Ok((message.bytes, handles.map(|handle| unsafe { OwnedFd::from_raw_fd(handle) }).collect()))
 }

@@ -1,0 +1,103 @@
+//! Launchers that have set up all that the next command in the same place will need. One thread starts
+//! them and another clears used ones away, both out of any caller's time.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::nursery::Nursery;
+use super::process::Launcher;
+use super::protocol::Stage;
+use crate::call::{Code, Context, Result};
+
+/// One for the next command, and one being set up meanwhile.
+const KEPT: usize = 2;
+/// A short command is over by then, so that setting up the next launcher does not slow it.
+const PAUSE: Duration = Duration::from_millis(8);
+
+type Chore = Box<dyn FnOnce() + Send>;
+
+pub struct Spares {
+    folder: PathBuf,
+    pub nursery: Arc<Nursery>,
+    /// The oldest first.
+    ready: Arc<Mutex<VecDeque<(Stage, Launcher)>>>,
+    last_taken: Mutex<Option<Instant>>,
+    starts: Sender<Chore>,
+    removals: Sender<Chore>,
+}
+
+/// A launcher that is cleared away, with its files, when this is dropped.
+pub struct Used(Option<Launcher>, Sender<Chore>);
+
+fn worker() -> Result<Sender<Chore>> {
+    let (chores, queue) = mpsc::channel::<Chore>();
+    let thread = std::thread::Builder::new().spawn(move || queue.into_iter().for_each(|chore| chore()));
+    thread.or_fault(Code::Io, "cannot start a thread").map(|_| chores)
+}
+
+impl Spares {
+    pub fn new(folder: PathBuf) -> Result<Self> {
+        Ok(Self {
+            folder,
+            nursery: Arc::default(),
+            ready: Arc::default(),
+            last_taken: Mutex::default(),
+            starts: worker()?,
+            removals: worker()?,
+        })
+    }
+
+    /// A spare one, or else a new one.
+    pub fn take(&self, stage: &Stage) -> Result<Launcher> {
+        let mut ready = self.ready.lock();
+        let place = ready.iter().position(|(staged, launcher)| staged == stage && launcher.is_alive());
+        let spare = place.and_then(|place| ready.remove(place));
+        drop(ready);
+        spare.map_or_else(|| Launcher::start(&self.nursery, &self.folder, stage, None), |(_, launcher)| Ok(launcher))
+    }
+
+    pub fn replenish(&self, stage: Stage) {
+        let is_busy = self.last_taken.lock().replace(Instant::now()).is_some_and(|then| then.elapsed() < PAUSE * 2);
+        let (ready, folder, removals) = (self.ready.clone(), self.folder.clone(), self.removals.clone());
+        let nursery = self.nursery.clone();
+        let _ = self.starts.send(Box::new(move || {
+            std::thread::sleep(if is_busy { Duration::ZERO } else { PAUSE });
+            let have = ready.lock().iter().filter(|(staged, _)| *staged == stage).count();
+            for launcher in (have..if is_busy { KEPT } else { 1 })
+                .filter_map(|_| Launcher::start(&nursery, &folder, &stage, None).ok())
+            {
+                let mut ready = ready.lock();
+                ready.push_back((stage.clone(), launcher));
+                let oldest = (ready.len() > KEPT).then(|| ready.pop_front()).flatten();
+                drop(oldest.map(|(_, launcher)| Used(Some(launcher), removals.clone())));
+            }
+        }));
+    }
+
+    pub fn used(&self, launcher: Launcher) -> Used {
+        Used(Some(launcher), self.removals.clone())
+    }
+
+    /// Ends them all, and returns when none is still being started or removed.
+    pub fn close(&self) {
+        for worker in [&self.starts, &self.removals] {
+            let (done, finished) = mpsc::channel::<()>();
+            let _ = worker.send(Box::new(move || drop(done)));
+            let _ = finished.recv();
+        }
+        self.ready.lock().clear();
+        self.nursery.close();
+    }
+}
+
+impl Drop for Used {
+    fn drop(&mut self) {
+        let launcher = self.0.take();
+        let _ = self.1.send(Box::new(move || drop(launcher)));
+    }
+}
