@@ -62,6 +62,11 @@ impl PathRules {
         rules.filter(|rule| !(rule.credential && self.is_fixture(path))).collect()
     }
 
+    /// Whether a rule's pattern matches the path itself, whatever its exceptions.
+    pub fn names(&self, path: &str) -> bool {
+        self.matches.names(path)
+    }
+
     pub fn is_fixture(&self, path: &str) -> bool {
         !path.starts_with('/') && self.fixtures.covers(path)
     }

@@ -204,13 +204,36 @@ pub fn touches_in(repository: &Repository, view: &View) -> impl Fn(&str) -> Touc
     }
 }
 
+/// Says quickly of most paths in a sorted listing that their names keep nobody from reading them.
+pub(super) fn plain_paths<'a>(repository: &'a Repository, view: &'a View) -> impl FnMut(&str) -> bool + 'a {
+    let subfolder = view.path().strip_prefix(&repository.top).ok().and_then(Path::to_str);
+    let subfolder = subfolder.filter(|_| repository.tops().iter().all(|top| view.is_unmarked(top)));
+    let mut last: Option<(String, bool)> = None;
+    move |path| {
+        let real = match subfolder {
+            Some("") => Some(path),
+            _ => subfolder.and_then(|subfolder| path.strip_prefix(subfolder)?.strip_prefix('/')),
+        };
+        let Some(real) = real else { return false };
+        let folder = real.rsplit_once('/').map_or("", |(folder, _)| folder);
+        last.take_if(|(known, _)| known != folder);
+        last.get_or_insert_with(|| (folder.into(), view.is_plain_folder(Path::new(folder)))).1
+            && view.is_plain_name(real)
+    }
+}
+
 /// The blobs among these that `fs_read` would refuse under the name that they had.
 fn protected_blobs(repository: &Repository, view: &View, blobs: &[Blob]) -> Result<Vec<String>> {
     let (is_refused, touch_of) = (|touch: &Touch| !view.admits(touch), touches_in(repository, view));
     let suspect =
         |(id, path)| Some((id, Touch { holds_secret: true, ..touch_of(path) })).filter(|(_, touch)| is_refused(touch));
-    let suspects: Vec<(&str, Touch)> =
-        blobs.iter().map(|blob| (blob.id.as_str(), blob.path.as_str())).filter_map(suspect).collect();
+    let mut is_plain = plain_paths(repository, view);
+    let suspects: Vec<(&str, Touch)> = blobs
+        .iter()
+        .filter(|blob| !is_plain(&blob.path))
+        .map(|blob| (blob.id.as_str(), blob.path.as_str()))
+        .filter_map(suspect)
+        .collect();
     let blobs = existing_blobs(repository, lines(suspects.iter().map(|(id, _)| id)))?;
     let mut protected = Vec::new();
     for (id, touch) in suspects.into_iter().filter(|(id, _)| blobs.contains(*id)) {

@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 
 use super::config::Config;
-use super::history::{History, lacking, loose};
+use super::history::{History, lacking, loose, plain_paths};
 use super::{Git, Repository};
 use crate::call::{Access, Code, Context, Digest, Result, secret};
 use crate::executor::sandbox::{Sandbox, Scratch};
@@ -101,7 +101,11 @@ impl Shadows {
         let old = latest.take().filter(|old| old.repository == repository && old.config_sources.hold());
         let shadow = match old {
             Some(old) if old.policy == view.policy.digest() && old.masks == *masks && old.sources.hold() => old,
-            old => Arc::new(Shadow::cast(repository, view, masks, sandbox.scratch()?, &state, old.as_deref())?),
+            old => {
+                let new = Shadow::cast(repository, view, masks, sandbox.scratch()?, &state, old.as_deref())?;
+                sandbox.discard(old);
+                Arc::new(new)
+            }
         };
         Ok(latest.insert(shadow).clone())
     }
@@ -205,7 +209,15 @@ impl Shadow {
         let Ok(modified) = index.metadata().and_then(|index| index.modified()) else {
             return Ok(());
         };
+        // A hard link is masked under a plain name.
+        let masked_names: BTreeSet<_> = self.masks.iter().filter_map(|mask| mask.file_name()).collect();
+        let mut is_plain = plain_paths(&self.repository, view);
         let is_unseen = |path: &&[u8]| {
+            if str::from_utf8(path).is_ok_and(|path| {
+                is_plain(path) && !masked_names.contains(Path::new(path).file_name().unwrap_or_default())
+            }) {
+                return false;
+            }
             let path = self.repository.top.join(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(path));
             path.strip_prefix(view.path()).ok().is_none_or(|real| {
                 real.ancestors().any(|folder| self.masks.contains(folder))

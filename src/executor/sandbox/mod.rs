@@ -231,6 +231,11 @@ impl Sandbox {
         Scratch::new(&self.folder)
     }
 
+    /// Drops something with files out of the caller's time.
+    pub fn discard(&self, litter: impl Send + 'static) {
+        self.spares.used(litter);
+    }
+
     /// An error means that the command did not start.
     pub fn run(&self, site: &Site, job: &Job) -> Result<Ran> {
         self.run_at(self.level_for(site.workspace)?, site, job, true)

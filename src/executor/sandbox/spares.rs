@@ -31,8 +31,8 @@ pub struct Spares {
     removals: Sender<Chore>,
 }
 
-/// A launcher that is cleared away, with its files, when this is dropped.
-pub struct Used(Option<Launcher>, Sender<Chore>);
+/// Hands what it holds to the thread that clears away, when it is dropped.
+pub struct Used(Option<Box<dyn Send>>, Sender<Chore>);
 
 fn worker() -> Result<Sender<Chore>> {
     let (chores, queue) = mpsc::channel::<Chore>();
@@ -74,13 +74,13 @@ impl Spares {
                 let mut ready = ready.lock();
                 ready.push_back((stage.clone(), launcher));
                 let oldest = (ready.len() > KEPT).then(|| ready.pop_front()).flatten();
-                drop(oldest.map(|(_, launcher)| Used(Some(launcher), removals.clone())));
+                drop(oldest.map(|(_, launcher)| Used(Some(Box::new(launcher)), removals.clone())));
             }
         }));
     }
 
-    pub fn used(&self, launcher: Launcher) -> Used {
-        Used(Some(launcher), self.removals.clone())
+    pub fn used(&self, litter: impl Send + 'static) -> Used {
+        Used(Some(Box::new(litter)), self.removals.clone())
     }
 
     /// Ends them all, and returns when none is still being started or removed.
@@ -97,7 +97,7 @@ impl Spares {
 
 impl Drop for Used {
     fn drop(&mut self) {
-        let launcher = self.0.take();
-        let _ = self.1.send(Box::new(move || drop(launcher)));
+        let litter = self.0.take();
+        let _ = self.1.send(Box::new(move || drop(litter)));
     }
 }

@@ -13,11 +13,13 @@ use nix::fcntl::{OFlag, openat, renameat};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 
+use parking_lot::Mutex;
 use xattr::FileExt;
 
-use super::pack::copy_and_digest;
 use super::{ChangeSet, Node, Step, Workspace, io_fault, shown};
 use crate::call::{Code, Digest, Fault, Result};
+
+const MAX_WRITERS: usize = 16;
 
 /// A step's new contents wait under this name, beside the file that they replace. Recovery derives
 /// the same name, and removes what a crash left there.
@@ -33,20 +35,57 @@ pub fn clash(path: &Path) -> Fault {
     Fault::new(Code::Clash, format!("{} was changed by someone else meanwhile, and is kept as it is", shown(path)))
 }
 
+impl Step {
+    /// Files that arrive do not depend on each other, and neither do files that go.
+    fn may_run_beside(&self, other: &Self) -> bool {
+        let goes = |step: &Self| match step {
+            Self::Replace { before, after, .. } if !before.is_folder() && !after.is_folder() => {
+                Some(*after == Node::Absent)
+            }
+            _ => None,
+        };
+        goes(self).is_some() && goes(self) == goes(other)
+    }
+}
+
 impl Workspace {
     /// Applies a set that the journal already holds.
     pub(super) fn apply(&self, set: &ChangeSet) -> Result<()> {
-        for (done, step) in set.steps.iter().enumerate() {
-            if let Err(fault) = self.run(set, step) {
-                let started = done + usize::from(fault.code != Code::Clash);
-                return Err(self.abandon(set, started, fault));
+        let mut started = Vec::new();
+        for steps in set.steps.chunk_by(Step::may_run_beside) {
+            let mut first_fault = None;
+            for (step, outcome) in self.run_together(set, steps) {
+                started.extend((!outcome.as_ref().is_err_and(|fault| fault.code == Code::Clash)).then_some(step));
+                first_fault = first_fault.or(outcome.err());
+            }
+            if let Some(fault) = first_fault {
+                return Err(self.abandon(set, &started, fault));
             }
         }
-        self.sync(set).map_err(|fault| self.abandon(set, set.steps.len(), fault))
+        self.sync(set).map_err(|fault| self.abandon(set, &started, fault))
     }
 
-    fn abandon(&self, set: &ChangeSet, started: usize, fault: Fault) -> Fault {
-        match self.roll_back(set, started) {
+    /// Each file waits for the disk, and those that wait together share its flushes. Gives the steps that
+    /// were tried: none is begun after a fault.
+    fn run_together<'a>(&self, set: &ChangeSet, steps: &'a [Step]) -> Vec<(&'a Step, Result<()>)> {
+        let (ahead, tried) = (Mutex::new(steps.iter()), Mutex::new(Vec::new()));
+        let work = || {
+            for step in std::iter::from_fn(|| ahead.lock().next()) {
+                let outcome = self.run(set, step).inspect_err(|_| *ahead.lock() = Default::default());
+                tried.lock().push((step, outcome));
+            }
+        };
+        std::thread::scope(|scope| {
+            // Without further threads it only takes longer.
+            (1..MAX_WRITERS.min(steps.len() / 2))
+                .for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
+            work();
+        });
+        tried.into_inner()
+    }
+
+    fn abandon(&self, set: &ChangeSet, started: &[&Step], fault: Fault) -> Fault {
+        match self.roll_back(set, started.iter().copied()) {
             Ok(()) => fault,
             Err(second) => {
                 Fault::new(Code::OutcomeUnknown, format!("{fault}, and the change could not be rolled back: {second}"))
@@ -54,10 +93,14 @@ impl Workspace {
         }
     }
 
-    /// Takes back those of the first `started` steps that took place and still stand.
-    pub(super) fn roll_back(&self, set: &ChangeSet, started: usize) -> Result<()> {
+    /// Takes back those of the `started` steps that took place and still stand.
+    pub(super) fn roll_back<'a>(
+        &self,
+        set: &ChangeSet,
+        started: impl DoubleEndedIterator<Item = &'a Step>,
+    ) -> Result<()> {
         let mut first_fault = Ok(());
-        for step in set.steps.iter().take(started).rev() {
+        for step in started.rev() {
             let mut inverse = step.inverse();
             if let Ok((folder, _)) = self.parent(step.path()) {
                 unstage(step, &folder);
@@ -101,7 +144,7 @@ impl Workspace {
                 let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
                 let mut file =
                     File::from(openat(folder, staging(step).as_str(), flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
-                if copy_and_digest(set.open(self, digest, size)?, &mut file)? != digest {
+                if !set.copy(self, digest, size, &mut file)? {
                     return Err(io::Error::other("the journal's copy is damaged"));
                 }
                 self.keep_owner(&file, path, folder)?;

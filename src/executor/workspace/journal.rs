@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::fold::Fold;
-use super::{ChangeSet, Node, Step, View, Workspace};
+use super::{Blob, ChangeSet, Node, Step, View, Workspace};
 use crate::call::{Change, Code, Context, Fault, ProposalId, Result};
 use crate::policy::{Limit, Policy};
 
@@ -26,7 +26,8 @@ impl Journal {
         if set.steps.is_empty() {
             return Ok(Vec::new());
         }
-        let saved = set.save(view, &self.file(id), set.irreversible(view).is_none())?;
+        let mut saved = set.save(view, &self.file(id), set.irreversible(view).is_none())?;
+        saved.blobs.extend(set.blobs.clone().into_iter().filter(|(_, blob)| matches!(blob, Blob::Bytes(_))));
         let changes = set.summary(view);
         view.apply(&saved).map(|()| changes)
     }
@@ -62,7 +63,7 @@ impl Journal {
     pub fn recover(&self, workspace: &Workspace, id: ProposalId) -> Result<bool> {
         let Some((set, elsewhere)) = self.load(workspace.path(), id)? else { return Ok(false) };
         let elsewhere = elsewhere.map(|root| Workspace::open(&root)).transpose()?;
-        elsewhere.as_ref().unwrap_or(workspace).roll_back(&set, set.steps.len()).map(|()| true)
+        elsewhere.as_ref().unwrap_or(workspace).roll_back(&set, set.steps.iter()).map(|()| true)
     }
 
     /// One diff for several changes to a workspace, and those of them that have left the journal.

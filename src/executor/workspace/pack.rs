@@ -40,7 +40,7 @@ impl ChangeSet {
                     if offsets.contains_key(&digest) {
                         continue;
                     }
-                    if copy_and_digest(self.open(workspace, digest, size)?, &mut out)? != digest {
+                    if !self.copy(workspace, digest, size, &mut out)? {
                         changed = Some(path);
                         return Err(io::ErrorKind::InvalidData.into());
                     }
@@ -62,6 +62,20 @@ impl ChangeSet {
         match changed {
             Some(path) => Err(clash(path)),
             None => Ok(saved.or_fault(Code::Io, "cannot write the journal")?.into_set(file)),
+        }
+    }
+
+    /// Writes the contents with this digest. Says whether they still have it.
+    pub(super) fn copy(
+        &self,
+        workspace: &Workspace,
+        digest: Digest,
+        size: u64,
+        to: &mut impl Write,
+    ) -> io::Result<bool> {
+        match self.blobs.get(&digest) {
+            Some(Blob::Bytes(bytes)) => to.write_all(bytes).map(|()| true),
+            _ => Ok(copy_and_digest(self.open(workspace, digest, size)?, to)? == digest),
         }
     }
 
@@ -97,7 +111,7 @@ impl Manifest {
     }
 }
 
-pub(super) fn copy_and_digest(from: impl Read, to: &mut impl Write) -> io::Result<Digest> {
+fn copy_and_digest(from: impl Read, to: &mut impl Write) -> io::Result<Digest> {
     use io::BufRead;
     let (mut from, mut hasher) = (BufReader::with_capacity(1 << 16, from), Hasher::default());
     loop {

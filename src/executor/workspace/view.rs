@@ -200,6 +200,24 @@ impl View {
         }
     }
 
+    /// Whether no mark lies above or below a folder.
+    pub fn is_unmarked(&self, absolute: &Path) -> bool {
+        self.marks.on(absolute) == Label::default() && self.marks.below(absolute, 0).is_empty()
+    }
+
+    /// Marks aside, whether an entry of this folder can be kept from the session only by its own name.
+    pub fn is_plain_folder(&self, real: &Path) -> bool {
+        let touch = self.name(real, Access::Read);
+        let is_open = self.admits(&touch) && self.policy.paths().matching(&touch.path).is_empty();
+        is_open && touch.aliases.is_empty() && self.landmarks.aliases.through(real).next().is_none()
+    }
+
+    /// For an entry of a plain folder.
+    pub fn is_plain_name(&self, real: &str) -> bool {
+        let touch = || Touch { path: real.into(), access: Access::Read, ..Touch::default() };
+        !self.policy.paths().names(real) && (self.roles.is_empty() || self.refusing_role(&touch()).is_none())
+    }
+
     /// Whether a rule asks about these contents, and they hold a secret or cannot be read.
     pub fn finds_secret<R: Read>(&self, touch: &Touch, open: impl FnOnce() -> io::Result<R>) -> bool {
         if !touch.names().any(|name| self.policy.paths().asks_contents(name)) {

@@ -82,6 +82,7 @@ impl Action for Operation {
         let view = confined.view.refreshed();
         let check = Check { view: &view, masks: &confined.masks, shadow: &shadow, config: &config, run };
         let error = self.conclude(&check, &draft, &mut ran, &mut report).err();
+        run.executor.sandbox.discard(draft);
         Ok(report.finish(error))
     }
 }
