@@ -1,19 +1,14 @@
-//! Each rule of the gate, and the life of a grant, with no broker around them.
+//! Each rule of the gate, with no broker around it.
 
 use std::sync::LazyLock;
-use std::time::Duration;
 
-use biscuit_auth::builder::{Algorithm, BlockBuilder};
-use biscuit_auth::{Biscuit, KeyPair};
 use grantgate::call::Class::{R0, R1, R2, R3, R4};
 use grantgate::call::Secrecy::{Confidential, Internal, Public, Restricted};
 use grantgate::call::Trust::{Trusted, Untrusted};
 use grantgate::call::{
-    Access, Binding, Code, Destination, Digest, Effect, Facts, Fault, Label, MandateId, Manner, Objection, Outward,
-    Place, ProposalId, SessionId, Timestamp, Touch,
+    Access, Code, Destination, Effect, Facts, Fault, Label, MandateId, Manner, Objection, Outward, Place, Touch,
 };
 use grantgate::gate::{self, Charges, Decision, Permit, Remedy, Standing, Testing, Tie, Verdict};
-use grantgate::grant::{Authority, Grant};
 use grantgate::policy::{Policy, Source, UNIT};
 
 const RULES: &str = "
@@ -49,14 +44,14 @@ fn compiled(text: &str) -> Policy {
     Policy::compile(&[Source { name: "rules".into(), text: text.into() }]).unwrap()
 }
 
-static POLICY: LazyLock<Policy> = LazyLock::new(|| compiled(RULES));
+pub static POLICY: LazyLock<Policy> = LazyLock::new(|| compiled(RULES));
 
-fn with<T>(mut value: T, change: impl FnOnce(&mut T)) -> T {
+pub fn with<T>(mut value: T, change: impl FnOnce(&mut T)) -> T {
     change(&mut value);
     value
 }
 
-fn fresh() -> Standing {
+pub fn fresh() -> Standing {
     Standing::default()
 }
 
@@ -96,7 +91,7 @@ fn read(path: &str) -> Facts {
     Facts { touches: vec![touch(Access::Read, path)], ..call("fs_read", Effect::Read) }
 }
 
-fn write(path: &str) -> Facts {
+pub fn write(path: &str) -> Facts {
     Facts { touches: vec![touch(Access::Write, path)], ..call("fs_write", Effect::Change) }
 }
 
@@ -140,7 +135,7 @@ fn judged(standing: &Standing, facts: &Facts, expected: &str) -> Verdict {
 }
 
 #[track_caller]
-fn permit(standing: &Standing, facts: &Facts) -> Permit {
+pub fn permit(standing: &Standing, facts: &Facts) -> Permit {
     match gate::decide(&POLICY, standing, facts) {
         Verdict { decision: Decision::Grant(permit), .. } => permit,
         other => panic!("{other:?}"),
@@ -501,72 +496,4 @@ fn a_standing_is_stored_without_its_defaults_and_read_back_whole() {
     assert_eq!(serde_json::to_string(&fresh()).unwrap(), r#"{"session":"s0"}"#);
     let standing = Standing { testing: Testing::Green, ..secretive(covered()) };
     assert_eq!(serde_json::from_value::<Standing>(serde_json::to_value(&standing).unwrap()).unwrap(), standing);
-}
-
-const SEED: [u8; 32] = [1; 32];
-
-struct Prepared(Binding);
-
-impl AsRef<Binding> for Prepared {
-    fn as_ref(&self) -> &Binding {
-        &self.0
-    }
-}
-
-fn keys() -> KeyPair {
-    KeyPair::from_bytes(&SEED, Algorithm::Ed25519.into()).unwrap()
-}
-
-fn minted(target: &str) -> (Authority, Grant, Binding) {
-    let facts =
-        Facts { call: Digest::of("call"), state: Digest::of("state"), targets: vec![target.into()], ..write("a") };
-    let (authority, session) = (Authority::new(&SEED).unwrap(), SessionId(3));
-    let grant =
-        authority.mint(permit(&Standing { session, ..fresh() }, &facts), ProposalId(9), Duration::from_secs(600));
-    (authority, grant.unwrap(), Binding::new(session, &facts))
-}
-
-#[test]
-fn a_grant_is_good_for_its_own_call_in_its_own_state() {
-    let (authority, grant, binding) = minted("a\"); tool(\"other");
-    let presented = || authority.read(&grant.token, Timestamp::now()).unwrap();
-    assert_eq!((presented().proposal(), presented().binding()), (ProposalId(9), &binding));
-    let verified = presented().verify(Prepared(binding.clone())).unwrap();
-    assert_eq!((verified.nonce(), &verified.prepared().0), (grant.nonce, &binding));
-    assert_ne!(grant.nonce, minted("a").1.nonce);
-    let refusal =
-        |change: fn(&mut Binding)| presented().verify(Prepared(with(binding.clone(), change))).err().unwrap().code;
-    assert_eq!(refusal(|binding| binding.session = SessionId(4)), Code::GrantMismatch);
-    assert_eq!(refusal(|binding| binding.tool.push('x')), Code::GrantMismatch);
-    assert_eq!(refusal(|binding| binding.call = Digest::of("other")), Code::GrantMismatch);
-    assert_eq!(refusal(|binding| binding.state = Digest::of("other")), Code::GrantSuperseded);
-    assert_eq!(refusal(|binding| binding.target.push('x')), Code::GrantSuperseded);
-}
-
-#[test]
-fn a_grant_states_its_class_and_policy_and_expires() {
-    let (authority, grant, _) = minted("a");
-    assert_eq!(authority.public_key(), keys().public().to_bytes_hex());
-    let source = Biscuit::from_base64(&grant.token, keys().public()).unwrap().print_block_source(0).unwrap();
-    assert!(source.contains("class(\"R1\")") && source.contains(&format!("policy(\"{}\")", POLICY.digest())));
-    assert!(authority.read(&grant.token, grant.deadline.at).is_ok());
-    let late = authority.read(&grant.token, grant.deadline.at.after(Duration::from_secs(1)));
-    assert_eq!(late.err().unwrap().code, Code::GrantExpired);
-}
-
-#[test]
-fn a_token_that_is_foreign_extended_incomplete_or_too_long_is_refused() {
-    let (authority, grant, _) = minted("a");
-    let biscuit = Biscuit::from_base64(&grant.token, keys().public()).unwrap();
-    let claims = || Biscuit::builder().code(biscuit.print_block_source(0).unwrap()).unwrap();
-    for (token, why) in [
-        (claims().build(&KeyPair::new()).unwrap().to_base64().unwrap(), "was not signed"),
-        (biscuit.append(BlockBuilder::new()).unwrap().to_base64().unwrap(), "another block"),
-        (Biscuit::builder().build(&keys()).unwrap().to_base64().unwrap(), "lacks a claim"),
-        ("!".repeat(1 << 20), "was not signed"),
-        ("!".repeat((1 << 20) + 1), "too long"),
-    ] {
-        let fault = authority.read(&token, Timestamp::now()).err().unwrap();
-        assert!(fault.code == Code::GrantInvalid && fault.message.contains(why), "{fault}");
-    }
 }

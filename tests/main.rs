@@ -48,6 +48,7 @@ mod remotes;
 mod roles;
 mod sanitizers;
 mod stored;
+mod tokens;
 mod toolchains;
 mod undo;
 mod upkeep;
