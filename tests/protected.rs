@@ -205,3 +205,18 @@ fn a_workspace_on_a_protected_path_is_still_protected() {
     expect(&within(".claude").call("fs_write", write_to("settings.json")), "denied R4");
     within(".claude/worktrees/x").done("fs_write", write_to("main.rs"));
 }
+
+#[test]
+fn an_editors_copy_of_a_credential_is_one_too() {
+    let world = World::new();
+    let (copies, agent) =
+        ([".env~", "#.env#", ".env-local", ".env_prod", "secrets.yml~", "tls.key.bak"], world.agent());
+    for path in copies {
+        world.write(path, "DB_PASSWORD=swordfish\n");
+        expect(&world.agent().call("fs_read", json!({ "path": path })), "denied R4");
+    }
+    for path in [".env-example", ".envrc", "notes.md~"] {
+        world.write(path, "DB_HOST=localhost\n");
+        agent.done("fs_read", json!({ "path": path }));
+    }
+}

@@ -98,3 +98,32 @@ fn the_bash_completions_complete() {
     let tried = world.sh("bash -c '. ../script; COMP_WORDS=(grantgate appr) COMP_CWORD=1; _grantgate grantgate appr grantgate; echo $COMPREPLY'");
     assert_eq!(tried, "approve\n");
 }
+
+#[test]
+fn a_backup_in_the_workspace_is_out_of_the_agents_reach() {
+    let world = World::new();
+    world.operator().post("/v1/secrets", json!({ "name": "token", "value": "swordfish" })).ok();
+    world.cli(&["backup", "incident"]).ok();
+    let agent = world.agent();
+    expect(&agent.call("fs_read", json!({ "path": "incident/grantgate-backup/secrets.json" })), "denied R4");
+    assert_eq!(agent.stdout("find incident -type f"), "");
+    assert_eq!(agent.call("git_commit", json!({ "message": "all" }))["status"], "failed");
+}
+
+#[test]
+fn an_old_audit_key_signs_nothing_and_an_archived_head_holds_nothing() {
+    let mut world = World::new();
+    work(&world, "x");
+    let head = world.cli(&["--json", "audit", "verify"]).json()["head"].take();
+    world.stop();
+    world.sh("cp ../home/audit.key ../old.key");
+    world.cli(&["rotate", "audit"]).ok();
+    world.sh("cd ..; mv home/audit.key new.key; cp old.key home/audit.key");
+    world.cli(&["serve", "--listen", "127.0.0.1:0"]).fails_with("did not sign this log");
+    world.sh("mv ../new.key ../home/audit.key");
+    world.cli(&["audit", "archive", "../old", "--older-than", "0s"]).ok();
+    world.start();
+    let head = format!("{}:{}", head["seq"], text(&head["hash"]));
+    world.cli(&["audit", "verify", "--head", &head]).fails_with("in an archive");
+    work(&world, "y");
+}

@@ -4,14 +4,21 @@
 use std::fs;
 use std::path::Path;
 
-use super::{AuditReport, Ledger, Reader, Shelf, verify_home};
+use super::{AuditReport, Ledger, Queue, Reader, Shelf, Store, verify_home};
 use crate::call::{Code, Context, Fault, Result};
 use crate::home::{Home, Key, private_folder, write_durably_with};
 
+/// The folder that holds a backup. Its name is R4, in case it comes to lie in a workspace.
+const INNER: &str = "grantgate-backup";
 const FOLDERS: [&str; 2] = ["journal", "words"];
 
 /// Works while the broker runs.
 pub fn back_up(home: &Home, to: &Path) -> Result<AuditReport> {
+    require_room(home, to)?;
+    copy_home(home, &to.join(INNER), |_| Ok(()))
+}
+
+fn require_room(home: &Home, to: &Path) -> Result<()> {
     let place = to.display();
     if fs::read_dir(to)
         .is_ok_and(|mut entries| entries.any(|entry| entry.is_ok_and(|entry| entry.file_name() != "lock")))
@@ -23,6 +30,11 @@ pub fn back_up(home: &Home, to: &Path) -> Result<AuditReport> {
         let why = format!("{place} is inside {}: choose a folder elsewhere", home.path().display());
         return Err(Fault::new(Code::InvalidRequest, why));
     }
+    Ok(())
+}
+
+/// `amend` gets the copy before that can be used.
+fn copy_home(home: &Home, to: &Path, amend: impl Fn(&Home) -> Result<()>) -> Result<AuditReport> {
     let (reader, (backup, _claim)) = (Reader::open(home)?, Home::at(to).claim()?);
     // The checkpoints go first, so that the database has all that they sign.
     let is_kept = |name: &str| name.starts_with("checkpoints") && name.ends_with(".jsonl") || name == "secrets.json";
@@ -40,6 +52,8 @@ pub fn back_up(home: &Home, to: &Path) -> Result<AuditReport> {
     for folder in FOLDERS.iter().filter(|folder| home.path().join(folder).exists()) {
         copy(&home.path().join(folder), &backup.path().join(folder), &is_settled)?;
     }
+    drop(snapshot);
+    amend(&backup)?;
     // Nothing verifies without this key, so a backup that was cut short cannot be restored.
     copy(home.path(), backup.path(), &is_audit_key)?;
     verify_home(&backup, None)
@@ -47,16 +61,20 @@ pub fn back_up(home: &Home, to: &Path) -> Result<AuditReport> {
 
 /// Fills an empty home. It starts on hold, since it knows nothing of what happened after the backup.
 pub fn restore(backup: &Path, home: &Home) -> Result<AuditReport> {
-    let backup = Home::at(backup);
+    let backup = Home::at(if backup.join(INNER).exists() { backup.join(INNER) } else { backup.into() });
     if backup.key_file(Key::Audit).try_exists().is_ok_and(|exists| !exists) {
         let why = format!("{} is not a finished backup: it has no audit.key", backup.path().display());
         return Err(Fault::new(Code::NotFound, why));
     }
     verify_home(&backup, None)?;
-    let report = back_up(&backup, home.path())?;
+    require_room(&backup, home.path())?;
+    let report = copy_home(&backup, home.path(), |copy| {
+        let mut queue = Queue::default();
+        queue.put(Shelf::Setting, "hold", &"restored from a backup: check the mandates and end the old sessions");
+        Store::open(&copy.ledger())?.write(&queue.batch)
+    })?;
     let (home, _claim) = home.claim()?;
     let ledger = Ledger::open(&home)?;
-    ledger.write().put(Shelf::Setting, "hold", &"restored from a backup: check the mandates and end the old sessions");
     ledger.write().event(None, "restored", format!("from a backup at {}", report.head));
     ledger.checkpoint().map(|_| report)
 }

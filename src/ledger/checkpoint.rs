@@ -9,8 +9,8 @@ use ring::signature::{ED25519, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
 
 use super::{Head, Signer};
-use crate::call::{Code, Context, Digest, Json, Result, Timestamp};
-use crate::home::Home;
+use crate::call::{Code, Context, Digest, Fault, Json, Result, Timestamp};
+use crate::home::{Home, Key};
 
 /// Longer than two lines.
 const TAIL_BYTES: u64 = 1024;
@@ -79,6 +79,20 @@ impl Checkpoint {
         let signature = hex::decode(std::mem::take(&mut self.signature)).unwrap_or_default();
         UnparsedPublicKey::new(&ED25519, public_key).verify(Json::of(&self).text().as_bytes(), &signature).is_ok()
     }
+}
+
+/// One checkpoint by another key would keep the log from ever verifying again.
+pub(super) fn require_signer(home: &Home, signer: &Signer) -> Result<()> {
+    let key = hex::decode(signer.public_key()).unwrap_or_default();
+    // More than one, since a forged checkpoint is for `audit verify` to report.
+    let first = Checkpoint::all(home).into_iter().flatten().take(3).flatten();
+    if first.map(|(checkpoint, _)| checkpoint.verify(&key)).max() == Some(false) {
+        let file = home.key_file(Key::Audit);
+        let message =
+            format!("{} did not sign this log: put back the key from after the last rotation", file.display());
+        return Err(Fault::new(Code::StoreFailed, message));
+    }
+    Ok(())
 }
 
 pub(super) struct Checkpoints {

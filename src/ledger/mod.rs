@@ -79,6 +79,8 @@ impl Ledger {
         store::check_version(&home.ledger())?;
         rotation::finish(home)?;
         home.make_keys()?;
+        let signer = Signer::new(&home.seed(Key::Audit)?)?;
+        checkpoint::require_signer(home, &signer)?;
         let store = Store::open(&home.ledger())?;
         let reader = Reader::open(home)?;
         Ok(Self {
@@ -87,7 +89,7 @@ impl Ledger {
             store: Mutex::new(store),
             reader: Mutex::new(reader),
             checkpoints: Mutex::new(Checkpoints::open(&home.checkpoints())?),
-            signer: Signer::new(&home.seed(Key::Audit)?)?,
+            signer,
             unspent: Mutex::default(),
         })
     }

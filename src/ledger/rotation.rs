@@ -43,13 +43,17 @@ pub fn rotate(home: &Home, key: Key) -> Result<()> {
     finish(home)
 }
 
+pub(super) fn is_unfinished(home: &Home) -> bool {
+    let [_, (key, _)] = staged(home);
+    key.exists()
+}
+
 /// Completes a rotation, also one that a crash cut short. The key is staged last and moved last.
 pub(super) fn finish(home: &Home) -> Result<()> {
-    let [checkpoints, key] = staged(home);
-    if !key.0.exists() {
+    if !is_unfinished(home) {
         return Ok(());
     }
-    for (from, to) in [checkpoints, key].into_iter().filter(|(from, _)| from.exists()) {
+    for (from, to) in staged(home).into_iter().filter(|(from, _)| from.exists()) {
         let moved = fs::rename(from, &to).and_then(|()| fs::File::open(home.path())?.sync_all());
         moved.or_fault(Code::StoreFailed, to.display())?;
     }

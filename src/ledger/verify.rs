@@ -6,7 +6,7 @@ use std::io::BufRead;
 use serde::Serialize;
 
 use super::checkpoint::Checkpoint;
-use super::{Head, Reader, Signer};
+use super::{Head, Reader, Signer, rotation};
 use crate::call::{Code, Context, Digest, Fault, Result};
 use crate::home::{Home, Key};
 
@@ -52,6 +52,12 @@ pub fn export(home: &Home, mut emit: impl FnMut(&str) -> Result<()>) -> Result<H
 }
 
 pub fn verify_home(home: &Home, kept: Option<Head>) -> Result<AuditReport> {
+    if rotation::is_unfinished(home) {
+        return Err(Fault::new(
+            Code::StoreFailed,
+            "a key's rotation was cut short: start the broker, which finishes it",
+        ));
+    }
     let mut verifier = Verifier::new(&Signer::new(&home.seed(Key::Audit)?)?.public_key(), kept)?;
     let stored = export(home, |line| verifier.feed(line))?;
     if stored != verifier.report.head {
@@ -125,6 +131,10 @@ impl Verifier {
 
     fn finish(self) -> Result<AuditReport> {
         match self.kept {
+            Some(kept) if kept.seq < self.report.archived => Err(Fault::new(
+                Code::InvalidRequest,
+                format!("record {} is in an archive: check that head against it, with --file", kept.seq),
+            )),
             Some(kept) => {
                 Err(mismatch(format!("the log does not pass through the head that you kept, record {}", kept.seq)))
             }
