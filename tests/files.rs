@@ -172,3 +172,14 @@ fn sessions_in_nested_workspaces_do_not_mix_their_writes() {
         }
     });
 }
+
+#[test]
+fn a_bom_an_absolute_glob_and_a_trailing_slash_mislead_no_tool() {
+    let world = World::new();
+    world.write("src/a.cs", "\u{feff}using A;\r\nusing B;\r\n");
+    world.write("src/wide.cs", b"\xff\xfeu\0s\0i\0n\0g\0");
+    let agent = world.agent();
+    assert_eq!(paths(&agent.result("fs_search", json!({ "pattern": "^using" }))["matches"]), ["src/a.cs"; 2]);
+    assert_eq!(paths(&agent.result("fs_list", json!({ "glob": world.ws("src/a.*") }))["entries"]), ["src/a.cs"]);
+    expect(&agent.call("fs_move", json!({ "from": "README.md", "to": "lib/" })), "denied");
+}

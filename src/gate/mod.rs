@@ -25,8 +25,8 @@ pub fn decide(policy: &Policy, standing: &Standing, facts: &Facts) -> Verdict {
     target::ask(policy, facts, &mut findings);
     // A mandate for a recipient says nothing about a protected attachment.
     let may_be_covered = facts.outward.is_none() || findings.class() < Some(Class::R2);
-    tool(policy, standing, facts, &mut findings);
     role::ask(policy, standing, facts, &mut findings);
+    tool(policy, standing, facts, &mut findings);
     irreversibility(policy, facts, &mut findings);
     let label = sensitivity::ask(policy, standing, facts, &mut findings, &mut charges);
     trajectory::ask(policy, standing, facts, &mut findings, &mut charges);

@@ -2,7 +2,9 @@
 //! it matched.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use grep_matcher::Matcher;
@@ -83,7 +85,8 @@ impl Searching {
             };
             // Judging costs more than searching, so only files that match are judged.
             if is_late(&self.first.lock())
-                || !*may_read.get_or_insert_with(|| real == self.walk.top || self.walk.view.may_read(real))
+                || !*may_read
+                    .get_or_insert_with(|| !is_utf16(&file) && (real == self.walk.top || self.walk.view.may_read(real)))
             {
                 return Ok(false);
             }
@@ -97,6 +100,12 @@ impl Searching {
         // A file that cannot be read to its end has given what it could.
         let _ = searcher.search_file(matcher, &file, sink);
     }
+}
+
+/// The searcher decodes such a file, which `fs_read` refuses.
+fn is_utf16(file: &File) -> bool {
+    let mut start = [0; 2];
+    file.read_exact_at(&mut start, 0).is_ok() && encoding_rs::Encoding::for_bom(&start).is_some()
 }
 
 fn excerpt(matcher: &RegexMatcher, line: &[u8]) -> String {
@@ -119,11 +128,8 @@ impl Action for Searching {
     fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
         let this = &*self;
         self.walk.visit(None, run.cancel, || {
-            let mut searcher = SearcherBuilder::new()
-                .bom_sniffing(false)
-                .binary_detection(this.binary.clone())
-                .heap_limit(Some(MAX_LINE_BYTES))
-                .build();
+            let mut searcher =
+                SearcherBuilder::new().binary_detection(this.binary.clone()).heap_limit(Some(MAX_LINE_BYTES)).build();
             let matcher = this.matcher.clone();
             move |real: &Path, entry: &ignore::DirEntry| {
                 if entry.file_type().is_some_and(|kind| kind.is_file()) {

@@ -22,8 +22,10 @@ impl Walk {
     pub fn new(scope: &Scope, path: Option<&str>, glob: Option<&str>, facts: &mut Facts) -> Result<Self> {
         let top = target(&scope.view, path.unwrap_or("."), true, Access::Read, facts)?;
         let compile = |glob: &str| {
-            let built =
-                GlobBuilder::new(glob.trim_start_matches("./").trim_start_matches('/')).literal_separator(true).build();
+            let inside = Path::new(glob).strip_prefix(scope.view.path()).ok().and_then(Path::to_str).unwrap_or(glob);
+            let built = GlobBuilder::new(inside.trim_start_matches("./").trim_start_matches('/'))
+                .literal_separator(true)
+                .build();
             let built = built.map_err(|error| error.kind().clone()).or_fault(Code::InvalidArguments, "glob")?;
             // `compile_matcher` panics on a glob that is too big for the regex engine; a set does not.
             globset::GlobSet::new([&built])

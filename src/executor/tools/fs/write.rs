@@ -69,6 +69,9 @@ impl Arguments for Move {
                 format!("{} exists: give the full new path, or delete it first", shown(&to)),
             ));
         }
+        if self.to.ends_with('/') && view.children(&from).is_err() {
+            return Err(Fault::new(Code::InvalidArguments, "`to` ends with `/`: give the file's full new path"));
+        }
         if to.starts_with(&from) {
             return Err(Fault::new(Code::InvalidArguments, format!("{} cannot be moved into itself", shown(&from))));
         }
