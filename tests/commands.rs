@@ -161,6 +161,8 @@ fn build_folders_and_caches_persist_without_the_journal() {
             "mkdir -p node_modules/a env; touch node_modules/a/.travis.yml env/pyvenv.cfg; ln -s /bin/sh env/python",
         );
         assert!(world.exists("node_modules/a/.travis.yml") && world.exists("env/python"));
+        world.write(".github/actions/a/action.yml", "");
+        assert!(agent.shell("cd .github/actions/a; mkdir node_modules; touch node_modules/x")["held"].is_string());
     });
 }
 
@@ -485,4 +487,12 @@ fn a_held_change_that_is_made_again_is_reviewed_once() {
     world.cli(&["approve", text(&held[0].1), "--confirm", ".envrc"]).ok();
     assert_eq!(world.read(".envrc"), "a\n");
     assert_eq!(std::fs::read_dir(world.home("held")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_declared_script_needs_no_first_line() {
+    at_each_level("[command.plain]\nrun = ['./plain']", |world, _| {
+        world.sh("echo 'echo ran' > plain; chmod +x plain");
+        assert_eq!(world.agent().result("command_run", json!({ "name": "plain" }))["stdout"], "ran\n");
+    });
 }

@@ -26,10 +26,11 @@ fn a_reply_comes_back_as_readable_text_within_its_limits() {
     let web = Web::https(|request| match request.path.as_str() {
         "/page" => Page::new(200, b"<script>hidden()</script><h1>Caf\xe9</h1><a href='/next'>more</a>")
             .with("content-type", "text/html; charset=ISO-8859-1"),
-        "/table" => {
-            Page::new(200, "<TABLE><tr><th>a<th>b<th>c</tr>\n<tr><td class=x>1</td><td></td><td>3</td></tr></table>")
-                .with("content-type", "text/html")
-        }
+        "/table" => Page::new(
+            200,
+            "<TABLE><tr><th>a<th>b<th>c</tr>\n<tr><td title='a > b'>1</td><td></td><td>3</td></tr></table>",
+        )
+        .with("content-type", "text/html"),
         "/deep" => Page::new(200, "<b>".repeat(50_000)).with("content-type", "text/html"),
         "/image" => Page::new(200, [0x89, 0, 0, 1]).with("content-type", "image/png"),
         "/long" => Page::new(200, "é".repeat(30_000) + "end"),
@@ -41,7 +42,7 @@ fn a_reply_comes_back_as_readable_text_within_its_limits() {
     let page = get(&agent, web.url("/page"));
     let body = text(&page["body"]);
     assert!(body.contains("# Café") && body.contains("/next") && !body.contains("hidden"), "{page}");
-    assert_eq!(get(&agent, web.url("/table"))["body"], "| a | b | c\n| 1 | | 3\n");
+    assert_eq!(text(&get(&agent, web.url("/table"))["body"]).trim(), "| a | b | c\n| 1 | | 3");
     assert_eq!(get(&agent, web.url("/deep"))["status"], 200);
     assert!(text(&get(&agent, web.url("/image"))["body"]).contains("4 bytes of binary"));
     let first = get(&agent, web.url("/long"));

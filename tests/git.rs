@@ -450,3 +450,15 @@ fn stashes_and_the_reflog_show_and_a_hooks_stash_loses_nothing() {
         assert_eq!((world.read("other").as_str(), world.git("stash list").lines().count()), ("new\n", 1));
     });
 }
+
+#[test]
+fn another_commit_does_not_join_a_held_one() {
+    let world = World::new();
+    hook(&world, ".git/hooks/pre-commit", "echo formatted > AGENTS.md");
+    let agent = world.agent();
+    let [first, second] = ["one", "two"].map(|text| {
+        world.write("a.txt", text);
+        agent.call("git_commit", json!({ "message": "fix", "paths": ["a.txt"] }))["held"].take()
+    });
+    assert!(first.is_string() && second.is_string() && first != second);
+}

@@ -65,6 +65,10 @@ fn builds_inside_and_outside_each_test_their_own_files() {
         run(&agent, "cargo-test", &[]);
         world.sh("rm a");
         assert_eq!(outside(), "fails\n");
+
+        let held = agent.shell("echo > src/lib.rs; echo x > AGENTS.md; cargo test");
+        assert!(held["held"].is_string(), "{held}");
+        agent.fails("command_run", json!({ "name": "cargo-test" }), "command_failed");
     });
 }
 

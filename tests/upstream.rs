@@ -180,14 +180,16 @@ fn a_local_server_cannot_change_what_runs_by_itself_or_read_a_key_where_it_write
 fn a_local_server_has_only_what_it_declared() {
     at_each_level("", |world, _| {
         let policy = scripted(world, "a", "env = { MODE = 'plain' }\nsecrets = { TOKEN = 'token' }");
-        for path in ["bin/src/.env", "bin/plain.txt"] {
+        for path in ["bin/src/.env", "bin/plain.txt", "bin/build/.env", "bin/linked.txt"] {
             write(&world.at(path), "KEY=value");
         }
+        world.sh("ln -s linked.txt ../bin/.env.local");
         world.operator().post("/v1/secrets", json!({ "name": "token", "value": "tok-51c9e0a7" })).ok();
         restart(world, &policy);
         let agent = world.agent();
         let reads = |path: &str| act(&agent, "read", world.at(path))["result"]["content"][0]["text"] == "KEY=value";
         assert_eq!((reads("bin/plain.txt"), reads("bin/src/.env")), (true, false));
+        assert_eq!((reads("bin/build/.env"), reads("bin/linked.txt")), (false, false));
         // One that is new, and one that an editor has replaced.
         world.sh("cd ../bin; mkdir late; echo -n KEY=value > late/.env; cp late/.env new; mv new src/.env");
         assert_eq!((reads("bin/late/.env"), reads("bin/src/.env")), (false, false));

@@ -102,7 +102,10 @@ impl Broker {
             done = self.proposal(follow_up)?;
         }
         if done.outcome.is_none_or(|outcome| outcome.changes.is_empty()) {
-            return Err(Fault::new(Code::NotUndoable, format!("{id} cannot be undone: it changed no file")));
+            return Err(Fault::new(
+                Code::NotUndoable,
+                format!("{id} cannot be undone: it changed no file outside build folders"),
+            ));
         }
         self.ledger.write().event(Some(done.session), "undo_asked", format!("{id} by {person}"));
         let call = Call { tool: Undo::TOOL.into(), args: Json::of(&Undo { proposal: done.id }) };

@@ -60,7 +60,8 @@ impl<'a> Confined<'a> {
         let state =
             if view.is_raised() { state.with_extension(Digest::of_value(&view.label).to_string()) } else { state };
         // A command can write a build folder unjudged, so a `.git` there is only masked.
-        let nested = masks.repositories.iter().filter(|path| !view.has_build_name(path) && *path != Path::new(".git"));
+        let nested =
+            masks.repositories.iter().filter(|path| !view.policy.has_build_name(path) && *path != Path::new(".git"));
         let nested = nested.filter_map(|path| Repository::at(view.path().join(path).parent()?));
         let (mut shadows, mut repositories) = (Vec::new(), Vec::new());
         for repository in Repository::around(view.path()).into_iter().chain(nested) {

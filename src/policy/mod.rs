@@ -182,6 +182,11 @@ impl Policy {
         &self.build_folders
     }
 
+    /// Whether some part of this path has a build folder's name.
+    pub fn has_build_name(&self, path: &std::path::Path) -> bool {
+        path.iter().any(|part| self.build_folders.iter().any(|name| part == name.as_str()))
+    }
+
     pub fn tool(&self, name: &str) -> Option<&ToolRule> {
         self.tools.get(name).or_else(|| self.unlisted(name))
     }

@@ -274,7 +274,7 @@ impl Shadow {
             let folders = tracked
                 .split('\0')
                 .filter_map(|path| Path::new(path).parent())
-                .filter(|folder| view.has_build_name(folder));
+                .filter(|folder| view.policy.has_build_name(folder));
             folders.map(|folder| self.repository.top.join(folder)).collect()
         };
         self.tracked_folders

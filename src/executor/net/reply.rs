@@ -19,9 +19,9 @@ const WIDTH: usize = 1000;
 const PARSE_TIME: Duration = Duration::from_secs(5);
 const MAX_DEPTH: usize = 200;
 
-/// Captures the slash of an end tag, and the name of a cell.
+/// Captures the slash of an end tag, and the name.
 static TABLE_TAG: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r"(?i-u)<(/)?(?:(td|th)|table|tr)(?:\s(?u:[^>])*)?>").ok());
+    LazyLock::new(|| Regex::new(r#"(?i)<(/)?(table|tr|td|th)(?:\s(?:"[^"]*"|'[^']*'|[^>])*)?>"#).ok());
 
 pub struct Reply {
     pub status: u16,
@@ -79,11 +79,12 @@ pub fn readable(body: &[u8], kind: &str) -> String {
 /// Absent for a page that is too tangled, which is then shown as it is.
 fn render(html: &str) -> Option<String> {
     // Many pages use tables for layout, which no drawn table survives. So each row becomes a line.
-    let html = TABLE_TAG.as_ref()?.replace_all(html, |tag: &Captures| match (tag.get(1), tag.get(2)) {
-        (None, Some(_)) => " | ",
-        (_, Some(_)) => "",
-        (None, None) => "<div>",
-        (_, None) => "</div>",
+    let html = TABLE_TAG.as_ref()?.replace_all(html, |tag: &Captures| {
+        match (tag.get(1).is_some(), tag.get(2).map(|name| name.as_str().to_lowercase()).as_deref()) {
+            (_, Some("table")) | (false, Some("tr")) => "<br>",
+            (false, _) => " | ",
+            (true, _) => "",
+        }
     });
     let config = html2text::config::plain().no_link_wrapping().allow_width_overflow();
     let dom = config.parse_html(Until(html.as_bytes(), Instant::now() + PARSE_TIME)).ok()?;

@@ -71,6 +71,12 @@ impl Slot {
         self.folder.join("home")
     }
 
+    /// For cargo's intermediate files. It builds a crate's path into its tests, and in `target` it would take
+    /// a copy's for the workspace's own.
+    pub fn cargo(&self) -> PathBuf {
+        self.folder.join("cargo")
+    }
+
     /// Holds the copy at the workspace's whole path, so that a repository above it has a place too.
     pub fn mirror(&self) -> PathBuf {
         self.folder.join("fs")
@@ -104,9 +110,14 @@ impl Slot {
                     continue;
                 }
                 let trusted = (changed_at(&source) + TICK < began).then(|| stamp(&source));
-                let is_kept =
-                    present.remove(&path).is_some_and(|ours| is_in_step(&path, &source, &ours, old.get(&path)));
-                if !is_kept {
+                let ours = present.remove(&path);
+                if !ours.as_ref().is_some_and(|ours| is_in_step(&path, &source, ours, old.get(&path))) {
+                    // A change that did not land is taken back to an older time, which cargo would not notice.
+                    if ours.is_some_and(|ours| ours.is_file() && ours.modified().ok() > source.modified().ok())
+                        && !site.policy.has_build_name(&path)
+                    {
+                        remove_tree(&self.cargo())?;
+                    }
                     copied = true;
                     remove_tree(&copy)?;
                     match self.copy_entry(&real, &path, &source, &copy) {
@@ -135,6 +146,7 @@ impl Slot {
                 self.manifest.insert(path.into(), (None, stamp(&link.symlink_metadata()?)));
             }
         }
+        private_folder(&self.cargo())?;
         // So that the command's first write gives a file a time that it does not have yet.
         if copied {
             std::thread::sleep(TICK);

@@ -70,8 +70,7 @@ impl Declared {
     }
 
     fn guarded(&self, policy: &Policy) -> impl Iterator<Item = PathBuf> {
-        let guarded = self.folder.iter().flat_map(|folder| folder.guarded_names(policy));
-        guarded.filter(|name| !name.iter().any(|part| is_build_folder(policy, part))).map(|name| self.path.join(name))
+        self.folder.iter().flat_map(|folder| folder.guarded_names(policy)).map(|name| self.path.join(name))
     }
 
     fn walk(&mut self, policy: &Policy) {
@@ -79,8 +78,10 @@ impl Declared {
         while let Some((folder, is_sealed)) = ahead.pop() {
             for entry in fs::read_dir(self.path.join(&folder)).into_iter().flatten().flatten() {
                 let (name, path) = (folder.join(entry.file_name()), entry.path());
-                let Some(kind) = entry.file_type().ok().filter(|kind| !kind.is_symlink()) else { continue };
-                if name.ends_with(".git") {
+                let Ok(kind) = entry.file_type() else { continue };
+                if kind.is_symlink() {
+                    self.follow(policy, &name, is_sealed);
+                } else if name.ends_with(".git") {
                     // A service that is given a repository needs its metadata, but not a token in a remote's URL.
                     let (config, hooks) = (path.join("config"), path.join("hooks"));
                     let has_token = fs::read(&config).is_ok_and(|bytes| secret::in_settings(&bytes));
@@ -92,22 +93,30 @@ impl Declared {
                 } else {
                     let is_protected = !is_sealed && is_protected(policy, &name);
                     self.sealed.extend(is_protected.then_some(path));
-                    let is_searched = kind.is_dir() && !is_build_folder(policy, &entry.file_name());
-                    ahead.extend(is_searched.then_some((name, is_sealed || is_protected)));
+                    // What dependencies bring along runs by itself nowhere.
+                    let is_settled = is_sealed || is_protected || name.ends_with("node_modules");
+                    ahead.extend(kind.is_dir().then_some((name, is_settled)));
                 }
             }
         }
         self.sealed.retain(|path| !self.hidden.contains(path));
+    }
+
+    /// A link passes its name's protection on to where it leads, if the service can reach that.
+    fn follow(&mut self, policy: &Policy, name: &Path, is_sealed: bool) {
+        let (link, Some(folder)) = (self.path.join(name), &self.folder) else { return };
+        let end = link.canonicalize().ok().and_then(|end| Some(self.path.join(end.strip_prefix(folder.path()).ok()?)));
+        if link.metadata().is_ok_and(|end| is_credential(policy, &link, end.file_type())) {
+            self.hidden.extend(end);
+        } else if !is_sealed && is_protected(policy, name) {
+            self.sealed.extend(end);
+        }
     }
 }
 
 fn is_protected(policy: &Policy, name: &Path) -> bool {
     let rules = policy.paths().matching(&name.to_string_lossy());
     rules.iter().any(|rule| rule.on != On::Any && rule.class.as_ref().is_some_and(|class| *class.get_ref() > Class::R2))
-}
-
-fn is_build_folder(policy: &Policy, name: &std::ffi::OsStr) -> bool {
-    policy.build_folders().iter().any(|folder| name == folder.as_str())
 }
 
 fn stamped(path: PathBuf) -> (PathBuf, Option<Stamp>) {

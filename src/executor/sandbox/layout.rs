@@ -134,11 +134,7 @@ impl System {
     pub fn environment(&self, stage: &Stage, more: &[(String, String)]) -> Vec<(String, String)> {
         let own = [("HOME", &stage.home), ("TMPDIR", &stage.tmp)]
             .map(|(name, path)| (name.into(), path.display().to_string()));
-        // Cargo builds a crate's path into its tests, and would take a copy's for the workspace's own.
-        let apart = (stage.level == Level::Copy).then(|| {
-            ("CARGO_BUILD_BUILD_DIR".into(), format!("{}/cargo/{{workspace-path-hash}}", stage.cache.display()))
-        });
-        [&self.environment, own.as_slice(), apart.as_slice(), more].concat()
+        [&self.environment, own.as_slice(), more].concat()
     }
 }
 

@@ -269,9 +269,13 @@ impl Sandbox {
         };
         let limits = Limits::of(site.policy);
         let group = self.group(&limits)?;
+        let cargo = slot.as_ref().map(copy::Slot::cargo);
+        let for_cargo = cargo
+            .as_ref()
+            .map(|folder| ("CARGO_BUILD_BUILD_DIR".into(), format!("{}/{{workspace-path-hash}}", folder.display())));
         launcher.launch(&Launch {
             argv: job.argv.clone(),
-            env: system.environment(&stage, &job.env),
+            env: system.environment(&stage, &[job.env.as_slice(), for_cargo.as_slice()].concat()),
             is_service: false,
             cwd: tree.join(&job.cwd),
             outer_links: site.links.iter().filter(|(path, _)| !path.starts_with(site.workspace)).cloned().collect(),
@@ -283,7 +287,7 @@ impl Sandbox {
                 .cloned()
                 .chain(slot.as_ref().map(copy::Slot::mirror))
                 .collect(),
-            writable: job.writable.clone(),
+            writable: job.writable.iter().cloned().chain(cargo).collect(),
             cgroup: group.as_ref().map(cgroup::Group::members),
             tree: tree.clone(),
             limits,

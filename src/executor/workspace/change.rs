@@ -177,8 +177,13 @@ impl ChangeSet {
     pub fn rename(&mut self, view: &View, from: &Path, to: &Path) -> Result<()> {
         let tree = view.tree(from)?;
         // A rename keeps no copy, and a command may empty a build folder with no journal.
-        if view.has_build_name(to) && !view.has_build_name(from) {
-            tree.iter().for_each(|(rest, node)| self.replace(&joined(to, rest), Node::Absent, node.clone()));
+        if view.policy.has_build_name(to) && !view.policy.has_build_name(from) {
+            for (rest, node) in &tree {
+                let modified =
+                    view.metadata(&joined(from, rest)).ok().flatten().and_then(|entry| entry.modified().ok());
+                self.times.extend(modified.map(|time| (joined(to, rest), time)));
+                self.replace(&joined(to, rest), Node::Absent, node.clone());
+            }
             tree.into_iter().rev().for_each(|(rest, node)| self.replace(&joined(from, &rest), node, Node::Absent));
         } else {
             self.steps.push(Step::Rename { from: from.into(), to: to.into(), tree: tree_digest(&tree) });

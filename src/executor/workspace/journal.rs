@@ -53,7 +53,7 @@ impl Journal {
             return Err(refuse("the journal could not keep what it replaced"));
         }
         // What was moved into a build folder comes back even after a command has emptied that.
-        let is_gone = |path: &Path| workspace.has_build_name(path) && workspace.node(path) == Ok(Node::Absent);
+        let is_gone = |path: &Path| workspace.policy.has_build_name(path) && workspace.node(path) == Ok(Node::Absent);
         set.steps.retain(|step| !matches!(step, Step::Replace { path, after: Node::Absent, .. } if is_gone(path)));
         set.check(workspace)?;
         Ok(set)

@@ -2,7 +2,7 @@
 //! journal. They are still no way out: a file is replaced and never written into, no link is
 //! followed, and what is R4 or was out of the command's sight stays as it is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::Metadata;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,28 +11,22 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::harvest::{STAYS, Withheld};
 use super::{Layer, View, changed_at, io_fault, shown};
-use crate::call::{Access, Result, Touch};
+use crate::call::{Access, Class, Result, Touch};
+use crate::gate;
 
 /// The part of a layer that lies in build folders.
 #[derive(Default)]
 pub struct Built {
     present: BTreeMap<PathBuf, Metadata>,
     removed: Vec<PathBuf>,
-    /// The outermost build folders that hold them.
+    /// The outermost build folders in which a file changed.
     pub folders: Vec<String>,
-}
-
-impl View {
-    /// Whether the policy gives some folder of this path a build folder's name.
-    pub fn has_build_name(&self, path: &Path) -> bool {
-        path.iter().any(|part| self.policy.build_folders().iter().any(|name| part == name.as_str()))
-    }
 }
 
 impl Built {
     /// Takes the build folders' entries out of a layer. `is_tracked` asks git about a folder.
     pub fn split_off(view: &View, layer: &mut Layer, is_tracked: impl Fn(&Path) -> bool) -> Self {
-        let mut known = BTreeMap::new();
+        let mut known = HashMap::new();
         let is_folder = |entry: Option<&Metadata>| entry.is_none_or(Metadata::is_dir);
         // A command's own mark counts only on a folder that it made.
         let marked_at =
@@ -41,12 +35,13 @@ impl Built {
             is_folder(layer.present.get(folder))
                 && view.metadata(folder).is_ok_and(|entry| is_folder(entry.as_ref()))
                 && (!folder.ends_with("env") && is_ignored(view, folder) || calls_itself_a_cache(&marked_at(folder)))
+                && gate::class_of(&view.policy, &view.name(folder, Access::Write)) <= Some(Class::R1)
                 && !is_tracked(folder)
         };
         let mut is_built = |path: &Path| {
             let named = path
                 .ancestors()
-                .filter(|folder| folder.file_name().is_some_and(|name| view.has_build_name(Path::new(name))));
+                .filter(|folder| folder.file_name().is_some_and(|name| view.policy.has_build_name(Path::new(name))));
             named
                 .collect::<Vec<_>>()
                 .into_iter()
@@ -54,10 +49,13 @@ impl Built {
                 .any(|folder| *known.entry(folder.to_owned()).or_insert_with(|| is_build_folder(folder)))
         };
         let present: Vec<_> = layer.present.keys().filter(|path| is_built(path)).cloned().collect();
-        let (removed, others) = layer.removed.iter().cloned().partition(|path| is_built(path));
+        let (removed, others): (Vec<_>, _) = layer.removed.iter().cloned().partition(|path| is_built(path));
         layer.removed = others;
-        let present = present.into_iter().filter_map(|path| layer.present.remove_entry(&path)).collect();
-        let folders = known.iter().filter(|(_, is_built)| **is_built).map(|(folder, _)| shown(folder)).collect();
+        let present: BTreeMap<_, _> =
+            present.into_iter().filter_map(|path| layer.present.remove_entry(&path)).collect();
+        let files = || present.iter().filter(|(_, entry)| !entry.is_dir()).map(|(path, _)| path).chain(&removed);
+        let holders = files().filter_map(|path| path.ancestors().find(|folder| known.get(*folder) == Some(&true)));
+        let folders = holders.collect::<BTreeSet<_>>().into_iter().map(shown).collect();
         Self { present, removed, folders }
     }
 

@@ -180,12 +180,11 @@ fn start(stage: &Stage, orders: &Receiver<Arc<Launch>>) -> Result<(io::Result<Pi
         .envs(launch.env.iter().cloned())
         .stdin(input.map_or_else(Stdio::null, Stdio::from))
         .process_group(0);
-    if requests.is_some() {
-        // Naming the group makes std fork. Its other way, `posix_spawn`, asks for a resource limit on this
-        // thread, which would wait forever for a deputy that does not answer yet.
-        command.gid(getegid().as_raw());
-    }
-    Ok((command.spawn().map(|child| Pid::from_raw(child.id().cast_signed())), requests))
+    // Naming the group makes std fork. Its other way, `posix_spawn`, runs no script that lacks `#!`. It also asks
+    // for a resource limit on this thread, which would wait forever for a deputy that does not answer yet.
+    let spawned = requests.is_none().then(|| command.spawn().ok()).flatten();
+    let child = spawned.map_or_else(|| command.gid(getegid().as_raw()).spawn(), Ok);
+    Ok((child.map(|child| Pid::from_raw(child.id().cast_signed())), requests))
 }
 
 /// To search another `PATH` than its own, std would fork, which costs more than `posix_spawn`.

@@ -207,11 +207,17 @@ impl Report {
         };
         // Build folders carry no marks, so a raised session leaves nothing in them.
         let folders: Vec<_> = built.folders.iter().take(MAX_LISTED).cloned().collect();
-        if confined.view.is_raised() && !folders.is_empty() {
-            self.notes.push(format!("What it did in {} is not kept, since this session's label is above the workspace's. Build and use it in one command, or have a new session install it.", folders.join(", ")));
-        } else if sources_landed && !folders.is_empty() {
+        if confined.view.is_raised() {
+            self.notes.extend((!folders.is_empty()).then(|| {
+                format!(
+                    "What it did in {} is not kept, since this session's label is above the workspace's. \
+                 Build and use it in one command, or have a new session install it.",
+                    folders.join(", ")
+                )
+            }));
+        } else if sources_landed {
             withheld.extend(built.merge(&confined.view.refreshed(), &ran.layer)?);
-            self.result.insert("build_folders".into(), json!(folders));
+            self.result.extend((!folders.is_empty()).then(|| ("build_folders".into(), json!(folders))));
         }
         for change in &mut withheld {
             // A name that a higher session chose is a secret too.

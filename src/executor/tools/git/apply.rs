@@ -64,7 +64,7 @@ impl Arguments for ApplyGit {
         }
         let files = ApplyChanges { of: self.of }.prepare(&Scope { executor, view }, facts)?;
         if let Some(landing) = &self.landing {
-            facts.state = Digest::of_value(&(facts.state, &landing.title, &landing.old));
+            facts.state = Digest::of_value(&(facts.state, landing));
             // A file that goes as `HEAD` moves is still in the commit that it leaves.
             let kept: HashSet<_> = landing.left_behind().map(|path| repository.top.join(path)).collect();
             for touch in facts.touches.iter_mut().filter(|touch| touch.access == Access::Delete) {
