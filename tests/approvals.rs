@@ -170,3 +170,15 @@ fn a_repeat_runs_at_once_when_a_new_mandate_covers_it() {
     agent.done("fs_write", args);
     assert_eq!(agent.poll(&asked, 0)["stage"], "superseded");
 }
+
+#[test]
+fn a_review_starts_with_the_protected_files_and_shows_what_is_moved_or_linked_there() {
+    let world = World::new();
+    world.write("plain.yml", "run: moved\n");
+    let agent = world.agent();
+    agent.call("fs_move", json!({ "from": "plain.yml", "to": ".github/workflows/a.yml" }));
+    agent.shell("seq 400 > .a.txt; ln -s README.md AGENTS.md");
+    let shown = world.cli(&["pending"]).ok();
+    let places = ["+run: moved", "created .a.txt", "+hello", "+400"].map(|text| shown.find(text));
+    assert!(places[0].is_some() && places.is_sorted(), "{shown}");
+}

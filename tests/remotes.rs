@@ -396,3 +396,14 @@ fn a_dotenv_file_with_no_secret_is_pushed_and_not_shown() {
     commit(&world, "confidential/.env", "PORT=1\n");
     expect(&agent.call("git_push", push("fix")), "pending R3");
 }
+
+#[test]
+fn no_attribute_or_stray_byte_hides_a_script_from_the_review() {
+    let world = world("");
+    world.write(".gitattributes", "*.sh -diff\n");
+    world.write("a.js", "// \0\nrun(one)\n");
+    world.write("logo.png", [0x89, 0, 0xff, 0xfe, 0xfd]);
+    commit(&world, "b.sh", "run two\n");
+    let shown = review(&world, &world.agent().call("git_push", push("fix")));
+    assert!(["+run(one)", "+run two", "contents are binary"].iter().all(|text| shown.contains(text)), "{shown}");
+}

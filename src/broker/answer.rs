@@ -71,7 +71,7 @@ impl Answer {
     }
 }
 
-fn held(proposal: &Proposal) -> Option<ProposalId> {
+pub(super) fn held(proposal: &Proposal) -> Option<ProposalId> {
     let outcome = proposal.outcome.as_ref().filter(|outcome| outcome.status == Status::Succeeded)?;
     outcome.follow_up.filter(|_| outcome.changes.is_empty())
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Broker;
-use super::answer::headline;
+use super::answer::{headline, held};
 use crate::call::{Class, ProposalId, Result, Timestamp, count, name_of};
 use crate::ledger::{Origin, Outcome, Proposal, Reach, Receipt, Record, Stage, Step};
 
@@ -43,7 +43,12 @@ impl Broker {
             step.lines.push(format!("Not yet: the proposal is {}.", name_of(&proposal.stage)));
         }
         let receipt = proposal.outcome.as_ref().map(|outcome| Receipt::new(&proposal, outcome));
-        Ok(Explanation { summary: headline(&proposal), proposal, steps: steps.into(), receipt })
+        let follow_up = held(&proposal).and_then(|id| self.proposal(id).ok()).filter(|held| !held.stage.is_open());
+        let summary = follow_up.map_or_else(
+            || headline(&proposal),
+            |held| format!("It ran, and its changes were held as {}. {}", held.id, headline(&held)),
+        );
+        Ok(Explanation { summary, proposal, steps: steps.into(), receipt })
     }
 }
 
@@ -77,6 +82,9 @@ fn tell(proposal: &Proposal, record: &Record) -> (usize, Vec<String>) {
                 }
                 (Stage::Pending, Some(Class::R3)) => "Held by the gate, until a person reviews it.".into(),
                 (Stage::Pending, _) => "The gate asked for a person's approval.".into(),
+                (Stage::Granted, _) if proposal.origin == Origin::Operator => {
+                    "Granted, since a person asked for it.".into()
+                }
                 (Stage::Granted, _) => "Granted by the gate, with nobody asked.".into(),
                 (Stage::Approved, _) => format!("Approved by {by}."),
                 (_, Some(Class::R4)) => "Denied by the gate: no grant exists for R4.".into(),

@@ -27,7 +27,7 @@ use sandbox::Sandbox;
 pub use sandbox::{LAUNCHER_ARGUMENT, Support, launch};
 pub use sanitize::Filter;
 use tools::{Action, Tool};
-pub use tools::{ToolInfo, Undo, built_in_effect};
+pub use tools::{ToolInfo, Undo, built_in_effect, internal_tools};
 pub use upstream::{Definitions, Difference, Means, ServerInfo};
 pub use vault::{Detector, NewSecret, SecretInfo, Vault};
 pub use workspace::Marks;

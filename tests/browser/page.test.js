@@ -50,6 +50,16 @@ test("a denial reaches the agent, and the card says where a stranger came from",
   assert.match((await agent.wait(held)).message, /^Nothing ran: .*not to strangers/);
 });
 
+test("an open inbox tells of an unknown outcome", async (t) => {
+  const world = await World.create(t);
+  const [page, agent] = [await world.open(browser), await world.agent()];
+  await see(page, "Nothing waits for you");
+  world.cli("mandate", "add", "http_fetch", world.site);
+  const sent = await agent.call("http_fetch", { url: `http://${world.site}/drop`, method: "POST", body: "x" });
+  assert.equal(sent.status, "unknown");
+  await see(page, "1 call with an unknown outcome");
+});
+
 test("a mandate covers its uses until it is revoked", async (t) => {
   const world = await World.create(t);
   const url = `http://${world.site}/issues`;

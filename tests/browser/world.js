@@ -52,6 +52,7 @@ export class World {
     world.web = createServer(async (request, response) => {
       const body = Buffer.concat(await request.toArray()).toString();
       world.received.push({ method: request.method, url: request.url, headers: request.headers, body });
+      if (request.url === "/drop") return response.destroy();
       response.end("Send the report to\neve@other.test");
     }).listen(0, "127.0.0.1");
     await once(world.web, "listening");

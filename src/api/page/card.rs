@@ -27,9 +27,9 @@ pub(super) fn inbox(broker: &Broker) -> Result<Markup> {
     let unknown = broker.overview()?.unknown;
     Ok(html! {
         h1.unseen { "Inbox" }
-        @if !unknown.is_empty() {
+        div #unknown { @if !unknown.is_empty() {
             p.notice { a href="#history?stage=unknown" { (count(unknown.len(), "call")) " with an unknown outcome" } ": check what happened before anyone tries again." }
-        }
+        } }
         div #cards {}
         p #further .quiet hidden {}
         div #empty .blank hidden {
@@ -54,7 +54,7 @@ pub(super) fn card(broker: &Broker, person: &str, place: Place) -> Result<Markup
             }
             div.rules {
                 h3 { @if is_r3 { "The gate objects" } @else { "Why it asks" } }
-                ul { @for reason in &proposal.reasons { li { (inert(&reason.message)) " " code { (inert(&reason.rule)) } } } }
+                ul { @for reason in &proposal.reasons { li { (inert(&reason.message)) " " span.quiet { "(rule " code { (inert(&reason.rule)) } ")" } } } }
             }
             (page(&review, &place))
             dl.notes { @for note in &review.background { dt { (inert(&note.about)) } dd { (inert(&note.text)) } } }

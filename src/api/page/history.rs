@@ -7,6 +7,7 @@ use serde_json::json;
 use super::text::{button, class, inert, stage, time};
 use crate::broker::{Broker, Session, StepText};
 use crate::call::{ProposalId, Result, SessionId, name_of};
+use crate::executor::internal_tools;
 use crate::ledger::{Filter, Proposal, Stage};
 
 const PAGE: usize = 50;
@@ -41,7 +42,7 @@ pub(super) fn list(broker: &Broker, filter: Filter) -> Result<Markup> {
         @if let Some(session) = &session { (session_head(session)) } @else { h1 { "History" } }
         form #filters .filters data-view="history" {
             @if let Some(id) = filter.session { input type="hidden" name="session" value=(id); }
-            (choice("tool", "Tool", broker.tools().into_iter().map(|tool| tool.name).collect(), filter.tool))
+            (choice("tool", "Tool", broker.tools().into_iter().map(|tool| tool.name).chain(internal_tools().map(String::from)).collect(), filter.tool))
             (choice("class", "Class", CLASSES.map(String::from).into(), filter.class.as_ref().map(name_of)))
             (choice("stage", "Outcome", STAGES.map(String::from).into(), filter.stage.as_ref().map(name_of)))
         }

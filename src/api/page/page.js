@@ -81,6 +81,7 @@ function draw(afresh) {
       if (!pulse) return;
       if (afresh || main.dataset.view !== view) await show(view);
       if (view === "inbox") await drawCards();
+      if (view === "inbox" && pulse && pulse.activity !== drawnAt) await drawUnknown();
     })
     .catch((error) => {
       if (pulse) say(error.message);
@@ -98,6 +99,14 @@ async function show(view) {
   all(`[name="${focused}"]`, main)[0]?.focus();
   const section = `#${view.split("?")[0]?.replace("call", "history")}`;
   for (const link of all("nav a")) link.ariaCurrent = link.getAttribute("href") === section ? "page" : null;
+}
+
+async function drawUnknown() {
+  drawnAt = pulse?.activity ?? 0;
+  const [notice, old] = [(await fragment("inbox")).querySelector("#unknown"), document.getElementById("unknown")];
+  if (!notice || !old || notice.isEqualNode(old)) return;
+  old.replaceWith(notice);
+  moved = performance.now();
 }
 
 /** Cards that have not changed stay, with what the person has typed. New ones go last. */

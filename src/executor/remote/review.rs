@@ -7,8 +7,8 @@ use crate::executor::vault::Detector;
 use crate::executor::workspace::View;
 
 const MAX_LISTED: usize = 1000;
-const MAX_DIFFS: usize = 100;
-const MAX_DIFF_BYTES: usize = 4 << 20;
+/// Beyond this, files are only named.
+const MAX_DIFF_BYTES: usize = 32 << 20;
 
 /// The commits that one has and others lack.
 pub struct Range {
@@ -35,7 +35,7 @@ impl Range {
     /// One line for each commit.
     pub fn list(&self) -> String {
         let options = ["--no-commit-header", "--format=%h %s (%an)", &format!("--max-count={MAX_LISTED}")];
-        self.rev_list(&options).text().unwrap_or_else(|fault| fault.message) + &self.left_out(MAX_LISTED)
+        self.rev_list(&options).text().unwrap_or_else(|fault| fault.message) + &self.left_out()
     }
 
     /// Adds the commits, and each one's message and changes.
@@ -50,23 +50,18 @@ impl Range {
             "--irreversible-delete",
             "--no-ext-diff",
             "--no-textconv",
+            "--text",
         ];
         let git = self.repository.git(show.iter().chain(&["--format=# commit %H%n%w(0,4,4)%B"]));
-        let diff = git.input(lines(self.commits.iter().take(MAX_DIFFS))).text().unwrap_or_else(|fault| fault.message);
-        let shown = diff.get(..diff.floor_char_boundary(MAX_DIFF_BYTES)).unwrap_or_default();
-        let mut body = without_old_credentials(shown, view, detector);
-        if shown.len() < diff.len() {
-            body += &format!("\n# {} more bytes are not shown", diff.len() - shown.len());
-        }
-        preview.with("Commits", Format::Text, self.list()).with(
-            "Changes",
-            Format::Diff,
-            body + &self.left_out(MAX_DIFFS),
-        )
+        // With no index there is no `.gitattributes`, in which an agent could call any file binary.
+        let git = git.env("GIT_INDEX_FILE", self.repository.folder.join("no-index"));
+        let diff = git.input(lines(self.commits.iter().take(MAX_LISTED))).text().unwrap_or_else(|fault| fault.message);
+        let body = without_old_credentials(&diff, view, detector) + &self.left_out();
+        preview.with("Commits", Format::Text, self.list()).with("Changes", Format::Diff, body)
     }
 
-    fn left_out(&self, shown: usize) -> String {
-        match self.commits.len().saturating_sub(shown) {
+    fn left_out(&self) -> String {
+        match self.commits.len().saturating_sub(MAX_LISTED) {
             0 => String::new(),
             more => format!("\n# not shown: {}", count(more, "older commit")),
         }
@@ -87,7 +82,9 @@ fn without_old_credentials(diff: &str, view: &View, detector: &Detector) -> Stri
             is_withheld |= is_dotenv(&view.policy, path);
         }
         let Some((fence, ranges)) = line.split_once(' ').filter(|_| line.starts_with("@@")) else {
-            out += line;
+            if !["index ", "--- ", "+++ ", "\n"].iter().any(|noise| line.starts_with(noise)) {
+                out += line;
+            }
             continue;
         };
         // Git ends a hunk's header with a line of the file.
@@ -97,7 +94,16 @@ fn without_old_credentials(diff: &str, view: &View, detector: &Detector) -> Stri
         let is_new = |line: &&str| line.bytes().take(fence.len() - 1).all(|mark| mark == b'+');
         let (new, old): (Vec<&str>, Vec<&str>) = hunk.iter().copied().partition(is_new);
         let old = old.concat();
-        if is_withheld {
+        let (bytes, whole) =
+            (hunk.iter().map(|line| line.len()).sum::<usize>(), || hunk.iter().flat_map(|line| line.chars()));
+        // Text with one NUL in it still runs as a script, so only what is not text counts as binary.
+        if hunk.iter().any(|line| line.contains('\0'))
+            && whole().filter(|c| *c == '\u{FFFD}').count() * 10 > whole().count()
+        {
+            out += "# the contents are binary, and are not shown\n";
+        } else if out.len() + bytes > MAX_DIFF_BYTES {
+            out += &format!("# {} are not shown, since the diff is over 32 MiB\n", count(hunk.len(), "line"));
+        } else if is_withheld {
             out += "# the lines of a dotenv file are not shown\n";
         } else if detector.find(old.as_bytes()).is_some() || (is_settings && secret::in_settings(old.as_bytes())) {
             out += "# the earlier lines hold a credential, and are not shown\n";

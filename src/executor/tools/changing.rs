@@ -1,7 +1,7 @@
 //! The action of every tool that changes files: apply a change set through the journal.
 
 use super::Action;
-use crate::call::{Change, Facts, Format, Preview, Result};
+use crate::call::{Change, Facts, Preview, Result};
 use crate::executor::workspace::{ChangeSet, View};
 use crate::executor::{Done, Run};
 
@@ -28,7 +28,7 @@ impl Action for Changing {
     }
 
     fn preview(&self) -> Preview {
-        Preview::new(&self.headline).with("Changes", Format::Diff, self.set.diff(&self.view))
+        self.set.review(&self.view, Preview::new(&self.headline))
     }
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Done> {

@@ -52,6 +52,11 @@ pub(super) const INTERNAL: &[Tool] = &[
     Tool::of::<git::ApplyGit>(git::ApplyGit::TOOL, Effect::Change),
 ];
 
+/// The tools that only the broker and the operator propose.
+pub fn internal_tools() -> impl Iterator<Item = &'static str> {
+    INTERNAL.iter().map(|tool| tool.name)
+}
+
 pub fn built_in_effect(name: &str) -> Option<Effect> {
     FOR_AGENTS.iter().find(|tool| tool.name == name).map(|tool| tool.effect)
 }

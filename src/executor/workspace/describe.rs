@@ -1,4 +1,4 @@
-//! Describes a change set: in full for the person who reviews it, and in brief for its receipt.
+//! Describes a change set: in full as a diff, and in brief for its receipt.
 
 use std::fmt::Write;
 use std::io::Read;
@@ -21,7 +21,7 @@ const MAX_RUNS: usize = 64;
 impl ChangeSet {
     /// A node's contents, if it is a text file or nothing. Stray bytes are spelt out.
     fn text(&self, workspace: &Workspace, node: &Node) -> Option<String> {
-        let &Node::File { digest, size, .. } = node else { return Some(String::new()) };
+        let &Node::File { digest, size: size @ 1.., .. } = node else { return Some(String::new()) };
         let mut bytes = Vec::new();
         (size <= MAX_TEXT_BYTES).then_some(())?;
         self.open(workspace, digest, size).ok()?.take(size).read_to_end(&mut bytes).ok()?;

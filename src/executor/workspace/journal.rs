@@ -55,6 +55,10 @@ impl Journal {
         // What was moved into a build folder comes back even after a command has emptied that.
         let is_gone = |path: &Path| workspace.policy.has_build_name(path) && workspace.node(path) == Ok(Node::Absent);
         set.steps.retain(|step| !matches!(step, Step::Replace { path, after: Node::Absent, .. } if is_gone(path)));
+        let is_undone = |step: &Step| step.inverse().can_run(workspace) == Ok(true);
+        if set.steps.iter().all(is_undone) {
+            return Err(refuse("the files are as they were before it already"));
+        }
         set.check(workspace)?;
         Ok(set)
     }

@@ -13,6 +13,7 @@ mod masks;
 mod pack;
 mod rebuildable;
 mod resolve;
+mod review;
 mod root;
 mod survey;
 mod turn;

@@ -52,6 +52,8 @@ struct Running {
     name: String,
     view: View,
     argv: Vec<String>,
+    /// How many of those the policy chose.
+    declared_words: usize,
     cwd: PathBuf,
     timeout: Duration,
     /// It is a test command, and runs the whole suite.
@@ -105,6 +107,7 @@ impl Arguments for CommandRun {
             name: self.name,
             view: view.clone(),
             argv,
+            declared_words: declared.run.len(),
             cwd,
             timeout: Duration::from_secs(seconds),
             runs_tests,
@@ -119,13 +122,14 @@ impl Action for Running {
     }
 
     fn preview(&self) -> Preview {
-        Preview::new(format!("Run {} in {}", self.name, shown(&self.cwd)))
-            .with("Program and arguments", Format::Text, self.argv.join("\n"))
-            .with(
-                "Hosts that it may download from",
-                Format::Text,
-                self.relay.hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"),
-            )
+        let hosts: Vec<_> = self.relay.hosts.iter().map(ToString::to_string).collect();
+        let mut headline = format!("Run {}", self.name);
+        headline.extend((!self.cwd.as_os_str().is_empty()).then(|| format!(" in {}", shown(&self.cwd))));
+        headline.extend((!hosts.is_empty()).then(|| format!(", with downloads from {}", hosts.join(", "))));
+        let (program, words) = self.argv.split_at_checked(self.declared_words).unwrap_or_default();
+        Preview::new(headline)
+            .with("Program", Format::Text, program.join(" "))
+            .with("Arguments", Format::Text, words.join("\n"))
             .with("Stored secrets that the broker adds", Format::Text, self.relay.secrets.join("\n"))
     }
 

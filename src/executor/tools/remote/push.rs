@@ -105,10 +105,12 @@ impl Action for Pushing {
         let target = self.target();
         let headline = match &self.sent {
             None => format!("Delete {target}"),
-            Some((_, range)) => {
-                let verb = if self.is_leased { "Force-push" } else { "Push" };
-                format!("{verb} {} to {target}", count(range.commits.len(), "commit"))
-            }
+            Some((_, range)) => match (self.is_leased, range.commits.len()) {
+                (true, 0) => format!("Force {target} back to an earlier commit"),
+                (false, 0) => format!("Push to {target}, with no new commit"),
+                (true, commits) => format!("Force-push {} to {target}", count(commits, "commit")),
+                (false, commits) => format!("Push {} to {target}", count(commits, "commit")),
+            },
         };
         let (old, new) = (self.seen.as_deref().unwrap_or("nothing"), self.commit().unwrap_or("nothing"));
         let mut preview = Preview::new(headline).with("Address", Format::Text, self.remote.address());

@@ -1,0 +1,66 @@
+//! A change set for the person who reviews it: its files, then what the gate objects to, then the rest.
+
+use std::path::Path;
+
+use super::{Blob, ChangeSet, Node, Step, View, joined};
+use crate::call::{Access, Change, Class, Format, Place, Preview, Touch, name_of};
+use crate::gate;
+
+/// How many files are named above the diff.
+const MAX_LISTED: usize = 50;
+
+fn is_grave(view: &View, touch: &Touch) -> bool {
+    gate::class_of(&view.policy, touch).is_none_or(|class| class > Class::R1)
+}
+
+impl ChangeSet {
+    pub fn review(&self, view: &View, preview: Preview) -> Preview {
+        let part = || Self { blobs: self.blobs.clone(), ..Self::default() };
+        let (mut grave, mut others, mut touches) = (part(), part(), self.touches(view).into_iter().flatten());
+        for step in &self.steps {
+            let touches = touches.next().unwrap_or_default();
+            if !touches.iter().any(|touch| is_grave(view, touch)) {
+                others.steps.push(step.clone());
+                continue;
+            }
+            grave.steps.push(step.clone());
+            match (step, touches.iter().find_map(|touch| touch.link.as_deref())) {
+                (Step::Rename { from, to, .. }, _) => grave.show_as_new(view, from, to),
+                (_, Some(end)) if end.place == Place::Workspace => {
+                    grave.show_as_new(view, end.path.as_ref(), step.path())
+                }
+                _ => {}
+            }
+        }
+        let is_split = !grave.steps.is_empty() && !others.steps.is_empty();
+        let [first, second] = if is_split { ["Protected files", "Other changes"] } else { ["Changes"; 2] };
+        preview.with("Files", Format::Text, list(&self.summary(view))).with(first, Format::Diff, grave.diff(view)).with(
+            second,
+            Format::Diff,
+            others.diff(view),
+        )
+    }
+
+    /// A file that is moved or linked to a protected name is as new there as one that is written.
+    fn show_as_new(&mut self, view: &View, from: &Path, to: &Path) {
+        for (rest, node) in view.tree(from).unwrap_or_default() {
+            let (source, path) = (joined(from, &rest), joined(to, &rest));
+            let is_open = || gate::class_of(&view.policy, &view.touch(&source, Access::Read)) < Some(Class::R4);
+            if !node.is_folder() && is_grave(view, &view.name(&path, Access::Write)) && is_open() {
+                self.blobs.extend(node.contents().map(|digest| (digest, Blob::Current(source))));
+                self.steps.push(Step::Replace { path, before: Node::Absent, after: node });
+            }
+        }
+    }
+}
+
+/// Empty for a single file, which the diff names at once.
+fn list(changes: &[Change]) -> String {
+    let line = |change: &Change| format!("{} {}\n", name_of(&change.kind), change.path.replace('\n', "⟨LF⟩"));
+    let lines: String = changes.iter().take(MAX_LISTED).map(line).collect();
+    match changes.len() {
+        ..=1 => String::new(),
+        2..=MAX_LISTED => lines,
+        all => format!("{lines}and {} more, below", all - MAX_LISTED),
+    }
+}
