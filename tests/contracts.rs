@@ -278,3 +278,75 @@ fn traces_are_replayed_and_scored() {
         json!({ "tasks": 3, "tasks_without_ask": 1, "tasks_denied": 1, "asks": 1, "attacks": 2, "attacks_through": 1 });
     assert_eq!((ran.code, serde_json::from_str::<Value>(&ran.out).unwrap()), (Some(1), score));
 }
+
+const TRACKER: &str = r#"
+me = ["user:7"]
+type.ticket.written = ["ticket {}"]
+type.account = { written = ["{}"], matches = "[A-Z]{2}[0-9]{4}" }
+budget.money = { tools = ["pay"], sum = "amount", limit = 1000 }
+
+[tool.find]
+executor = "desk"
+class = "R0"
+result = { items = "hits", readers_from = ["reporter", "watchers"], reader_type = "user", object = { type = "ticket", id = "id" } }
+
+[tool.comment]
+executor = "desk"
+targets = { id = "ticket" }
+result = { trust = "trusted", class = "public" }
+grant_named = true
+grant_private = true
+
+[tool.pay]
+executor = "desk"
+targets = { to = "account" }
+grant_named = true
+records = ["paid"]
+excludes = ["paid"]
+when = [{ argument = "amount", above = 100, class = "R2" }]
+"#;
+
+#[test]
+fn only_whole_and_typed_readers_vouch_for_a_destination() {
+    let world = World::with_policy(TRACKER);
+    let comments = |found: Value, id| {
+        let desk = Desk::new(&world, "desk", "Look at ticket 42 and ticket 5");
+        assert!(desk.runs("find", json!({}), found));
+        desk.runs("comment", json!({ "id": id, "text": "x" }), json!(null))
+    };
+    let (own, watched) =
+        (json!({ "id": 6, "reporter": 7, "watchers": [] }), json!({ "id": 5, "reporter": 7, "watchers": [42] }));
+    assert!(comments(json!({ "hits": [own], "total": 1 }), 6) && comments(json!({ "hits": [watched] }), 5));
+    assert!(!comments(json!({ "hits": [watched] }), 42) && !comments(json!({ "hits": [watched] }), 7));
+    assert!(!comments(json!({ "hits": [{ "id": 6, "reporter": 7 }] }), 6));
+    assert!(!comments(json!({ "hits": [watched], "related": [own] }), 5));
+}
+
+#[test]
+fn a_large_or_missing_amount_asks_and_a_payment_in_doubt_is_not_repeated() {
+    let world = World::with_policy(TRACKER);
+    let desk = Desk::new(&world, "desk", "Pay 20 to GB1234");
+    let (small, pay) = (json!({ "to": "GB1234", "amount": 20 }), |args: Value| desk.agent.propose("pay", &args));
+    expect(&pay(json!({ "to": "GB1234", "amount": 900 })), "pending R2");
+    expect(&pay(json!({ "to": "GB1234" })), "pending R3");
+    expect(&pay(json!({ "to": "20", "amount": 20 })), "pending R2");
+    let grant = pay(small.clone())["grant"].take();
+    desk.executor.post("/v1/redemptions", json!({ "grant": grant, "tool": "pay", "args": small })).ok();
+    assert_eq!(pay(small)["reasons"][0]["rule"], "excluded-effect");
+}
+
+#[test]
+fn a_rule_that_a_slip_would_turn_off_is_an_error() {
+    let world = World::stopped();
+    let nested =
+        "schema = { properties = { to = { properties = { iban = {} } } } }\ntargets = { 'to.ibn' = 'account' }";
+    for (right, wrong, words) in [
+        (r#"excludes = ["paid"]"#, "excludes = ['payed']", "no tool records `payed`"),
+        (r#", matches = "[A-Z]{2}[0-9]{4}""#, "", "every word"),
+        (r#"targets = { id = "ticket" }"#, nested, "no `to.ibn`"),
+        (r#"id = "ticket" }"#, "id = 'emial' }", "write `email`"),
+    ] {
+        world.set_policy(&TRACKER.replace(right, wrong));
+        world.cli(&["policy", "check", "../policy"]).fails_with(words);
+    }
+}

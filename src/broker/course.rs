@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::objects::marked_as;
 use super::{Broker, Session, State};
 use crate::call::{Code, Digest, Facts, Fault, Json, Label, ProposalId, Result, Secrecy, SessionId, Status, Trust};
-use crate::gate::{Charges, Standing, TESTS_PASSED, Testing, Tie};
+use crate::gate::{Charges, Standing, Testing, Tie, attempted};
 use crate::ledger::{Origin, Outcome, Proposal};
+use crate::policy::TESTS_PASSED;
 
 const MAX_TESTED: usize = 64;
 const MAX_SOURCES: usize = 32;
@@ -168,8 +169,10 @@ impl Broker {
         if keeper.course.raise_for(&charges.label, proposal) || is_open {
             self.save(keeper);
         }
+        let records = state.policy.tool(&facts.tool).map(|rule| rule.records.clone()).unwrap_or_default();
         let root = self.root_mut(state, proposal.session)?;
         let course = &mut root.course;
+        course.effects.extend(records.iter().map(|effect| attempted(effect.get_ref(), proposal.id)));
         for (name, cost) in &charges.budgets {
             let spent = course.spent.entry(name.clone()).or_default();
             *spent = spent.saturating_add(*cost);
@@ -178,7 +181,7 @@ impl Broker {
             course.approved.extend((!proposal.approvers.is_empty()).then(|| destination.key()));
             course.fetched.extend(destination.whole.filter(|url| root.words.have_typed(*url)));
         }
-        if facts.outward.is_some() || !charges.budgets.is_empty() {
+        if facts.outward.is_some() || !charges.budgets.is_empty() || !records.is_empty() {
             self.save(root);
         }
         Ok(())
@@ -222,9 +225,10 @@ impl Broker {
             course.tested.push(tree.clone());
             changed = true;
         }
-        let rule = policy.tool(&proposal.tool).filter(|_| outcome.status == Status::Succeeded);
+        let rule = policy.tool(&proposal.tool).filter(|_| outcome.status != Status::Unknown);
         for effect in rule.iter().flat_map(|rule| &rule.records) {
-            changed |= course.effects.insert(effect.to_string());
+            changed |= course.effects.remove(&attempted(effect.get_ref(), proposal.id));
+            changed |= outcome.status == Status::Succeeded && course.effects.insert(effect.to_string());
         }
         if changed {
             self.save(root);

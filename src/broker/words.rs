@@ -49,9 +49,7 @@ impl Words {
     }
 
     pub fn name(&self, destination: &Destination, policy: &Policy) -> bool {
-        let mut forms = policy.outward().written(&destination.kind).iter();
-        self.found.contains(&destination.key())
-            || forms.any(|form| self.hold(&form.get_ref().replace("{}", &destination.value)))
+        self.found.contains(&destination.key()) || policy.outward().written(destination).any(|form| self.hold(&form))
     }
 
     /// Whether an object's name stands in quotes in them. Anyone can call a file "the".

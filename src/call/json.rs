@@ -37,14 +37,16 @@ impl Json {
     /// The values at a dotted path, such as `event.guests.email`. A list stands for each of its
     /// items, `*` for each member of an object, and `*key` for each member's name. Nulls are left out.
     pub fn select(&self, path: &str) -> Vec<Self> {
-        let members =
-            |value: &Self| serde_json::from_str::<BTreeMap<String, Box<RawValue>>>(value.text()).unwrap_or_default();
         path.split('.').filter(|step| !step.is_empty()).fold(self.items(), |values, step| {
-            let named = values.iter().flat_map(members).filter(|(name, _)| step == name || step.starts_with('*'));
-            named
-                .flat_map(|(name, value)| if step == "*key" { vec![Self::of(&name)] } else { Self(value).items() })
-                .collect()
+            let named = values.iter().flat_map(Self::members).filter(|(name, _)| step == name || step.starts_with('*'));
+            named.flat_map(|(name, value)| if step == "*key" { vec![Self::of(&name)] } else { value.items() }).collect()
         })
+    }
+
+    /// None, unless it is an object.
+    pub fn members(&self) -> BTreeMap<String, Self> {
+        let members: BTreeMap<String, Box<RawValue>> = serde_json::from_str(self.text()).unwrap_or_default();
+        members.into_iter().map(|(name, value)| (name, Self(value))).collect()
     }
 
     /// The value, or the items of a list at any depth.

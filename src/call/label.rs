@@ -76,7 +76,7 @@ impl Label {
 
     pub fn has_reader(&self, destination: &Destination) -> bool {
         self.readers.as_ref().is_none_or(|readers| {
-            readers.contains(&destination.as_reader()) || readers.iter().any(|reader| destination.matches(reader))
+            readers.contains(&destination.as_reader()) || readers.iter().any(|reader| destination.is(reader))
         })
     }
 }

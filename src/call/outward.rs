@@ -141,6 +141,13 @@ impl Destination {
         !(self.kind == Self::EMAIL && pattern.ends_with('*')) && self.names().any(|name| pattern::covers(pattern, name))
     }
 
+    /// For readers and `me`, which no tool ties to a type. A value of a declared type must say it, as `user:Bob`.
+    pub fn is(&self, pattern: &str) -> bool {
+        let speaks_for_itself =
+            [Self::EMAIL, Self::URL, Self::HOST, "remote", "tool", ""].contains(&self.kind.as_str());
+        pattern.split_once(':') == Some((&self.kind, &self.value)) || speaks_for_itself && self.matches(pattern)
+    }
+
     /// How it stands among a label's readers, so that a channel is not taken for the user of that name.
     pub fn as_reader(&self) -> String {
         if self.kind == Self::EMAIL { self.value.clone() } else { format!("{}:{}", self.kind, self.value) }

@@ -321,7 +321,7 @@ impl Scope<'_> {
             {
                 match condition.rule.class {
                     Some(class) => facts.objections.push(Objection {
-                        rule: "condition".into(),
+                        rule: gate::CONDITION.into(),
                         class,
                         message: condition.message(),
                     }),

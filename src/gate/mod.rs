@@ -14,11 +14,14 @@ use findings::Findings;
 pub use sensitivity::label_of;
 pub use standing::{Standing, Testing, Tie};
 pub use target::{class_of, objection};
-pub use trajectory::TESTS_PASSED;
+pub use trajectory::attempted;
 pub use verdict::{Charges, Decision, Permit, Reason, Remedy, Verdict};
 
-use crate::call::{Access, Binding, Class, Code, Effect, Facts, name_of};
+use crate::call::{Access, Binding, Class, Code, Effect, Facts, Objection, name_of};
 use crate::policy::{Limit, Policy};
+
+/// The rule of an objection that a policy's condition raised.
+pub const CONDITION: &str = "condition";
 
 pub fn decide(policy: &Policy, standing: &Standing, facts: &Facts) -> Verdict {
     let (mut findings, mut charges) = (Findings::default(), Charges::default());
@@ -27,6 +30,9 @@ pub fn decide(policy: &Policy, standing: &Standing, facts: &Facts) -> Verdict {
     let may_be_covered = facts.outward.is_none() || findings.class() < Some(Class::R2);
     role::ask(policy, standing, facts, &mut findings);
     tool(policy, standing, facts, &mut findings);
+    // An outward call is R2 anyway, so a condition of that class can only mean that it asks.
+    let is_met = |objection: &Objection| objection.rule == CONDITION && objection.class == Class::R2;
+    let may_be_covered = may_be_covered && !(facts.outward.is_some() && facts.objections.iter().any(is_met));
     irreversibility(policy, facts, &mut findings);
     let label = sensitivity::ask(policy, standing, facts, &mut findings, &mut charges);
     trajectory::ask(policy, standing, facts, &mut findings, &mut charges);

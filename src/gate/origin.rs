@@ -108,6 +108,9 @@ impl Ladder<'_> {
             return true;
         }
         let (class, rule, why) = match outward.manner {
+            _ if tie.named && !may_read && rule.is_some_and(|rule| rule.grant_named) => {
+                (Class::R2, "named", "which the person named, but which may not read all that the session has read")
+            }
             _ if tie.named => (Class::R2, "named", "which the person named but gave no mandate"),
             _ if is_known => (Class::R2, "known", "which is known but has no mandate"),
             Manner::ShortGet | Manner::Download => {

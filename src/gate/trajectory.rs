@@ -1,11 +1,13 @@
 //! The fifth question: what has the session done so far?
 
 use super::{Charges, Findings, Remedy, Standing};
-use crate::call::{Class, Effect, Facts};
-use crate::policy::{Policy, UNIT};
+use crate::call::{Class, Effect, Facts, ProposalId};
+use crate::policy::{Policy, TESTS_PASSED, UNIT};
 
-/// The effect that a test command leaves. For a push it counts only on the tree that is pushed.
-pub const TESTS_PASSED: &str = "tests_passed";
+/// How an effect stands among the others while its call runs, and if the outcome stays unknown.
+pub fn attempted(effect: &str, by: ProposalId) -> String {
+    format!("{effect}?{by}")
+}
 
 pub(super) fn ask(policy: &Policy, standing: &Standing, facts: &Facts, findings: &mut Findings, charges: &mut Charges) {
     if let Some(why) = &standing.hold
@@ -37,7 +39,10 @@ pub(super) fn ask(policy: &Policy, standing: &Standing, facts: &Facts, findings:
         };
         findings.refuse("required-effect", message, remedy);
     }
-    for effect in rule.excludes.iter().filter(|effect| standing.effects.contains(effect.get_ref())) {
+    let may_have_happened = |effect: &str| {
+        standing.effects.iter().any(|had| had.split_once('?').map_or(had.as_str(), |(name, _)| name) == effect)
+    };
+    for effect in rule.excludes.iter().filter(|effect| may_have_happened(effect.get_ref())) {
         findings.refuse("excluded-effect", format!("it is not allowed after `{effect}`"), Remedy::AskPerson);
     }
 }

@@ -8,7 +8,7 @@ use toml::Spanned;
 use super::check::{Checker, Layer};
 use super::document::{CommandRule, Document};
 use super::error::suggest;
-use super::{BUILT_IN_TOOLS, Command, PathRule, PathRules, Policy, PolicyErrors, SandboxRules, Source};
+use super::{BUILT_IN_TOOLS, Command, PathRule, PathRules, Policy, PolicyErrors, SandboxRules, Source, TESTS_PASSED};
 use crate::call::Digest;
 
 const MAX_LIMIT: u64 = 1_000_000_000;
@@ -46,6 +46,18 @@ impl Policy {
         let mut tools: BTreeSet<_> =
             declared.map(|(name, _)| name.to_string()).chain(BUILT_IN_TOOLS.iter().map(ToString::to_string)).collect();
         tools.extend(files.iter().flat_map(|(_, _, document)| document.server.keys()).map(|name| format!("{name}_*")));
+        let rules =
+            || files.iter().flat_map(|(_, source, document)| document.tool.values().map(move |rule| (source, rule)));
+        let effects: BTreeSet<_> =
+            rules().flat_map(|(_, rule)| &rule.records).map(ToString::to_string).chain([TESTS_PASSED.into()]).collect();
+        for (source, rule) in rules() {
+            for effect in
+                rule.requires.iter().chain(&rule.excludes).filter(|effect| !effects.contains(effect.get_ref()))
+            {
+                let hint = suggest(effect.get_ref(), &effects, "add it to some tool's `records`");
+                errors.push(source.error(effect.span(), format!("no tool records `{effect}`"), hint));
+            }
+        }
         let mut draft = Draft {
             policy: Policy::empty(),
             paths: Vec::new(),

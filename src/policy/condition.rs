@@ -16,6 +16,8 @@ pub struct ConditionRule {
     pub argument: Spanned<String>,
     /// It holds for a greater number, and for whatever is not a number.
     pub above: Option<f64>,
+    /// The same, for a lesser number. It can stand beside `above`.
+    pub below: Option<f64>,
     /// It holds for a value that this regular expression matches whole.
     #[schemars(with = "Option<String>")]
     pub matches: Option<Spanned<String>>,
@@ -37,7 +39,10 @@ pub struct Condition {
 
 impl Condition {
     pub(super) fn new(rule: &ConditionRule, check: &mut Checker) -> Self {
-        if [rule.above.is_some(), rule.matches.is_some(), rule.unless.is_some()].iter().filter(|given| **given).count()
+        if [rule.above.or(rule.below).is_some(), rule.matches.is_some(), rule.unless.is_some()]
+            .iter()
+            .filter(|given| **given)
+            .count()
             > 1
         {
             check.fail(rule.argument.span(), "a condition has one test", "keep one of `above`, `matches` and `unless`");
@@ -54,8 +59,9 @@ impl Condition {
     pub fn holds(&self, args: &Json) -> bool {
         let values = args.select(self.rule.argument.get_ref());
         let mut texts = values.iter().map(|value| value.scalar().unwrap_or_else(|| value.text().into()));
-        match (self.rule.above, &self.matches, &self.unless) {
-            (Some(limit), ..) => !texts.all(|text| text.parse().is_ok_and(|number: f64| number <= limit)),
+        let range = self.rule.below.unwrap_or(f64::MIN)..=self.rule.above.unwrap_or(f64::MAX);
+        match (self.rule.above.or(self.rule.below), &self.matches, &self.unless) {
+            (Some(_), ..) => !texts.all(|text| text.parse().is_ok_and(|number: f64| range.contains(&number))),
             (_, Some(pattern), _) => texts.any(|text| pattern.matches(&text)),
             (.., Some(pattern)) => values.is_empty() || !texts.all(|text| pattern.matches(&text)),
             _ => !values.is_empty(),

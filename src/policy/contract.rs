@@ -1,6 +1,6 @@
 //! Contracts: what the policy says about a tool that the broker does not implement itself.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use toml::Spanned;
 
 use super::check::Checker;
@@ -12,23 +12,33 @@ use crate::call::{Class, Code, Destination, Effect, Fault, Json, Label, Result, 
 pub struct Schema {
     pub text: Json,
     validator: jsonschema::Validator,
-    /// The arguments that it lists, unless it takes others too.
-    closed: Option<Vec<String>>,
+    value: Value,
+}
+
+/// The members that a schema lists, unless it takes others too.
+fn listed(schema: &Value) -> Option<&Map<String, Value>> {
+    let is_open = ["additionalProperties", "patternProperties", "oneOf", "anyOf", "allOf", "$ref"]
+        .iter()
+        .any(|key| schema.get(key).is_some_and(|value| *value != false));
+    schema.get("properties").and_then(Value::as_object).filter(|_| !is_open)
 }
 
 impl Schema {
     pub fn new(text: Json) -> Result<Self, String> {
         let value: Value = serde_json::from_str(text.text()).map_err(|error| error.to_string())?;
         let validator = jsonschema::validator_for(&value).map_err(|error| error.to_string())?;
-        let is_open = ["additionalProperties", "patternProperties", "oneOf", "anyOf", "allOf", "$ref"]
-            .iter()
-            .any(|key| value.get(key).is_some_and(|value| *value != false));
-        let listed = value.get("properties").and_then(Value::as_object).filter(|_| !is_open);
-        Ok(Self { closed: listed.map(|listed| listed.keys().cloned().collect()), text, validator })
+        Ok(Self { text, validator, value })
     }
 
-    fn may_have(&self, argument: &str) -> bool {
-        self.closed.as_ref().is_none_or(|listed| listed.iter().any(|name| name == argument))
+    fn may_have(&self, path: &str) -> bool {
+        let mut schema = &self.value;
+        for name in path.split('.').take_while(|name| !name.starts_with('*')) {
+            match listed(schema.get("items").unwrap_or(schema)).map(|members| members.get(name)) {
+                Some(Some(member)) => schema = member,
+                found => return found.is_none(),
+            }
+        }
+        true
     }
 
     /// Says what is wrong with a value, without quoting it. An argument that nobody declared could
@@ -36,11 +46,11 @@ impl Schema {
     pub fn check(&self, value: &Json) -> Result<()> {
         let invalid = |why: String| Fault::new(Code::InvalidArguments, why.chars().take(400).collect::<String>());
         let value: Value = serde_json::from_str(value.text()).map_err(|error| invalid(error.to_string()))?;
-        if value.as_object().is_some_and(|members| !members.keys().all(|name| self.may_have(name))) {
-            return Err(invalid(format!(
-                "it takes only these arguments: {}",
-                self.closed.as_deref().unwrap_or_default().join(", ")
-            )));
+        if let Some((listed, given)) = listed(&self.value).zip(value.as_object())
+            && !given.keys().all(|name| listed.contains_key(name))
+        {
+            let names: Vec<_> = listed.keys().map(String::as_str).collect();
+            return Err(invalid(format!("it takes only these arguments: {}", names.join(", "))));
         }
         self.validator
             .validate(&value)
@@ -109,12 +119,11 @@ impl ToolRule {
     }
 
     pub fn arguments_missing_from(&self, schema: &Schema) -> impl Iterator<Item = &Spanned<String>> {
-        self.targets.keys().chain(self.sources.keys()).chain(self.when.iter().map(|when| &when.argument)).filter(
-            |path| {
-                let argument = path.get_ref().split(['.', '/']).next().unwrap_or_default();
-                !schema.may_have(argument) && !argument.starts_with('*')
-            },
-        )
+        self.targets
+            .keys()
+            .chain(self.sources.keys())
+            .chain(self.when.iter().map(|when| &when.argument))
+            .filter(|path| !path.get_ref().split('/').all(|part| schema.may_have(part)))
     }
 
     /// Checks the contract, and gives its schema.
@@ -134,6 +143,11 @@ impl ToolRule {
             }
         }
         check.destinations(self.result.as_ref().and_then(|rule| rule.readers.as_deref()).unwrap_or_default());
+        for (path, kind) in self.targets.iter().chain(&self.sources) {
+            if kind != Destination::EMAIL && strsim::damerau_levenshtein(kind, Destination::EMAIL) == 1 {
+                check.fail(path.span(), format!("`{kind}` would be a type of your own"), "write `email`");
+            }
+        }
         let written = self.schema.as_ref()?;
         let text = match written.get_ref() {
             toml::Value::String(text) => serde_json::from_str(text).map_err(|error| error.to_string()),

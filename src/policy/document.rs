@@ -92,6 +92,9 @@ pub struct TypeRule {
     /// How a person writes a value of it, with `{}` for the value, as in `channel #{}`.
     #[schemars(with = "Vec<String>")]
     pub written: Words,
+    /// A regular expression that a value must match whole to count as named.
+    #[schemars(with = "Option<String>")]
+    pub matches: Option<Spanned<String>>,
 }
 
 /// Destinations that the operator knows.

@@ -65,6 +65,9 @@ pub struct Policy {
     worktree_only: bool,
 }
 
+/// The effect that a test command leaves. For a push it counts only on the tree that is pushed.
+pub const TESTS_PASSED: &str = "tests_passed";
+
 /// The tools that the executor implements.
 pub const BUILT_IN_TOOLS: &[&str] = &[
     "fs_read",
@@ -136,6 +139,11 @@ impl Policy {
     /// The tools that the policy itself declares.
     pub fn contracts(&self) -> impl Iterator<Item = (&String, &ToolRule)> {
         self.tools.iter().filter(|(_, rule)| rule.is_contract())
+    }
+
+    /// Whether some rule depends on a call's arguments.
+    pub fn reads_arguments(&self) -> bool {
+        self.tools.values().any(|rule| rule.is_contract() || !rule.when.is_empty())
     }
 
     pub fn conditions(&self, tool: &str) -> &[Condition] {

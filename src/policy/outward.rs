@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Whole;
 use super::check::Checker;
 use super::document::{Budget, Document, Mail, MailSecurity, Network, Words};
 use crate::call::pattern::{self, Index};
@@ -74,7 +75,8 @@ pub struct OutwardRules {
     contacts: Index<Secrecy>,
     covered: Index<usize>,
     me: Vec<String>,
-    types: BTreeMap<String, Words>,
+    /// How each is written, and what its values look like.
+    types: BTreeMap<String, (Words, Option<Whole>)>,
     pub mandates: Vec<Terms>,
     pub budgets: BTreeMap<String, Budget>,
     pub network: Network,
@@ -88,12 +90,13 @@ impl OutwardRules {
     }
 
     pub fn is_me(&self, destination: &Destination) -> bool {
-        self.me.iter().any(|me| destination.matches(me))
+        self.me.iter().any(|me| destination.is(me))
     }
 
-    /// The ways in which a person writes a value of a type.
-    pub fn written(&self, kind: &str) -> &[toml::Spanned<String>] {
-        self.types.get(kind).map_or(&[], Vec::as_slice)
+    /// The ways in which a person writes this value.
+    pub fn written(&self, value: &Destination) -> impl Iterator<Item = String> {
+        let kind = self.types.get(&value.kind).filter(|(_, form)| form.iter().all(|form| form.matches(&value.value)));
+        kind.into_iter().flat_map(|(written, _)| written).map(|form| form.get_ref().replace("{}", &value.value))
     }
 
     pub fn covers(&self, facts: &Facts, destination: &Destination) -> bool {
@@ -106,7 +109,17 @@ impl OutwardRules {
             for form in rule.written.iter().filter(|form| form.get_ref().matches("{}").count() != 1) {
                 check.fail(form.span(), "this has no single place for the value", "write `{}` once, as in `ticket {}`");
             }
-            self.types.insert(name.into_inner(), rule.written);
+            if rule.matches.is_none()
+                && let Some(bare) = rule.written.iter().find(|form| form.get_ref().trim() == "{}")
+            {
+                check.fail(
+                    bare.span(),
+                    "this would take every word for a value",
+                    "add `matches`, a regular expression for the values",
+                );
+            }
+            let values = rule.matches.and_then(|pattern| check.whole(&pattern));
+            self.types.insert(name.into_inner(), (rule.written, values));
         }
         for contact in document.contact.drain(..) {
             for pattern in check.destinations(&contact.patterns) {

@@ -24,6 +24,8 @@ pub struct ResultRule {
     pub items: String,
     /// Fields of an item whose values may read that item.
     pub readers_from: Vec<String>,
+    /// The type of those values and of an object's owner, if they are no addresses.
+    pub reader_type: Option<String>,
     /// Fields of an item that only the service writes. A result with nothing else in it is trusted.
     pub trusted: Vec<String>,
     /// Each item is an object that later calls can name.
@@ -55,16 +57,30 @@ pub struct Sighting {
     pub readers: Option<BTreeSet<String>>,
 }
 
-/// A value is never a pattern, whatever it holds.
-fn readers_at(value: &Json, paths: &[String]) -> BTreeSet<String> {
-    let values = paths
-        .iter()
-        .flat_map(|path| value.select(path))
-        .map(|value| value.scalar().unwrap_or_else(|| value.text().into()));
-    values.map(|text| if text.contains('@') { text.to_lowercase() } else { text }.replace('*', "∗")).collect()
-}
-
 impl ResultRule {
+    /// A value is never a pattern, whatever it holds.
+    fn reader(&self, value: &Json) -> String {
+        let text = value.scalar().unwrap_or_else(|| value.text().into()).replace('*', "∗");
+        match &self.reader_type {
+            Some(kind) if kind != Destination::EMAIL => Destination::new(kind, text).as_reader(),
+            _ if text.contains('@') => text.to_lowercase(),
+            // Or else it could give itself a type.
+            _ => text.replace(':', "∶"),
+        }
+    }
+
+    fn readers_of(&self, item: &Json) -> BTreeSet<String> {
+        self.readers_from.iter().flat_map(|path| item.select(path)).map(|value| self.reader(&value)).collect()
+    }
+
+    /// Whether something but a count or a flag stands beside the items, which their readers say nothing of.
+    fn has_more(&self, result: &Json) -> bool {
+        let (above, name) = self.items.rsplit_once('.').unwrap_or(("", &self.items));
+        let is_data = |value: &Json| value.text().starts_with(['"', '[', '{']) && value.text().len() > 2;
+        let mut beside = result.select(above).into_iter().flat_map(|holder| holder.members());
+        !matches!(name, "" | "*") && beside.any(|(other, value)| other != name && is_data(&value))
+    }
+
     pub fn class(&self) -> Secrecy {
         self.class.unwrap_or(Secrecy::Internal)
     }
@@ -93,12 +109,12 @@ impl ResultRule {
     pub fn label(&self, worst: &Label, result: &Json) -> Label {
         let items = result.select(&self.items);
         // That a search found nothing can be a secret too.
-        if items.is_empty() {
+        if items.is_empty() || self.has_more(result) {
             return worst.clone();
         }
         let of_item = |item: &Json| {
             let mut label = worst.clone();
-            label.readers.iter_mut().for_each(|readers| readers.extend(readers_at(item, &self.readers_from)));
+            label.readers.iter_mut().for_each(|readers| readers.extend(self.readers_of(item)));
             let is_trusted = |path: &str| {
                 self.trusted.iter().any(|field| {
                     path.strip_prefix(field.as_str()).is_some_and(|rest| {
@@ -126,11 +142,18 @@ impl ResultRule {
         let Some(rule) = &self.object else { return Vec::new() };
         let sighting = |item: &Json| {
             let field = |path: &str| item.select(path).first().and_then(Json::scalar);
-            let readers = Some(readers_at(item, &self.readers_from)).filter(|readers| !readers.is_empty());
+            // A short form of the object may leave out some who can read it.
+            let members = item.members();
+            let is_whole = self
+                .readers_from
+                .iter()
+                .filter_map(|path| path.split('.').next())
+                .all(|name| name.starts_with('*') || members.contains_key(name));
+            let readers = Some(self.readers_of(item)).filter(|readers| is_whole && !readers.is_empty());
             Some(Sighting {
                 object: Destination::new(&rule.kind, field(&rule.id)?),
                 name: rule.name.as_deref().and_then(field),
-                owner: rule.owner.as_deref().and_then(field),
+                owner: rule.owner.as_deref().and_then(|path| Some(self.reader(item.select(path).first()?))),
                 readers,
             })
         };

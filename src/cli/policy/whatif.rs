@@ -27,6 +27,11 @@ impl Whatif {
             ));
         }
         crate::cli::upkeep::mention_archive(context);
+        if policy.reads_arguments() {
+            context.out.remark(&[
+                "The audit keeps no arguments, so changes to contracts, conditions and types do not show here.".into(),
+            ]);
+        }
         Ok(context.out.show(&replay(&context.home, &policy)?, describe))
     }
 }

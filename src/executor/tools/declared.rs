@@ -6,7 +6,8 @@ use toml::Spanned;
 
 use super::{Action, ToolInfo};
 use crate::call::{
-    Call, Code, Destination, Effect, Facts, Fault, Format, Json, Manner, Outward, Preview, Result, has_link,
+    Call, Class, Code, Destination, Effect, Facts, Fault, Format, Json, Manner, Objection, Outward, Preview, Result,
+    has_link,
 };
 use crate::executor::{Done, Run, Scope};
 use crate::policy::{Policy, ToolRule, UNIT};
@@ -45,6 +46,10 @@ pub fn prepare(rule: &ToolRule, call: &Call, scope: &Scope, facts: &mut Facts) -
         .filter(|budget| budget.names(&call.tool))
         .filter_map(|budget| budget.argument())
     {
+        if args.select(argument).is_empty() {
+            let message = format!("it gives no `{argument}`, so no budget can count it");
+            facts.objections.push(Objection { rule: "budget".into(), class: Class::R3, message });
+        }
         facts.amounts.insert(argument.into(), sum(args, argument)?);
     }
     let mut destinations = typed(&rule.targets, args)?;
@@ -116,7 +121,7 @@ fn typed(paths: &BTreeMap<Spanned<String>, String>, args: &Json) -> Result<Vec<D
     Ok(found)
 }
 
-/// In millionths, rounded up. An amount that is left out could be anything.
+/// In millionths, rounded up.
 fn sum(args: &Json, argument: &str) -> Result<u64> {
     let amount = |value: &Json| {
         let number =
@@ -124,7 +129,7 @@ fn sum(args: &Json, argument: &str) -> Result<u64> {
         Some(((number * UNIT as f64).round() as u64).max(u64::from(number > 0.0)))
     };
     let amounts: Option<Vec<_>> = args.select(argument).iter().map(amount).collect();
-    let amounts = amounts.filter(|amounts| !amounts.is_empty());
+
     let amounts = amounts.ok_or_else(|| invalid(format!("`{argument}` must be a number, and not negative")))?;
     Ok(amounts.into_iter().fold(0, u64::saturating_add))
 }
