@@ -496,3 +496,15 @@ fn a_declared_script_needs_no_first_line() {
         assert_eq!(world.agent().result("command_run", json!({ "name": "plain" }))["stdout"], "ran\n");
     });
 }
+
+#[test]
+fn a_folder_that_cannot_be_surveyed_is_hidden() {
+    at_each_level("", |world, _| {
+        let half = vec!["d".repeat(200); 11].join("/");
+        world.sh(&format!("mkdir -p {half} ../rest/{half} shut; echo swordfish | tee shut/.env > ../rest/{half}/.env; mv ../rest {half}; chmod 0 shut"));
+        assert_eq!(
+            world.agent().stdout("chmod 700 shut 2> /dev/null; grep -rhs swordfish .; cat README.md"),
+            "hello\n"
+        );
+    });
+}

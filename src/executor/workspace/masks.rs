@@ -32,13 +32,13 @@ impl View {
     pub fn masks(&self) -> Masks {
         let (mut masks, mut linked) = (Masks::default(), BTreeSet::new());
         let mut candidates: BTreeSet<_> = self.guarded().into_iter().collect();
-        candidates.extend(self.own_paths());
+        candidates.extend(self.own_paths().chain(self.closed().iter().cloned()));
         for path in candidates {
             let Ok(Some(entry)) = self.metadata(&path) else { continue };
             let is_covered = path.ancestors().any(|folder| masks.hidden.contains(folder));
             if path.ends_with(".git") && !is_covered {
                 masks.repositories.push(path.clone());
-            } else if !is_covered && self.may_read(&path) {
+            } else if !is_covered && !self.closed().contains(&path) && self.may_read(&path) {
                 continue;
             }
             linked.extend((entry.is_file() && entry.nlink() > 1).then(|| entry.ino()));

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fs::{self, FileType};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -18,6 +19,8 @@ use crate::call::Digest;
 use crate::policy::Policy;
 
 const MAX_SIGHTED: usize = 4096;
+/// Leaves room, within the kernel's 4,096 bytes, for a name and for the path of a layer.
+const MAX_FOLDER_BYTES: usize = 3000;
 
 /// What a view needs to know beyond the path in hand.
 #[derive(Default)]
@@ -25,6 +28,8 @@ pub struct Landmarks {
     pub aliases: Aliases,
     /// Entries whose name, or whose folder's name, falls under a rule about reading.
     pub guarded: BTreeSet<PathBuf>,
+    /// Folders that could not be looked into, and so may hold anything.
+    pub closed: BTreeSet<PathBuf>,
 }
 
 #[derive(Default)]
@@ -34,6 +39,7 @@ pub(super) struct Survey {
     inotify: Option<Inotify>,
     folders: HashMap<WatchDescriptor, PathBuf>,
     links: BTreeSet<PathBuf>,
+    closed: BTreeSet<PathBuf>,
     guarded: BTreeSet<PathBuf>,
     /// The latest guarded names in events, and how many there have been.
     sighted: VecDeque<PathBuf>,
@@ -57,6 +63,7 @@ impl Survey {
         let survey = || Landmarks {
             aliases: Aliases::find(workspace, policy, &self.links, &self.guarded),
             guarded: self.guarded.clone(),
+            closed: self.closed.clone(),
         };
         (self.landmarks.get_or_insert_with(|| Arc::new(survey())).clone(), self.sightings)
     }
@@ -96,7 +103,7 @@ impl Survey {
             self.sighted.push_back(path.into());
             self.sighted.drain(..self.sighted.len().saturating_sub(MAX_SIGHTED));
         }
-        for set in [&mut self.links, &mut self.guarded] {
+        for set in [&mut self.links, &mut self.guarded, &mut self.closed] {
             for gone in below(set, path).cloned().collect::<Vec<_>>() {
                 set.remove(&gone);
                 self.landmarks = None;
@@ -119,8 +126,20 @@ impl Survey {
         while let Some(folder) = folders.pop() {
             let absolute = workspace.path().join(&folder);
             // Watch first: an entry made during the listing is then seen one way or the other.
-            self.watch(&absolute, &folder);
-            for entry in fs::read_dir(&absolute).into_iter().flatten().flatten() {
+            let listing = if absolute.as_os_str().len() > MAX_FOLDER_BYTES {
+                Err(io::ErrorKind::InvalidFilename.into())
+            } else {
+                self.watch(&absolute, &folder);
+                fs::read_dir(&absolute)
+            };
+            if listing
+                .as_ref()
+                .is_err_and(|error| !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory))
+            {
+                self.closed.insert(folder.clone());
+                self.landmarks = None;
+            }
+            for entry in listing.into_iter().flatten().flatten() {
                 let path = folder.join(entry.file_name());
                 if entry.file_type().is_ok_and(|kind| self.note(policy, &path, kind)) {
                     folders.push(path);

@@ -123,6 +123,11 @@ impl View {
         self.own.iter().filter_map(|own| Some(own.strip_prefix(self.path()).ok()?.to_owned()))
     }
 
+    /// The folders that the survey could not look into.
+    pub(super) fn closed(&self) -> &BTreeSet<PathBuf> {
+        &self.landmarks.closed
+    }
+
     /// The paths that someone removed after a moment.
     pub(super) fn vanished_since(&self, moment: std::time::SystemTime) -> BTreeSet<PathBuf> {
         self.survey
