@@ -10,3 +10,4 @@ mod table;
 
 pub use problem::Problem;
 pub use server::{DEFAULT_ADDRESS, serve};
+pub use table::MAX_BODY_BYTES;

@@ -20,7 +20,7 @@ use super::problem::Problem;
 use crate::broker::{Broker, Principal};
 use crate::call::{Cancel, Code, Context, Fault, Json, Probe, Result, SessionId, parse};
 
-const MAX_BODY_BYTES: usize = 32 << 20;
+pub const MAX_BODY_BYTES: usize = 32 << 20;
 const BODY_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Default)]

@@ -22,7 +22,11 @@ pub fn segment(value: &str) -> String {
     percent_encoding::utf8_percent_encode(value, percent_encoding::NON_ALPHANUMERIC).to_string()
 }
 
-pub fn request<Body>(method: Method, url: &str, key: &str, body: Body) -> Result<http::Request<Body>> {
+pub fn request<Body: AsRef<str>>(method: Method, url: &str, key: &str, body: Body) -> Result<http::Request<Body>> {
+    // The broker would close the connection before all was sent, and its answer would be lost.
+    if body.as_ref().len() > crate::api::MAX_BODY_BYTES {
+        return Err(Fault::new(Code::TooLarge, "Nothing ran: the request is larger than 32 MiB."));
+    }
     http::Request::builder()
         .method(method)
         .uri(url)

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::io::Read;
 use std::time::Duration;
 
-use similar::{DiffTag, TextDiff};
+use similar::{DiffOp, DiffTag, TextDiff};
 
 use super::{ChangeSet, Node, Step, Workspace, shown};
 use crate::call::{Change, ChangeKind};
@@ -14,6 +14,9 @@ const MAX_TEXT_BYTES: u64 = 32 << 20;
 
 /// After this long a diff settles for a longer edit than the shortest. It is still exact.
 const DIFF_TIME: Duration = Duration::from_millis(200);
+
+/// Beyond this, a receipt counts all between the first and the last changed line as replaced.
+const MAX_COMPARED_LINES: usize = 400_000;
 
 /// The most runs of lines that a receipt lists for one file. The last is stretched over the rest.
 const MAX_RUNS: usize = 64;
@@ -126,7 +129,12 @@ fn count_lines(old: &str, new: &str, change: &mut Change) {
     let [old, new] = [old, new].map(|text| text.get(head..).unwrap_or_default());
     let (_, tail) = same(&mut old.split_inclusive('\n').rev(), &mut new.split_inclusive('\n').rev());
     let [old, new] = [old, new].map(|text| text.get(..text.len() - tail).unwrap_or_default());
-    let operations = with_diff(old, new, |diff| diff.ops().to_vec());
+    let [old_len, new_len] = [old, new].map(|text| text.split_inclusive('\n').count());
+    let operations = if old_len.min(new_len) == 0 || old_len + new_len > MAX_COMPARED_LINES {
+        vec![DiffOp::Replace { old_index: 0, old_len, new_index: 0, new_len }]
+    } else {
+        with_diff(old, new, |diff| diff.ops().to_vec())
+    };
     for (_, old, new) in
         operations.iter().map(|operation| operation.as_tag_tuple()).filter(|(tag, ..)| *tag != DiffTag::Equal)
     {
