@@ -462,3 +462,21 @@ fn another_commit_does_not_join_a_held_one() {
     });
     assert!(first.is_string() && second.is_string() && first != second);
 }
+
+#[test]
+fn a_hook_finds_what_pre_commit_has_installed_and_no_other_projects_patch() {
+    at_each_level("", |world, _| {
+        let cache = world.at("user/.cache/pre-commit");
+        [("repoa/check", "installed"), ("db.db", "known"), ("patch1", "swordfish")]
+            .iter()
+            .for_each(|(name, text)| write(&cache.join(name), text));
+        world.write(".pre-commit-config.yaml", "repos: []\n");
+        hook(
+            world,
+            ".git/hooks/pre-commit",
+            &format!("cat {0}/repoa/check ~/.cache/pre-commit/db.db {0}/patch1; :", cache.display()),
+        );
+        let said = output(&world.agent(), "git_commit", json!({ "message": "x" }));
+        assert!(said.contains("installedknown") && !said.contains("swordfish"), "{said}");
+    });
+}

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::outside::executor_of;
 use super::payloads::Waiting;
 use super::{Answer, Broker};
-use crate::call::{Call, Cancel, Code, Digest, Fault, Json, ProposalId, Result, SessionId, Status, Timestamp};
+use crate::call::{Call, Cancel, Code, Digest, Fault, Json, ProposalId, Result, Secrecy, SessionId, Status, Timestamp};
 use crate::executor::{Done, Errand, Prepared, Setting, Undo};
 use crate::gate::{self, Decision, Remedy};
 use crate::grant::{self, Presented};
@@ -16,6 +16,7 @@ use crate::ledger::{Origin, Outcome, Proposal, Reach, Receipt, Spent, Stage, Ste
 
 const MAX_NAME_BYTES: usize = 256;
 const MAX_REASON_BYTES: usize = 8 << 10;
+const CONFIDENTIAL: &str = " The session is now confidential. What it writes or commits from now on is hidden from other sessions, and what it sends needs a review: tell the person.";
 
 /// A proposed call.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -231,13 +232,14 @@ impl Broker {
         let kept = proposal.idempotency.map_or(Ok(()), |_| self.payloads.keep_result(proposal.id, &result));
         let is_read = status == Status::Succeeded && matches!(proposal.tool.as_str(), "fs_read" | "http_fetch");
         let names = super::reading::names_in(&result);
-        {
+        let class = {
             let mut state = self.state.lock();
             self.root_mut(&mut state, proposal.session)?.reading.add(&proposal, names, is_read);
             self.follow_course(&mut state, &proposal, &outcome, raw.as_ref().unwrap_or(&result), raw.is_none())?;
             self.ledger.write().step(&mut proposal, Step::Executed(Reach::Reached(outcome)));
             self.forget(&mut state, &proposal);
-        }
+            self.keeper_mut(&mut state, proposal.session)?.course.label.class
+        };
         let unrecorded = |fault| {
             Fault::new(
                 Code::OutcomeUnknown,
@@ -245,7 +247,10 @@ impl Broker {
             )
         };
         self.commit().and(kept).map_err(unrecorded)?;
-        Ok(Answer::new(proposal, None, Some(result)))
+        let has_risen = class >= Secrecy::Confidential && class > proposal.label.class;
+        let mut answer = Answer::new(proposal, None, Some(result));
+        answer.message.extend(has_risen.then_some(CONFIDENTIAL));
+        Ok(answer)
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Executor;
 use super::git::{Repository, Shadow};
-use super::sandbox::{Gateway, Job, Ran, Site, lent_paths};
+use super::sandbox::{Gateway, Job, Ran, Site};
 use super::workspace::{Built, Harvest, View, shown};
 use crate::call::{Cancel, Code, Digest, Fault, Level, Result};
 use crate::policy::Limit;
@@ -102,7 +102,7 @@ impl<'a> Confined<'a> {
                 .filter(|mask| !links.iter().any(|(link, _)| *link == self.view.path().join(mask)))
                 .cloned()
                 .collect(),
-            readable: self.shadows.iter().flat_map(|shadow| shadow.readable()).chain(lent_paths(&self.state)).collect(),
+            readable: self.shadows.iter().flat_map(|shadow| shadow.readable()).collect(),
             links,
         };
         // An overlay shows a file that the person makes meanwhile. If that is a credential, the

@@ -59,6 +59,7 @@ pub(super) fn of_reply(request: &Request, reply: &Reply) -> CallToolResult {
         && let Ok(excerpt) = serde_json::from_str::<Excerpt>(result)
     {
         answer.content.push(ContentBlock::text(excerpt.page(&request.args)));
+        answer.content.extend(reply.message.strip_prefix("Done. ").map(ContentBlock::text));
     } else if let Ok(Upstream { mut content, structured_content }) = serde_json::from_str(result) {
         // Or else a server's "Nothing ran" would pass for the broker's.
         if !succeeded {

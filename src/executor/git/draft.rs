@@ -38,7 +38,7 @@ entries > "$draft/new.index" & new=$!
 commit > "$draft/new.head"
 set -- "$draft"/git/objects/??/*
 if [ -e "$1" ]; then
-    for file; do folder=${file%/*}; echo "${folder##*/}${file##*/}"; done |
+    for file; do folder=${file%/*}; case ${file##*/} in tmp_*) ;; *) echo "${folder##*/}${file##*/}" ;; esac; done |
         git pack-objects -q --stdout --window=0 --compression=0 > "$draft/pack" || exit
 fi
 wait $old && wait $new || exit

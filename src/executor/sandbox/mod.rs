@@ -28,7 +28,6 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use caches::lent_paths;
 pub use capture::Captured;
 pub use declared::Declared;
 pub use launcher::{LAUNCHER_ARGUMENT, launch};
@@ -286,6 +285,7 @@ impl Sandbox {
                 .chain(job.gateway.iter().flat_map(|gateway| &gateway.readable))
                 .cloned()
                 .chain(slot.as_ref().map(copy::Slot::mirror))
+                .chain(caches::lent_paths(&site.state))
                 .collect(),
             writable: job.writable.iter().cloned().chain(cargo).collect(),
             cgroup: group.as_ref().map(cgroup::Group::members),

@@ -14,12 +14,13 @@ const NETWORK: &[&str] = &[
     "name or service not known",
     "network is unreachable",
     "eai_again",
-    "enotfound",
+    " enotfound",
     "enetunreach",
     "no such host",
     "failed to lookup address",
     "dial tcp",
 ];
+const TEST_FOLDERS: &[&str] = &["test", "tests", "__tests__", "spec", "testdata", "fixtures"];
 const REFUSED: &[&str] = &["permission denied", "operation not permitted", "eacces", "eperm", "read-only file system"];
 
 pub fn for_failure(output: &str, level: Level, confined: &Confined) -> Vec<String> {
@@ -40,9 +41,10 @@ pub fn for_failure(output: &str, level: Level, confined: &Confined) -> Vec<Strin
         "insufficient permission for adding",
     ]) && says(REFUSED)
         || says(&["could not write index"])
+        || says(&[".git/"]) && says(REFUSED)
     {
         hints.push(
-            "In the sandbox, git can only read the repository: use git_commit, git_switch, git_merge or git_restore."
+            "In the sandbox, git can only read the repository: the git_ tools commit, switch, merge, restore, fetch and push. Nothing amends, stashes, tags or deletes a branch: ask the person."
                 .into(),
         );
     } else if says(REFUSED) && level == Level::Copy {
@@ -50,7 +52,15 @@ pub fn for_failure(output: &str, level: Level, confined: &Confined) -> Vec<Strin
     } else if says(REFUSED) {
         hints.push("In the sandbox only the workspace, /tmp and a throw-away home can be written. Install packages into the project, as into a .venv.".into());
     }
-    if says(&[": not found", "command not found", "(os error 2)"]) {
+    let view = &confined.view;
+    let repository = Repository::around(view.path());
+    if says(&["source: not found", "[[: not found"]) {
+        hints.push("`shell` is POSIX sh: write `.` for `source`, or run `bash -c`.".into());
+    } else if says(&[": not found", "cannot find module"])
+        && repository.as_ref().is_some_and(|repository| repository.top != view.path())
+    {
+        hints.push("The sandbox shows nothing above the workspace, such as a shared node_modules: the person can open the repository's top instead.".into());
+    } else if says(&[": not found", "command not found", "(os error 2)"]) {
         hints.push("If a program is installed but not found, the sandbox cannot see its folder: the person can add that to `sandbox.read` in the policy.".into());
     }
     if says(&["cross-device link"]) {
@@ -59,17 +69,20 @@ pub fn for_failure(output: &str, level: Level, confined: &Confined) -> Vec<Strin
                 .into(),
         );
     }
-    let view = &confined.view;
-    if says(&["not a git repository"])
-        && Repository::around(view.path()).is_some_and(|repository| repository.is_above(view))
-    {
+    if says(&["not a git repository"]) && repository.is_some_and(|repository| repository.is_above(view)) {
         hints.push("A session with a higher label wrote to the repository, so it does not exist for this session's commands. Call git_status, which raises this session to that label, or ask the person to run `grantgate label clear` on its `.git`.".into());
     }
     let is_named = |mask: &&std::path::PathBuf| {
         !mask.ends_with(".git")
             && mask.file_name().is_some_and(|name| output.contains(&name.to_string_lossy().to_lowercase()))
     };
-    if let Some(mask) = confined.masks.iter().find(is_named) {
+    // A test that lacks its file seldom names it.
+    let is_test_data = |mask: &&std::path::PathBuf| {
+        output.contains("test")
+            && !mask.ends_with(".git")
+            && mask.iter().any(|part| TEST_FOLDERS.iter().any(|name| part == *name))
+    };
+    if let Some(mask) = confined.masks.iter().find(is_named).or_else(|| confined.masks.iter().find(is_test_data)) {
         let touch = view.touch(mask, Access::Read);
         let (kind, advice) = if gate::class_of(&view.policy, &touch) != Some(Class::R0) {
             ("protected", "If it is test data, the person can list it under `fixtures` in the policy")

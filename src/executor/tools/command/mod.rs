@@ -243,7 +243,7 @@ impl Report {
             match (proposal.stage, proposal.outcome) {
                 (Stage::Succeeded, Some(outcome)) => self.done.changes = outcome.changes,
                 (Stage::Pending, _) => {
-                    self.notes.push(format!("None of its changes is applied yet: they wait as {} until a person reviews them, because {cause}.", proposal.id));
+                    self.notes.push(format!("None of its changes is applied yet: they wait as {} until a person reviews them, because {cause}. To go on meanwhile, run it again on the other files alone.", proposal.id));
                     let paths: Vec<_> =
                         set.summary(&confined.view).into_iter().take(MAX_LISTED).map(|change| change.path).collect();
                     self.result.insert("held".into(), json!({ "id": proposal.id, "class": proposal.class, "paths": paths, "reasons": proposal.reasons }));

@@ -83,6 +83,10 @@ impl Action for Operation {
         let check = Check { view: &view, masks: &confined.masks, shadow: &shadow, config: &config, run };
         let error = self.conclude(&check, &draft, &mut ran, &mut report).err();
         run.executor.sandbox.discard(draft);
+        // Git's words would tell of a switch or a merge that has not happened.
+        if error.as_ref().is_some_and(|fault| matches!(fault.code, Code::Forbidden | Code::Clash)) {
+            report.result.insert("output".into(), "".into());
+        }
         Ok(report.finish(error))
     }
 }
