@@ -177,8 +177,8 @@ fn a_review_starts_with_the_protected_files_and_shows_what_is_moved_or_linked_th
     world.write("plain.yml", "run: moved\n");
     let agent = world.agent();
     agent.call("fs_move", json!({ "from": "plain.yml", "to": ".github/workflows/a.yml" }));
-    agent.shell("seq 400 > .a.txt; ln -s README.md AGENTS.md");
+    agent.shell("seq 400 > .a.txt; echo again >> README.md; ln -s README.md AGENTS.md");
     let shown = world.cli(&["pending"]).ok();
-    let places = ["+run: moved", "created .a.txt", "+hello", "+400"].map(|text| shown.find(text));
+    let places = ["+run: moved", "created .a.txt", "+hello\n", "+again", "+400"].map(|text| shown.find(text));
     assert!(places[0].is_some() && places.is_sorted(), "{shown}");
 }

@@ -501,9 +501,9 @@ fn a_declared_script_needs_no_first_line() {
 fn a_folder_that_cannot_be_surveyed_is_hidden() {
     at_each_level("", |world, _| {
         let half = vec!["d".repeat(200); 11].join("/");
-        world.sh(&format!("mkdir -p {half} ../rest/{half} shut; echo swordfish | tee shut/.env > ../rest/{half}/.env; mv ../rest {half}; chmod 0 shut"));
+        world.sh(&format!("mkdir -p {half} ../rest/{half} shut ajar; echo swordfish | tee shut/.env ajar/.env > ../rest/{half}/.env; mv ../rest {half}; chmod 0 shut; chmod 644 ajar"));
         assert_eq!(
-            world.agent().stdout("chmod 700 shut 2> /dev/null; grep -rhs swordfish .; cat README.md"),
+            world.agent().stdout("chmod 700 shut ajar 2> /dev/null; grep -rhs swordfish .; cat README.md"),
             "hello\n"
         );
     });

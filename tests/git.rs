@@ -464,19 +464,24 @@ fn another_commit_does_not_join_a_held_one() {
 }
 
 #[test]
-fn a_hook_finds_what_pre_commit_has_installed_and_no_other_projects_patch() {
+fn a_hook_finds_what_pre_commit_has_installed_for_this_project_alone() {
     at_each_level("", |world, _| {
-        let cache = world.at("user/.cache/pre-commit");
-        [("repoa/check", "installed"), ("db.db", "known"), ("patch1", "swordfish")]
-            .iter()
-            .for_each(|(name, text)| write(&cache.join(name), text));
-        world.write(".pre-commit-config.yaml", "repos: []\n");
+        let cache = world.at("user/.cache/pre-commit").display().to_string();
+        world.sh(&format!("mkdir -p {cache}; cd {cache}; mkdir repoa repob; echo installed > repoa/f; echo swordfish | tee repob/f > patch1"));
+        let rows = format!(
+            "('https://a.test/ours:extra', 'v1', '{cache}/repoa'), ('https://me:swordfish@a.test/ours', 'v1', '{cache}/repob')"
+        );
+        let index = rusqlite::Connection::open(format!("{cache}/db.db")).unwrap();
+        index.execute_batch(&format!("CREATE TABLE repos (repo, ref, path); INSERT INTO repos VALUES {rows}")).unwrap();
+        world.write(".pre-commit-config.yaml", "repos:\n- repo: https://a.test/ours\n");
         hook(
             world,
             ".git/hooks/pre-commit",
-            &format!("cat {0}/repoa/check ~/.cache/pre-commit/db.db {0}/patch1; :", cache.display()),
+            &format!(
+                "cat {cache}/repo?/f {cache}/repoa/f {cache}/patch1; grep -ao 'ours:extra\\|swordfish' ~/.cache/pre-commit/db.db"
+            ),
         );
         let said = output(&world.agent(), "git_commit", json!({ "message": "x" }));
-        assert!(said.contains("installedknown") && !said.contains("swordfish"), "{said}");
+        assert!(said.contains("installed") && said.contains("ours:extra") && !said.contains("swordfish"), "{said}");
     });
 }

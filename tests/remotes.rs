@@ -405,5 +405,5 @@ fn no_attribute_or_stray_byte_hides_a_script_from_the_review() {
     world.write("logo.png", [0x89, 0, 0xff, 0xfe, 0xfd]);
     commit(&world, "b.sh", "run two\n");
     let shown = review(&world, &world.agent().call("git_push", push("fix")));
-    assert!(["+run(one)", "+run two", "contents are binary"].iter().all(|text| shown.contains(text)), "{shown}");
+    assert!(["+run(one)", "+run two", "binary data"].iter().all(|text| shown.contains(text)), "{shown}");
 }

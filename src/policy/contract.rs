@@ -144,7 +144,10 @@ impl ToolRule {
         }
         check.destinations(self.result.as_ref().and_then(|rule| rule.readers.as_deref()).unwrap_or_default());
         for (path, kind) in self.targets.iter().chain(&self.sources) {
-            if kind != Destination::EMAIL && strsim::damerau_levenshtein(kind, Destination::EMAIL) == 1 {
+            // Two letters have changed places.
+            if strsim::damerau_levenshtein(kind, Destination::EMAIL) == 1
+                && strsim::levenshtein(kind, Destination::EMAIL) == 2
+            {
                 check.fail(path.span(), format!("`{kind}` would be a type of your own"), "write `email`");
             }
         }

@@ -19,13 +19,10 @@ const WIDTH: usize = 1000;
 const PARSE_TIME: Duration = Duration::from_secs(5);
 const MAX_DEPTH: usize = 200;
 
-/// A page's tree takes up to 200 times its size, so a long page is rendered in pieces, cut before a block.
-const PIECE_BYTES: usize = 256 << 10;
+/// A page's tree takes about 1 KiB for each tag, so one with more is rendered in pieces, cut before a block.
+const PIECE_TAGS: usize = 100_000;
+const NEXT_PIECE: &str = "\n(The page goes on, and its links are numbered afresh.)\n\n";
 static BLOCK_TAG: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"(?i)<(?:p|br|div|li|h[1-6])[\s>]").ok());
-
-/// A cut inside one of these would make text of its second part.
-static UNSHOWN: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r"(?is)<script\b.*?</script>|<style\b.*?</style>|<!--.*?-->").ok());
 
 /// Captures the slash of an end tag, and the name.
 static TABLE_TAG: LazyLock<Option<Regex>> =
@@ -95,12 +92,12 @@ fn render(html: &str) -> Option<String> {
         }
     });
     let config = html2text::config::plain().no_link_wrapping().allow_width_overflow();
-    let html = UNSHOWN.as_ref()?.replace_all(&html, "");
+
     let (mut rest, mut text, deadline) = (html.as_ref(), String::new(), Instant::now() + PARSE_TIME);
     while !rest.is_empty() {
-        let start = rest.floor_char_boundary(PIECE_BYTES);
-        let window = rest.get(..rest.floor_char_boundary(2 * PIECE_BYTES))?;
-        let end = BLOCK_TAG.as_ref()?.find_at(window, start).map_or(window.len(), |tag| tag.start());
+        let mut tags = memchr::memchr_iter(b'<', rest.as_bytes());
+        let [soonest, latest] = [PIECE_TAGS, PIECE_TAGS / 2].map(|more| tags.nth(more).unwrap_or(rest.len()));
+        let end = BLOCK_TAG.as_ref()?.find_at(rest.get(..latest)?, soonest).map_or(latest, |tag| tag.start());
         let piece;
         (piece, rest) = rest.split_at_checked(end)?;
         let dom = config.parse_html(Until(piece.as_bytes(), deadline)).ok()?;
@@ -110,6 +107,7 @@ fn render(html: &str) -> Option<String> {
         }
         let tree = level.is_empty().then(|| config.dom_to_render_tree(&dom).ok())??;
         text += &config.render_to_string(tree, WIDTH).ok()?;
+        text.extend((!rest.is_empty()).then_some(NEXT_PIECE));
     }
     Some(text)
 }

@@ -92,25 +92,29 @@ fn without_old_credentials(diff: &str, view: &View, detector: &Detector) -> Stri
         let hunk: Vec<_> =
             std::iter::from_fn(|| rest.next_if(|line| line.starts_with([' ', '+', '-', '\\']))).collect();
         let is_new = |line: &&str| line.bytes().take(fence.len() - 1).all(|mark| mark == b'+');
-        let (new, old): (Vec<&str>, Vec<&str>) = hunk.iter().copied().partition(is_new);
-        let old = old.concat();
-        let (bytes, whole) =
-            (hunk.iter().map(|line| line.len()).sum::<usize>(), || hunk.iter().flat_map(|line| line.chars()));
-        // Text with one NUL in it still runs as a script, so only what is not text counts as binary.
-        if hunk.iter().any(|line| line.contains('\0'))
-            && whole().filter(|c| *c == '\u{FFFD}').count() * 10 > whole().count()
-        {
-            out += "# the contents are binary, and are not shown\n";
-        } else if out.len() + bytes > MAX_DIFF_BYTES {
+        let old: String = hunk.iter().copied().filter(|line| !is_new(line)).collect();
+        let (hunk, has_binary) = without_binary(hunk);
+        if has_binary {
+            out += "# lines of binary data are not shown\n";
+        }
+        if out.len() + hunk.iter().map(|line| line.len()).sum::<usize>() > MAX_DIFF_BYTES {
             out += &format!("# {} are not shown, since the diff is over 32 MiB\n", count(hunk.len(), "line"));
         } else if is_withheld {
             out += "# the lines of a dotenv file are not shown\n";
         } else if detector.find(old.as_bytes()).is_some() || (is_settings && secret::in_settings(old.as_bytes())) {
             out += "# the earlier lines hold a credential, and are not shown\n";
-            out.extend(new);
+            out.extend(hunk.into_iter().filter(is_new));
         } else {
             out.extend(hunk);
         }
     }
     out
+}
+
+/// Text among binary data still runs as a script, so every line that can be read stays.
+fn without_binary(mut lines: Vec<&str>) -> (Vec<&str>, bool) {
+    let (has_nul, before) = (lines.iter().any(|line| line.contains('\0')), lines.len());
+    lines.retain(|line| !has_nul || line.matches(['\0', '\u{FFFD}']).count() * 4 <= line.chars().count());
+    let is_cut = lines.len() < before;
+    (lines, is_cut)
 }

@@ -12,6 +12,7 @@ mod launcher;
 mod layout;
 mod nursery;
 mod overlay;
+mod pre_commit;
 mod process;
 mod protocol;
 mod service;

@@ -1,5 +1,6 @@
 //! A change set for the person who reviews it: its files, then what the gate objects to, then the rest.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::{Blob, ChangeSet, Node, Step, View, joined};
@@ -25,9 +26,9 @@ impl ChangeSet {
             }
             grave.steps.push(step.clone());
             match (step, touches.iter().find_map(|touch| touch.link.as_deref())) {
-                (Step::Rename { from, to, .. }, _) => grave.show_as_new(view, from, to),
+                (Step::Rename { from, to, .. }, _) => grave.show_as_new(view, &[], from, to),
                 (_, Some(end)) if end.place == Place::Workspace => {
-                    grave.show_as_new(view, end.path.as_ref(), step.path())
+                    grave.show_as_new(view, &self.steps, end.path.as_ref(), step.path())
                 }
                 _ => {}
             }
@@ -42,12 +43,20 @@ impl ChangeSet {
     }
 
     /// A file that is moved or linked to a protected name is as new there as one that is written.
-    fn show_as_new(&mut self, view: &View, from: &Path, to: &Path) {
-        for (rest, node) in view.tree(from).unwrap_or_default() {
+    /// `planned` are the steps that may change it too.
+    fn show_as_new(&mut self, view: &View, planned: &[Step], from: &Path, to: &Path) {
+        let mut tree: BTreeMap<_, _> = view.tree(from).unwrap_or_default().into_iter().collect();
+        tree.extend(planned.iter().filter_map(|step| match step {
+            Step::Replace { path, after, .. } => Some((path.strip_prefix(from).ok()?.to_owned(), after.clone())),
+            Step::Rename { .. } => None,
+        }));
+        for (rest, node) in tree.into_iter().filter(|(_, node)| *node != Node::Absent) {
             let (source, path) = (joined(from, &rest), joined(to, &rest));
             let is_open = || gate::class_of(&view.policy, &view.touch(&source, Access::Read)) < Some(Class::R4);
             if !node.is_folder() && is_grave(view, &view.name(&path, Access::Write)) && is_open() {
-                self.blobs.extend(node.contents().map(|digest| (digest, Blob::Current(source))));
+                if let Some(digest) = node.contents() {
+                    self.blobs.entry(digest).or_insert(Blob::Current(source));
+                }
                 self.steps.push(Step::Replace { path, before: Node::Absent, after: node });
             }
         }

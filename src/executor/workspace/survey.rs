@@ -130,7 +130,8 @@ impl Survey {
                 Err(io::ErrorKind::InvalidFilename.into())
             } else {
                 self.watch(&absolute, &folder);
-                fs::read_dir(&absolute)
+                // Listing a folder takes no right to enter it, but listing `.` in it does.
+                fs::read_dir(absolute.join("."))
             };
             if listing
                 .as_ref()
