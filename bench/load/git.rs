@@ -40,6 +40,14 @@ pub fn run() {
         compare("git_diff", json!({}), &["git", "diff", "HEAD"], &edit);
         compare("git_restore", json!({ "paths": ["edited"] }), &["git", "restore", "-SW", "edited"], &edit);
         compare("git_commit", json!({ "message": "edit" }), &["sh", "-c", "git add -A && git commit -m edit"], &edit);
+        let start = || time(|| drop(agent.call("command_run", &json!({ "name": "true" }))));
+        let after_a_commit = |_| {
+            edit();
+            agent.call("git_commit", &json!({ "message": "edit" }));
+            (start(), start())
+        };
+        let (first, second) = (0..RUNS).map(after_a_commit).unzip();
+        ratio("the first command after a commit, against the next", median(first), median(second), "");
         compare("git_log", json!({}), &["git", "log", "--oneline", "-20"], &|| ());
         sh("git switch -qc side main~; echo side > side; git add -A; git commit -qm side; git branch base main");
         compare("git_switch", json!({ "branch": "side" }), &["git", "switch", "side"], &|| sh("git switch -q main"));
