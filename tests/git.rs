@@ -485,3 +485,20 @@ fn a_hook_finds_what_pre_commit_has_installed_for_this_project_alone() {
         assert!(said.contains("installed") && said.contains("ours:extra") && !said.contains("swordfish"), "{said}");
     });
 }
+
+#[test]
+fn files_in_a_hidden_folder_do_not_pass_for_deleted() {
+    at_each_level("", |world, _| {
+        let deep = vec!["d".repeat(200); 16].join("/");
+        world.sh(&format!("mkdir -p {deep} shut/in; echo kept | tee {deep}/a shut/b > shut/in/c"));
+        world.sh("git add -A; git commit -qm kept; chmod 0 shut");
+        world.write("README.md", "changed\n");
+        let agent = world.agent();
+        let status = output(&agent, "git_status", json!({}));
+        commit(&agent, "Edit");
+        world.sh("chmod 700 shut");
+        assert_eq!(status, "## main\n M README.md\n");
+        assert_eq!(world.git("show --format= --name-status"), "M\tREADME.md");
+        assert_clean(world);
+    });
+}

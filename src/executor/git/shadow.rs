@@ -209,13 +209,13 @@ impl Shadow {
         let Ok(modified) = index.metadata().and_then(|index| index.modified()) else {
             return Ok(());
         };
-        // A hard link is masked under a plain name.
+        // A hard link, and a folder that cannot be listed, are masked under a plain name.
         let masked_names: BTreeSet<_> = self.masks.iter().filter_map(|mask| mask.file_name()).collect();
         let mut is_plain = plain_paths(&self.repository, view);
         let is_unseen = |path: &&[u8]| {
-            if str::from_utf8(path).is_ok_and(|path| {
-                is_plain(path) && !masked_names.contains(Path::new(path).file_name().unwrap_or_default())
-            }) {
+            if str::from_utf8(path)
+                .is_ok_and(|path| is_plain(path) && !Path::new(path).iter().any(|name| masked_names.contains(name)))
+            {
                 return false;
             }
             let path = self.repository.top.join(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(path));

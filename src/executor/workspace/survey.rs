@@ -6,6 +6,7 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fs::{self, FileType};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -133,10 +134,12 @@ impl Survey {
                 // Listing a folder takes no right to enter it, but listing `.` in it does.
                 fs::read_dir(absolute.join("."))
             };
-            if listing
-                .as_ref()
-                .is_err_and(|error| !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory))
-            {
+            let is_closed = match &listing {
+                // Root can list any folder, but in the sandbox it is bound by the mode.
+                Ok(_) => absolute.metadata().is_ok_and(|entry| entry.permissions().mode() & 0o500 != 0o500),
+                Err(error) => !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory),
+            };
+            if is_closed {
                 self.closed.insert(folder.clone());
                 self.landmarks = None;
             }
