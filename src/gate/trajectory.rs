@@ -34,7 +34,10 @@ pub(super) fn ask(policy: &Policy, standing: &Standing, facts: &Facts, findings:
         rule.requires.iter().map(|effect| effect.get_ref()).filter(|effect| !standing.effects.contains(*effect))
     {
         let (message, remedy) = match effect.as_str() {
-            TESTS_PASSED => ("the tests have not passed on exactly these files".into(), Remedy::RunTests),
+            TESTS_PASSED => (
+                "the tests have not passed on exactly these files, with no other change beside them".into(),
+                Remedy::RunTests,
+            ),
             _ => (format!("`{effect}` must happen first"), Remedy::CauseEffect { effect: effect.clone() }),
         };
         findings.refuse("required-effect", message, remedy);

@@ -116,9 +116,7 @@ impl Remedy {
             Self::StayInWorkspace => "Use a path inside the workspace.",
             Self::ProposeAgain => "If it is still needed, propose it again.",
             Self::AskPerson => "Do not try another way: tell the person what you needed.",
-            Self::RunTests => {
-                "Commit or remove every other change, run a declared test command (`shell` is none), then try again."
-            }
+            Self::RunTests => "Run a declared test command (`shell` is none), then try again.",
             Self::AskForMandate { tool, .. } => {
                 return format!("If more such calls follow, ask the person for a mandate for {tool}.");
             }
