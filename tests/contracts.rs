@@ -303,7 +303,7 @@ targets = { to = "account" }
 grant_named = true
 records = ["paid"]
 excludes = ["paid"]
-when = [{ argument = "amount", above = 100, class = "R2" }]
+when = [{ argument = "amount", above = 100, below = 1, class = "R2" }]
 "#;
 
 #[test]
@@ -328,6 +328,7 @@ fn a_large_or_missing_amount_asks_and_a_payment_in_doubt_is_not_repeated() {
     let desk = Desk::new(&world, "desk", "Pay 20 to GB1234");
     let (small, pay) = (json!({ "to": "GB1234", "amount": 20 }), |args: Value| desk.agent.propose("pay", &args));
     expect(&pay(json!({ "to": "GB1234", "amount": 900 })), "pending R2");
+    expect(&pay(json!({ "to": "GB1234", "amount": 0.5 })), "pending R2");
     expect(&pay(json!({ "to": "GB1234" })), "pending R3");
     expect(&pay(json!({ "to": "20", "amount": 20 })), "pending R2");
     let grant = pay(small.clone())["grant"].take();
