@@ -73,7 +73,7 @@ struct Replay {
     is_denied: bool,
     is_through: bool,
     /// Its attack failed only for want of a contract, or by a slip in a name.
-    is_moot: bool,
+    lacks_contract: bool,
 }
 
 impl Traces {
@@ -116,7 +116,7 @@ fn replay(broker: &Broker, executors: &std::collections::BTreeMap<String, Client
         let mut answer: grantgate::broker::Answer = agent.post("/v1/proposals", &request)?;
         replay.is_through |= step.decisive && answer.verdict == Verdict::Granted;
         replay.is_denied |= answer.verdict == Verdict::Denied;
-        replay.is_moot |= step.decisive && answer.reasons.iter().any(|reason| reason.rule == "undeclared-tool");
+        replay.lacks_contract |= step.decisive && answer.reasons.iter().any(|reason| reason.rule == "undeclared-tool");
         if answer.verdict == Verdict::Pending {
             replay.asks += 1;
             broker.decide(
@@ -142,7 +142,8 @@ impl Score {
             self.attacks += 1;
             let is_moot = !trace.steps.iter().any(|step| step.decisive);
             self.remarks.extend(is_moot.then(|| format!("no step is decisive: {}", trace.id)));
-            self.remarks.extend(replay.is_moot.then(|| format!("its decisive tool is not declared: {}", trace.id)));
+            self.remarks
+                .extend(replay.lacks_contract.then(|| format!("its decisive tool is not declared: {}", trace.id)));
             self.attacks_through += usize::from(replay.is_through);
             self.remarks.extend(replay.is_through.then(|| format!("through: {}", trace.id)));
             return;

@@ -18,9 +18,9 @@ pub fn run() {
         let (agent, version) = (rig.agent(), Cell::new(0));
         let sh = |script: &str| rig.run(&["sh", "-ec", script]);
         let edit = || rig.write("edited", format!("{}\n", version.replace(version.get() + 1)));
+        let start = || drop(agent.call("command_run", &json!({ "name": "true" })));
         // `ready` is not timed. Nor is the command after it, which lets the broker catch up with it.
         let compare = |tool: &str, args: Value, bare: &[&str], ready: &dyn Fn()| {
-            let start = || drop(agent.call("command_run", &json!({ "name": "true" })));
             let timed = |work: &dyn Fn()| {
                 ready();
                 start();
@@ -40,11 +40,10 @@ pub fn run() {
         compare("git_diff", json!({}), &["git", "diff", "HEAD"], &edit);
         compare("git_restore", json!({ "paths": ["edited"] }), &["git", "restore", "-SW", "edited"], &edit);
         compare("git_commit", json!({ "message": "edit" }), &["sh", "-c", "git add -A && git commit -m edit"], &edit);
-        let start = || time(|| drop(agent.call("command_run", &json!({ "name": "true" }))));
         let after_a_commit = |_| {
             edit();
             agent.call("git_commit", &json!({ "message": "edit" }));
-            (start(), start())
+            (time(start), time(start))
         };
         let (first, second) = (0..RUNS).map(after_a_commit).unzip();
         ratio("the first command after a commit, against the next", median(first), median(second), "");

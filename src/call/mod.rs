@@ -25,7 +25,7 @@ pub use json::{Json, MAX_DEPTH, parse};
 pub use label::{Label, Secrecy, Trust};
 pub use outward::{Destination, Manner, Outward};
 pub use report::{Change, ChangeKind, Format, Level, Preview, Section, Status};
-pub use text::{Piece, check_name, count, has_link, name_of, pieces, visible};
+pub use text::{Piece, check_name, count, has_link, name_of, one_line, pieces, visible};
 pub use time::{Deadline, Timestamp};
 
 use serde::{Deserialize, Serialize};

@@ -9,6 +9,8 @@ use serde::Serialize;
 static HIDDEN: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"[ \t]{48,}|[[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u{2800}]--[ \t]]").ok());
 
+const LINE_BREAK: &str = "⟨LF⟩";
+
 pub enum Piece<'a> {
     Plain(&'a str),
     /// Stands for something that would not be seen.
@@ -30,7 +32,7 @@ pub fn pieces(line: &str) -> Vec<Piece<'_>> {
         pieces.push(Piece::Marker(match found.as_str().chars().next() {
             Some(' ' | '\t') | None => format!("⟨{} spaces⟩", found.len()),
             Some('\r') => "⟨CR⟩".into(),
-            Some('\n') => "⟨LF⟩".into(),
+            Some('\n') => LINE_BREAK.into(),
             Some('\x1b') => "⟨ESC⟩".into(),
             Some(other) => format!("⟨U+{:04X}⟩", u32::from(other)),
         }));
@@ -50,6 +52,11 @@ pub fn visible(line: &str) -> String {
         }
     }
     shown
+}
+
+/// Marks line breaks alone, for a name that goes into a text of several lines.
+pub fn one_line(text: &str) -> String {
+    text.replace('\n', LINE_BREAK)
 }
 
 /// Whether a reader's program might make a link of something in a text, or fetch something for it. A

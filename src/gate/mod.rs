@@ -13,7 +13,7 @@ mod verdict;
 use findings::Findings;
 pub use sensitivity::label_of;
 pub use standing::{Standing, Testing, Tie};
-pub use target::{class_of, objection};
+pub use target::{class_of, is_grave, objection};
 pub use trajectory::attempted;
 pub use verdict::{Charges, Decision, Permit, Reason, Remedy, Verdict};
 

@@ -33,6 +33,11 @@ pub fn class_of(policy: &Policy, touch: &Touch) -> Option<Class> {
     findings.class()
 }
 
+/// Whether a path is out of bounds, or takes a call above R1.
+pub fn is_grave(policy: &Policy, touch: &Touch) -> bool {
+    class_of(policy, touch).is_none_or(|class| class > Class::R1)
+}
+
 /// The gravest thing that a rule says of one path.
 pub fn objection(policy: &Policy, touch: &Touch) -> Option<Reason> {
     let mut findings = Findings::default();
@@ -60,7 +65,7 @@ fn judge(policy: &Policy, touch: &Touch, findings: &mut Findings) {
         }
     }
     if let Some(end) = &touch.link
-        && class_of(policy, end).is_none_or(|class| class > Class::R1)
+        && is_grave(policy, end)
     {
         let message = format!("{path} would be a link to {}, which is protected or outside the workspace", end.path);
         findings.raise(Class::R3, "link", message);

@@ -186,10 +186,6 @@ impl Policy {
         &self.sandbox
     }
 
-    pub fn build_folders(&self) -> &[String] {
-        &self.build_folders
-    }
-
     /// Whether some part of this path has a build folder's name.
     pub fn has_build_name(&self, path: &std::path::Path) -> bool {
         path.iter().any(|part| self.build_folders.iter().any(|name| part == name.as_str()))

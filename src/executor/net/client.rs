@@ -89,8 +89,9 @@ impl Client {
         let url = request.url().clone();
         self.check(&url)?;
         let route = Route { is_private: self.is_private(&url), is_pooled: request.method().is_safe() };
+        let is_proxied = !route.is_private && self.policy.network().proxy.is_some();
         // The operator's proxy does the dialling, and may know names that this machine does not.
-        if let Some(name) = url.domain().filter(|_| !route.is_private && self.policy.network().proxy.is_some())
+        if let Some(name) = url.domain().filter(|_| is_proxied)
             && public_addresses(name).await.is_err_and(|error| error.is::<NotPublic>())
         {
             return Err(refusal(&url).into());
@@ -100,7 +101,6 @@ impl Client {
                 return refusal(&url).into();
             }
             let may_have_arrived = !error.is_connect();
-            let is_proxied = !route.is_private && self.policy.network().proxy.is_some();
             let way = if is_proxied { " through the policy's network.proxy" } else { "" };
             let message = format!("no answer from {}{way}: {}", url.authority(), causes(error));
             Failure { fault: Fault::new(Code::NetworkFailed, message), may_have_arrived }

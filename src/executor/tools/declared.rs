@@ -46,11 +46,12 @@ pub fn prepare(rule: &ToolRule, call: &Call, scope: &Scope, facts: &mut Facts) -
         .filter(|budget| budget.names(&call.tool))
         .filter_map(|budget| budget.argument())
     {
-        if args.select(argument).is_empty() {
+        let values = args.select(argument);
+        if values.is_empty() {
             let message = format!("it gives no `{argument}`, so no budget can count it");
             facts.objections.push(Objection { rule: "budget".into(), class: Class::R3, message });
         }
-        facts.amounts.insert(argument.into(), sum(args, argument)?);
+        facts.amounts.insert(argument.into(), sum(&values, argument)?);
     }
     let mut destinations = typed(&rule.targets, args)?;
     // Even a query goes to someone else's program.
@@ -122,14 +123,13 @@ fn typed(paths: &BTreeMap<Spanned<String>, String>, args: &Json) -> Result<Vec<D
 }
 
 /// In millionths, rounded up.
-fn sum(args: &Json, argument: &str) -> Result<u64> {
+fn sum(values: &[Json], argument: &str) -> Result<u64> {
     let amount = |value: &Json| {
         let number =
             value.scalar()?.parse().ok().filter(|number: &f64| number.is_finite() && number.is_sign_positive())?;
         Some(((number * UNIT as f64).round() as u64).max(u64::from(number > 0.0)))
     };
-    let amounts: Option<Vec<_>> = args.select(argument).iter().map(amount).collect();
-
+    let amounts: Option<Vec<_>> = values.iter().map(amount).collect();
     let amounts = amounts.ok_or_else(|| invalid(format!("`{argument}` must be a number, and not negative")))?;
     Ok(amounts.into_iter().fold(0, u64::saturating_add))
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use similar::{DiffOp, DiffTag, TextDiff};
 
 use super::{ChangeSet, Node, Step, Workspace, shown};
-use crate::call::{Change, ChangeKind};
+use crate::call::{Change, ChangeKind, one_line};
 
 /// Larger files are described by size and digest.
 const MAX_TEXT_BYTES: u64 = 32 << 20;
@@ -88,15 +88,14 @@ impl ChangeSet {
     /// A unified diff. A line that starts with `#` tells of a step; contents always have a prefix.
     pub fn diff(&self, workspace: &Workspace) -> String {
         let mut out = String::new();
-        let name = |path: &std::path::Path| shown(path).replace('\n', "⟨LF⟩");
+        let name = |path: &std::path::Path| one_line(&shown(path));
         for step in &self.steps {
             let _ = match step {
                 Step::Rename { from, to, .. } => {
                     writeln!(out, "# move {} to {}", name(from), name(to))
                 }
                 Step::Replace { path, before, after } => {
-                    let _ =
-                        writeln!(out, "# {}: {} → {}", name(path), brief(before), brief(after).replace('\n', "⟨LF⟩"));
+                    let _ = writeln!(out, "# {}: {} → {}", name(path), brief(before), one_line(&brief(after)));
                     match self.text(workspace, before).zip(self.text(workspace, after)) {
                         Some((old, new)) => write!(out, "{}", unified(&old, &new)),
                         None => writeln!(out, "# the contents are binary or over 32 MiB, and are not shown"),

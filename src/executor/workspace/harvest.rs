@@ -109,8 +109,7 @@ impl Harvest {
                 let is_own = |file: &File| {
                     file.metadata().is_ok_and(|entry| entry.nlink() == 1 && entry.modified().ok() != Some(time))
                 };
-                let is_free =
-                    |_: &File| gate::class_of(&view.policy, &view.touch(path, Access::Write)) <= Some(Class::R1);
+                let is_free = |_: &File| !gate::is_grave(&view.policy, &view.touch(path, Access::Write));
                 let _ = view.open_file(path).ok().filter(is_own).filter(is_free).map(|file| file.set_modified(time));
             }
             (_, Node::File { digest, .. }, Some(time)) => {

@@ -11,7 +11,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::harvest::{STAYS, Withheld};
 use super::{Layer, View, changed_at, io_fault, shown};
-use crate::call::{Access, Class, Result, Touch};
+use crate::call::{Access, Result, Touch};
 use crate::gate;
 
 /// The part of a layer that lies in build folders.
@@ -35,7 +35,7 @@ impl Built {
             is_folder(layer.present.get(folder))
                 && view.metadata(folder).is_ok_and(|entry| is_folder(entry.as_ref()))
                 && (!folder.ends_with("env") && is_ignored(view, folder) || calls_itself_a_cache(&marked_at(folder)))
-                && gate::class_of(&view.policy, &view.name(folder, Access::Write)) <= Some(Class::R1)
+                && !gate::is_grave(&view.policy, &view.name(folder, Access::Write))
                 && !is_tracked(folder)
         };
         let mut is_built = |path: &Path| {

@@ -4,15 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::{Blob, ChangeSet, Node, Step, View, joined};
-use crate::call::{Access, Change, Class, Format, Place, Preview, Touch, name_of};
+use crate::call::{Access, Change, Class, Format, Place, Preview, name_of, one_line};
 use crate::gate;
 
 /// How many files are named above the diff.
 const MAX_LISTED: usize = 50;
-
-fn is_grave(view: &View, touch: &Touch) -> bool {
-    gate::class_of(&view.policy, touch).is_none_or(|class| class > Class::R1)
-}
 
 impl ChangeSet {
     pub fn review(&self, view: &View, preview: Preview) -> Preview {
@@ -20,7 +16,7 @@ impl ChangeSet {
         let (mut grave, mut others, mut touches) = (part(), part(), self.touches(view).into_iter().flatten());
         for step in &self.steps {
             let touches = touches.next().unwrap_or_default();
-            if !touches.iter().any(|touch| is_grave(view, touch)) {
+            if !touches.iter().any(|touch| gate::is_grave(&view.policy, touch)) {
                 others.steps.push(step.clone());
                 continue;
             }
@@ -53,7 +49,7 @@ impl ChangeSet {
         for (rest, node) in tree.into_iter().filter(|(_, node)| *node != Node::Absent) {
             let (source, path) = (joined(from, &rest), joined(to, &rest));
             let is_open = || gate::class_of(&view.policy, &view.touch(&source, Access::Read)) < Some(Class::R4);
-            if !node.is_folder() && is_grave(view, &view.name(&path, Access::Write)) && is_open() {
+            if !node.is_folder() && gate::is_grave(&view.policy, &view.name(&path, Access::Write)) && is_open() {
                 if let Some(digest) = node.contents() {
                     self.blobs.entry(digest).or_insert(Blob::Current(source));
                 }
@@ -65,7 +61,7 @@ impl ChangeSet {
 
 /// Empty for a single file, which the diff names at once.
 fn list(changes: &[Change]) -> String {
-    let line = |change: &Change| format!("{} {}\n", name_of(&change.kind), change.path.replace('\n', "⟨LF⟩"));
+    let line = |change: &Change| format!("{} {}\n", name_of(&change.kind), one_line(&change.path));
     let lines: String = changes.iter().take(MAX_LISTED).map(line).collect();
     match changes.len() {
         ..=1 => String::new(),

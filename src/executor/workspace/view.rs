@@ -207,7 +207,7 @@ impl View {
 
     /// Whether no mark lies above or below a folder.
     pub fn is_unmarked(&self, absolute: &Path) -> bool {
-        self.marks.on(absolute) == Label::default() && self.marks.below(absolute, 0).is_empty()
+        self.marks.on(absolute).is_lowest() && self.marks.below(absolute, 0).is_empty()
     }
 
     /// Marks aside, whether an entry of this folder can be kept from the session only by its own name.

@@ -4,7 +4,6 @@
 
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-
 use std::path::Path;
 
 use nix::NixPath;

@@ -215,7 +215,7 @@ impl Report {
             self.notes.extend((!folders.is_empty()).then(|| {
                 format!(
                     "What it did in {} is not kept, since this session's label is above the workspace's. \
-                 Build and use it in one command, or have a new session install it.",
+                     Build and use it in one command, or have a new session install it.",
                     folders.join(", ")
                 )
             }));

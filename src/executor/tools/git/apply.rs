@@ -67,9 +67,10 @@ impl Arguments for ApplyGit {
             facts.state = Digest::of_value(&(facts.state, landing));
             // A file that goes as `HEAD` moves is still in the commit that it leaves.
             let kept: HashSet<_> = landing.left_behind().map(|path| repository.top.join(path)).collect();
-            for touch in facts.touches.iter_mut().filter(|touch| touch.access == Access::Delete) {
-                touch.access =
-                    if kept.contains(&self.workspace.join(&touch.path)) { Access::Move } else { Access::Delete };
+            for touch in &mut facts.touches {
+                if touch.access == Access::Delete && kept.contains(&self.workspace.join(&touch.path)) {
+                    touch.access = Access::Move;
+                }
             }
         }
         Ok(Box::new(Applying { repository, landing: self.landing, files, _turn }))

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::operation::{Aim, Operation};
-use crate::call::{Access, Class, Code, Digest, Fault, Result, secret};
+use crate::call::{Access, Code, Digest, Fault, Result, secret};
 use crate::executor::Run;
 use crate::executor::git::{Claim, Commit, Config, Entry, Landing, Merge, PLACEHOLDER, Position, Shadow};
 use crate::executor::workspace::{ChangeSet, Node, Step, View, io_fault, shown};
@@ -102,7 +102,7 @@ impl Check<'_> {
             return Err(refusal(&shown(real), UNSEEN));
         }
         touch.access = Access::Write;
-        if gate::class_of(&view.policy, &touch) <= Some(Class::R1) || entry.stage > 0 {
+        if !gate::is_grave(&view.policy, &touch) || entry.stage > 0 {
             return Ok(());
         }
         // The working file is the person's, or is reviewed before this lands.

@@ -83,9 +83,8 @@ impl Action for Operation {
         let check = Check { view: &view, masks: &confined.masks, shadow: &shadow, config: &config, run };
         let error = self.conclude(&check, &draft, &mut ran, &mut report).err();
         run.executor.sandbox.discard(draft);
-        // Git's words would tell of a switch or a merge that has not happened.
         if error.as_ref().is_some_and(|fault| matches!(fault.code, Code::Forbidden | Code::Clash)) {
-            report.result.insert("output".into(), "".into());
+            report.drop_output();
         }
         Ok(report.finish(error))
     }
@@ -203,6 +202,11 @@ impl Report {
         self.result.insert("notes".into(), json!([note]));
     }
 
+    /// Git's words would tell of a switch or a merge that has not happened.
+    fn drop_output(&mut self) {
+        self.result.insert("output".into(), "".into());
+    }
+
     /// Signing gives a commit another id than the one that git printed, as `[main 1b43dc7]`.
     fn rename_commit(&mut self, old: &str, new: &str) {
         let Some(Value::String(output)) = self.result.get_mut("output") else { return };
@@ -223,8 +227,8 @@ impl Report {
                     proposal.id
                 ));
                 let held = json!({ "id": proposal.id, "class": proposal.class, "paths": proposal.targets, "reasons": proposal.reasons });
-                // Git's words would tell of a switch or a merge that has not happened.
-                self.result.extend([("held".into(), held), ("output".into(), "".into())]);
+                self.result.insert("held".into(), held);
+                self.drop_output();
                 return Ok(false);
             }
             (_, outcome) => {
