@@ -177,6 +177,21 @@ fn a_local_server_cannot_change_what_runs_by_itself_or_read_a_key_where_it_write
 }
 
 #[test]
+fn a_folder_that_cannot_be_listed_is_hidden_from_a_local_server() {
+    at_each_level("", |world, _| {
+        let policy = scripted(world, "a", "");
+        for path in ["bin/shut/.env", "bin/plain.txt"] {
+            write(&world.at(path), "KEY=value");
+        }
+        world.sh("chmod 311 ../bin/shut");
+        restart(world, &policy);
+        let agent = world.agent();
+        let reads = |path: &str| act(&agent, "read", world.at(path))["result"]["content"][0]["text"] == "KEY=value";
+        assert_eq!((reads("bin/plain.txt"), reads("bin/shut/.env")), (true, false));
+    });
+}
+
+#[test]
 fn a_local_server_has_only_what_it_declared() {
     at_each_level("", |world, _| {
         let policy = scripted(world, "a", "env = { MODE = 'plain' }\nsecrets = { TOKEN = 'token' }");

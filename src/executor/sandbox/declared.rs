@@ -8,7 +8,7 @@ use super::Level;
 use super::layout::is_credential;
 use super::protocol::Stage;
 use crate::call::{Class, Code, Context, Fault, Result, secret};
-use crate::executor::workspace::{Workspace, changed_at, identity};
+use crate::executor::workspace::{Workspace, changed_at, identity, list_folder};
 use crate::policy::{On, Policy, When};
 
 /// One declared path, as it was when the service started.
@@ -76,8 +76,14 @@ impl Declared {
     fn walk(&mut self, policy: &Policy) {
         let mut ahead = vec![(PathBuf::new(), !self.is_writable)];
         while let Some((folder, is_sealed)) = ahead.pop() {
-            for entry in fs::read_dir(self.path.join(&folder)).into_iter().flatten().flatten() {
-                let (name, path) = (folder.join(entry.file_name()), entry.path());
+            let absolute = self.path.join(&folder);
+            let (entries, is_closed) = list_folder(&absolute);
+            if is_closed {
+                self.hidden.push(absolute);
+                continue;
+            }
+            for entry in entries {
+                let (name, path) = (folder.join(entry.file_name()), absolute.join(entry.file_name()));
                 let Ok(kind) = entry.file_type() else { continue };
                 if kind.is_symlink() {
                     self.follow(policy, &name, is_sealed);

@@ -35,6 +35,7 @@ pub use rebuildable::Built;
 pub use resolve::Resolved;
 pub use root::{Root, changed_at, identity, open_up, remove_tree};
 use survey::Survey;
+pub use survey::list_folder;
 pub use turn::{Turn, Turns};
 pub use view::View;
 

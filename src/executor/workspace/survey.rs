@@ -4,7 +4,7 @@
 //! gives the present state. Whenever watching fails, the survey walks everything again instead.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::fs::{self, FileType};
+use std::fs::{self, DirEntry, FileType};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -22,6 +22,23 @@ use crate::policy::Policy;
 const MAX_SIGHTED: usize = 4096;
 /// Leaves room, within the kernel's 4,096 bytes, for a name and for the path of a layer.
 const MAX_FOLDER_BYTES: usize = 3000;
+
+fn is_too_deep(folder: &Path) -> bool {
+    folder.as_os_str().len() > MAX_FOLDER_BYTES
+}
+
+/// A folder's entries, and whether it is closed, and so must be hidden whole.
+pub fn list_folder(folder: &Path) -> (impl Iterator<Item = DirEntry> + use<>, bool) {
+    // Listing a folder takes no right to enter it, but listing `.` in it does.
+    let listing =
+        if is_too_deep(folder) { Err(io::ErrorKind::InvalidFilename.into()) } else { fs::read_dir(folder.join(".")) };
+    let is_closed = match &listing {
+        // Root can list any folder, but in the sandbox it is bound by the mode.
+        Ok(_) => folder.metadata().is_ok_and(|entry| entry.permissions().mode() & 0o500 != 0o500),
+        Err(error) => !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory),
+    };
+    (listing.into_iter().flatten().flatten(), is_closed)
+}
 
 /// What a view needs to know beyond the path in hand.
 #[derive(Default)]
@@ -127,23 +144,15 @@ impl Survey {
         while let Some(folder) = folders.pop() {
             let absolute = workspace.path().join(&folder);
             // Watch first: an entry made during the listing is then seen one way or the other.
-            let listing = if absolute.as_os_str().len() > MAX_FOLDER_BYTES {
-                Err(io::ErrorKind::InvalidFilename.into())
-            } else {
+            if !is_too_deep(&absolute) {
                 self.watch(&absolute, &folder);
-                // Listing a folder takes no right to enter it, but listing `.` in it does.
-                fs::read_dir(absolute.join("."))
-            };
-            let is_closed = match &listing {
-                // Root can list any folder, but in the sandbox it is bound by the mode.
-                Ok(_) => absolute.metadata().is_ok_and(|entry| entry.permissions().mode() & 0o500 != 0o500),
-                Err(error) => !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory),
-            };
+            }
+            let (entries, is_closed) = list_folder(&absolute);
             if is_closed {
                 self.closed.insert(folder.clone());
                 self.landmarks = None;
             }
-            for entry in listing.into_iter().flatten().flatten() {
+            for entry in entries {
                 let path = folder.join(entry.file_name());
                 if entry.file_type().is_ok_and(|kind| self.note(policy, &path, kind)) {
                     folders.push(path);
