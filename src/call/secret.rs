@@ -1,5 +1,6 @@
 //! Recognises credentials by their form.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
@@ -51,17 +52,26 @@ pub fn has_key(bytes: &[u8]) -> bool {
     KEY.as_ref().is_none_or(|pattern| pattern.find_iter(bytes).any(is_real))
 }
 
-/// The text with each such key replaced to its very end, which its format alone does not reach.
-pub fn without_keys(text: &[u8]) -> Vec<u8> {
+/// Where each such key stands, to its very end, which its format alone does not reach. In order.
+pub fn find_keys(text: &[u8]) -> Vec<Range<usize>> {
     static WHOLE: LazyLock<Option<Regex>> = LazyLock::new(|| {
         let block = r"(?s-u)-----BEGIN [A-Z0-9 ]*PRIVATE KEY.*?(?:-----END [A-Z0-9 ]*-----|\z)|PuTTY-User-Key-File-.*";
         Regex::new(&format!("(?:{block})|(?:{KEY_FORMATS})[A-Za-z0-9_-]*")).ok()
     });
-    let hide = |found: &regex::bytes::Captures| {
-        let found = found.get_match().as_bytes();
-        if has_key(found) { b"[secret]" } else { found }.to_vec()
-    };
-    WHOLE.as_ref().map(|pattern| pattern.replace_all(text, hide).into()).unwrap_or_default()
+    let Some(pattern) = WHOLE.as_ref() else { return std::iter::once(0..text.len()).collect() };
+    pattern.find_iter(text).filter(|found| has_key(found.as_bytes())).map(|found| found.range()).collect()
+}
+
+/// The text with `[secret]` for each such key.
+pub fn without_keys(text: &[u8]) -> Vec<u8> {
+    let (mut clean, mut done) = (Vec::with_capacity(text.len()), 0);
+    for key in find_keys(text) {
+        clean.extend_from_slice(text.get(done..key.start).unwrap_or_default());
+        clean.extend_from_slice(b"[secret]");
+        done = key.end;
+    }
+    clean.extend_from_slice(text.get(done..).unwrap_or_default());
+    clean
 }
 
 /// Whether a key file or a settings file holds a credential.

@@ -1,0 +1,1 @@
+//! Backups: encrypted by default, and restored whole.

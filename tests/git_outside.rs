@@ -1,0 +1,1 @@
+//! Git outside the sandbox: which settings it obeys, and which objects a command gets.

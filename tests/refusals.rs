@@ -1,0 +1,1 @@
+//! A refusal starts nothing and tells nothing.

@@ -1,0 +1,1 @@
+//! Ways out of the sandbox, and ways to keep the operator out.
