@@ -350,8 +350,8 @@ fn a_session_takes_the_label_of_all_that_a_call_handles() {
         assert_eq!(charges(&fresh(), &facts).label, secret());
     }
     assert_eq!(charges(&Standing { sources: secret(), ..fresh() }, &read("a")).label, secret());
-    let deleted = Facts { touches: vec![touch(Access::Delete, "people/a")], ..write("a") };
-    assert_eq!(charges(&fresh(), &deleted).label.class, Public);
+    let deleted = Facts { touches: vec![touch(Access::Delete, "confidential/a")], ..write("a") };
+    assert_eq!(charges(&fresh(), &deleted).label, secret());
     assert_eq!(charges(&Standing { by_operator: true, ..fresh() }, &write("people/a")).label.class, Public);
 }
 

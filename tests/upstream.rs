@@ -132,7 +132,7 @@ fn a_changed_definition_suspends_the_server_and_voids_its_grants() {
     said(&act(&agent, "", ""));
 
     // With no notification and no call, and changed back.
-    write(&world.at("a/new.json"), TOOLS.replace("object", "array"));
+    write(&world.at("a/new.json"), TOOLS.replace(r#""object""#, r#""object","title":"New""#));
     fs::rename(world.at("a/new.json"), world.at("a/tools.json")).unwrap();
     eventually("the change is noticed", || !agent.get("/v1/tools").text.contains("a_act"));
     let policy = scripted(&world, "a", "");

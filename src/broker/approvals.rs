@@ -53,10 +53,10 @@ impl Broker {
             return Err(Fault::new(Code::OnHold, format!("nothing can be approved during a hold ({why})")));
         }
         let call = self.payloads.waiting(id)?.call;
-        let prepared = self.executor.prepare(&setting, &call, proposal.origin);
+        let prepared = self.prepare(&setting, &call, proposal.origin)?;
 
         let mut state = self.state.lock();
-        if let Err(fault) = self.judge_again(&mut state, id, Stage::Pending, &prepared.facts) {
+        if let Err(fault) = self.judge_again(&mut state, id, Stage::Pending, &prepared) {
             self.end_for(&mut state, id, &fault);
             drop(state);
             return self.require_pending(id).and(Err(fault));

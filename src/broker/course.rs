@@ -7,9 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::objects::marked_as;
+use super::pipeline::Submission;
 use super::{Broker, Session, State};
 use crate::call::{Code, Digest, Facts, Fault, Json, Label, ProposalId, Result, Secrecy, SessionId, Status, Trust};
-use crate::gate::{Charges, Standing, Testing, Tie, attempted};
+use crate::executor::Prepared;
+use crate::gate::{self, Charges, Standing, Testing, Tie, attempted};
 use crate::ledger::{Origin, Outcome, Proposal};
 use crate::policy::TESTS_PASSED;
 
@@ -140,6 +142,28 @@ impl Broker {
             }
         }
         Ok(standing)
+    }
+
+    /// Gives a session the label of the contents that its call was judged by, before any answer can tell of
+    /// them. Says whether that made it confidential.
+    pub(super) fn raise_to_inspected(
+        &self,
+        state: &mut State,
+        id: ProposalId,
+        submission: &Submission,
+        prepared: &Prepared,
+    ) -> Result<bool> {
+        let facts = &prepared.facts;
+        let label = gate::label_inspected(&state.policy, facts);
+        if !prepared.is_inspected || submission.origin == Origin::Operator || label.is_lowest() {
+            return Ok(false);
+        }
+        let keeper = self.keeper_mut(state, submission.session)?;
+        let was_confidential = keeper.course.label.class >= Secrecy::Confidential;
+        if keeper.course.raise(&label, Some(id), || format!("{} {}", facts.tool, facts.targets.join(", "))) {
+            self.save(keeper);
+        }
+        Ok(!was_confidential && label.class >= Secrecy::Confidential)
     }
 
     /// Takes what a grant costs, as it is spent.

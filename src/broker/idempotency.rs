@@ -49,18 +49,19 @@ impl Broker {
         let is_same = |open: &&Proposal| match (open.origin, submission.origin) {
             // Another run of a command, which made the very same changes.
             (Origin::Command(first), Origin::Command(again)) if first != again => {
-                open.stage == Stage::Pending && (&open.tool, open.state) == (&facts.tool, facts.state)
+                open.stage == Stage::Pending && open.tool == facts.tool && prepared.has_state(open.state)
             }
             (first, again) => first == again && open.call == facts.call && involves_person(open),
         };
+
         let Some(open) = state.open_in(submission.session).find(is_same) else { return Ok(None) };
-        let (id, stage, origin, is_unchanged) = (open.id, open.stage, open.origin, open.state == facts.state);
+        let (id, stage, origin, is_unchanged) = (open.id, open.stage, open.origin, prepared.has_state(open.state));
         let standing = self.standing_for(&mut state, submission.session, submission.origin, facts)?;
         let why = if stage == Stage::Pending
             && matches!(gate::decide(&state.policy, &standing, facts).decision, Decision::Grant(_))
         {
             "a new mandate or policy covers the call, and it was proposed again"
-        } else if is_unchanged || stage == Stage::Running {
+        } else if is_unchanged || stage == Stage::Running || (standing.hold.is_some() && !prepared.is_inspected) {
             if let Origin::Command(again) = submission.origin
                 && origin != submission.origin
             {

@@ -160,14 +160,24 @@ impl Broker {
     }
 
     pub fn tools(&self) -> Vec<ToolInfo> {
-        let policy = self.policy();
-        let tools = [self.executor.tools(&policy), self.executor.servers.tools(&self.means())].concat();
+        let is_held = self.state.lock().hold.is_some();
+        self.list_tools(is_held)
+    }
+
+    /// During a hold no server is started, so one that was never seen has no tools yet.
+    fn list_tools(&self, is_held: bool) -> Vec<ToolInfo> {
+        let (policy, means) = (self.policy(), self.means());
+        if !is_held {
+            self.executor.servers.discover(&means);
+        }
+        let tools = [self.executor.tools(&policy), self.executor.servers.tools(&means)].concat();
         tools.into_iter().map(|tool| tool.with_sanitizers(&policy)).collect()
     }
 
     /// Those that a session's role may use.
     pub fn tools_for(&self, session: SessionId) -> Result<Vec<ToolInfo>> {
-        let (setting, mut tools) = (self.setting(session)?, self.tools());
+        let setting = self.setting(session)?;
+        let mut tools = self.list_tools(setting.standing.hold.is_some());
         tools.retain(|tool| {
             setting.policy.refusing_role(&setting.standing.roles, |role| role.may_use(&tool.name)).is_none()
         });

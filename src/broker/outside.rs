@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::{Answer, Broker, Execution};
 use crate::call::{Call, Cancel, Code, Deadline, Fault, Json, ProposalId, Result, Status, Timestamp};
 use crate::executor::Done;
-use crate::grant;
-use crate::ledger::{Origin, Proposal, Stage};
+
+use crate::ledger::{Proposal, Stage};
 use crate::policy::{Limit, Policy};
 
 /// What became of a redeemed call.
@@ -35,10 +35,7 @@ impl Broker {
             ));
         }
         let redeemed = self.authority.read(&execution.grant, Timestamp::now()).and_then(|presented| {
-            if presented.binding().call != call.digest() {
-                return Err(grant::mismatch());
-            }
-            let prepared = self.executor.prepare(&self.setting(presented.binding().session)?, &call, Origin::Agent);
+            let prepared = self.prepare_granted(&presented, &call)?;
             let (spent, proposal) = self.spend(presented, prepared, &Cancel::default())?;
             {
                 let mut state = self.state.lock();

@@ -50,13 +50,21 @@ pub(super) struct Submission {
     pub idempotency: Option<Digest>,
 }
 
+/// A call that the gate has decided.
+struct Judged {
+    id: ProposalId,
+    prepared: Prepared,
+    /// Looking into its targets made the session confidential.
+    has_risen: bool,
+}
+
 impl Broker {
     /// Judges a call. If it is granted, the answer carries the grant.
     pub fn propose(&self, session: SessionId, request: Request) -> Result<Answer> {
         let submission = request.submit(session)?;
         let _key = self.take_key(&submission)?;
-        let (id, _) = self.judge(&submission)?;
-        self.answer(id)
+        let Judged { id, has_risen, .. } = self.judge(&submission)?;
+        Ok(with_notice(self.answer(id)?, has_risen))
     }
 
     /// Judges a call and, if it is granted, executes it.
@@ -76,10 +84,10 @@ impl Broker {
             ));
         }
         let executed = self.authority.read(&execution.grant, Timestamp::now()).and_then(|presented| {
-            if (presented.binding().session, presented.binding().call) != (session, call.digest()) {
+            if presented.binding().session != session {
                 return Err(grant::mismatch());
             }
-            let prepared = self.executor.prepare(&self.setting(session)?, &call, Origin::Agent);
+            let prepared = self.prepare_granted(&presented, &call)?;
             self.run(presented, prepared, cancel)
         });
         self.note_refusal(Some(session), executed)
@@ -114,36 +122,61 @@ impl Broker {
     }
 
     pub(super) fn judge_and_run(&self, submission: &Submission, cancel: &Cancel) -> Result<Answer> {
-        let (id, prepared) = self.judge(submission)?;
-        match self.grant_of(id).filter(|_| executor_of(&self.policy(), &submission.call.tool).is_none()) {
-            Some(grant) => self.run(self.authority.read(&grant.token, Timestamp::now())?, prepared, cancel),
+        let Judged { id, prepared, has_risen } = self.judge(submission)?;
+        let answer = match self.grant_of(id).filter(|_| executor_of(&self.policy(), &submission.call.tool).is_none()) {
+            Some(grant) => self.run(self.authority.read(&grant.token, Timestamp::now())?, prepared, cancel)?,
             None => {
                 drop(prepared);
-                self.answer(id)
+                self.answer(id)?
             }
+        };
+        Ok(with_notice(answer, has_risen))
+    }
+
+    /// Resolves a call by its names and, only if the gate admits it, looks into its targets.
+    pub(super) fn prepare(&self, setting: &Setting, call: &Call, origin: Origin) -> Result<Prepared> {
+        let resolved = self.executor.resolve(setting, call, origin);
+        let standing = self.standing_for(&mut self.state.lock(), setting.standing.session, origin, &resolved.facts)?;
+        Ok(match gate::admit(&setting.policy, &standing, &resolved.facts) {
+            Some(admission) => resolved.inspect(&admission),
+            None => resolved.refuse(),
+        })
+    }
+
+    /// Prepares the call that a grant comes with. A grant that cannot be spent starts nothing.
+    pub(super) fn prepare_granted(&self, presented: &Presented, call: &Call) -> Result<Prepared> {
+        if presented.binding().call != call.digest() {
+            return Err(grant::mismatch());
         }
+        let id = presented.proposal();
+        if self.grant_of(id).is_none() {
+            return Err(self.refuse_grant(id, grant::void()));
+        }
+        self.prepare(&self.setting(presented.binding().session)?, call, Origin::Agent)
     }
 
     /// The first five steps.
-    fn judge(&self, submission: &Submission) -> Result<(ProposalId, Prepared)> {
+    fn judge(&self, submission: &Submission) -> Result<Judged> {
         if self.ledger.is_failing() {
             self.commit()?;
         }
         let setting = self.setting(submission.session)?;
-        let prepared = self.executor.prepare(&setting, &submission.call, submission.origin);
-        if let Some(id) = self.repeated(submission, &prepared)? {
+        let prepared = self.prepare(&setting, &submission.call, submission.origin)?;
+        let repeated = self.repeated(submission, &prepared)?;
+        let id = repeated.unwrap_or_else(|| ProposalId(self.last_proposal.fetch_add(1, Ordering::Relaxed) + 1));
+        let mut state = self.state.lock();
+        let has_risen = self.raise_to_inspected(&mut state, id, submission, &prepared)?;
+        let standing = self.standing_for(&mut state, submission.session, submission.origin, &prepared.facts)?;
+        drop(state);
+        if repeated.is_some() {
             self.collect(id, &prepared)?;
-            return Ok((id, prepared));
+            return Ok(Judged { id, prepared, has_risen });
         }
-
-        let standing =
-            self.standing_for(&mut self.state.lock(), submission.session, submission.origin, &prepared.facts)?;
         let mut verdict = gate::decide(&setting.policy, &standing, &prepared.facts);
         // The request that met a redirect cannot wait for a person.
         if matches!((&verdict.decision, submission.origin), (Decision::Ask, Origin::Redirect(_))) {
             (verdict.decision, verdict.remedies) = (Decision::Deny, vec![Remedy::ProposeAgain]);
         }
-        let id = ProposalId(self.last_proposal.fetch_add(1, Ordering::Relaxed) + 1);
         if matches!(verdict.decision, Decision::Ask) {
             let (call, reason) = (submission.call.clone(), submission.reason.clone());
             let background = self.background(&standing, &prepared.facts)?;
@@ -170,7 +203,7 @@ impl Broker {
             Decision::Deny => (Stage::Denied, None),
         };
         self.enter(Proposal::new(id, submission.session), steps, decision, verdict.remedies, grant)?;
-        Ok((id, prepared))
+        Ok(Judged { id, prepared, has_risen })
     }
 
     /// Verifies a grant, asks the gate again, and spends it.
@@ -183,7 +216,7 @@ impl Broker {
         let id = presented.proposal();
         let spent = presented.verify(prepared).and_then(|verified| {
             let mut state = self.state.lock();
-            let permit = self.judge_again(&mut state, id, Stage::Granted, &verified.prepared().facts)?;
+            let permit = self.judge_again(&mut state, id, Stage::Granted, verified.prepared())?;
             // Charges are queued first, so that no commit holds the spend without them.
             let proposal = state.open_mut(id)?.proposal.clone();
             self.charge(&mut state, &proposal, &verified.prepared().facts, permit.charges())?;
@@ -248,10 +281,15 @@ impl Broker {
         };
         self.commit().and(kept).map_err(unrecorded)?;
         let has_risen = class >= Secrecy::Confidential && class > proposal.label.class;
-        let mut answer = Answer::new(proposal, None, Some(result));
-        answer.message.extend(has_risen.then_some(CONFIDENTIAL));
-        Ok(answer)
+        Ok(with_notice(Answer::new(proposal, None, Some(result)), has_risen))
     }
+}
+
+fn with_notice(mut answer: Answer, has_risen: bool) -> Answer {
+    if has_risen {
+        answer.message += CONFIDENTIAL;
+    }
+    answer
 }
 
 impl Submission {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Answer, Broker, State};
-use crate::call::{Cancel, Class, Code, Deadline, Facts, Fault, ProposalId, Result, SessionId, name_of};
+use crate::call::{Cancel, Class, Code, Deadline, Fault, ProposalId, Result, SessionId, name_of};
 use crate::executor::Prepared;
 use crate::gate::{self, Decision, Permit, Remedy, Standing};
 use crate::grant::{self, Grant};
@@ -139,7 +139,7 @@ impl Broker {
         if state.open.get(&id).is_none_or(|open| open.proposal.stage != Stage::Approved) {
             return Ok(());
         }
-        match self.judge_again(&mut state, id, Stage::Approved, &prepared.facts) {
+        match self.judge_again(&mut state, id, Stage::Approved, prepared) {
             Ok(permit) => {
                 let grant = self.mint(permit, id, &state.policy)?;
                 self.hand_out(&mut self.ledger.write(), state.open_mut(id)?, grant);
@@ -150,7 +150,14 @@ impl Broker {
     }
 
     /// Asks the gate about an open proposal as things stand now, with its approval as one more fact.
-    pub(super) fn judge_again(&self, state: &mut State, id: ProposalId, stage: Stage, facts: &Facts) -> Result<Permit> {
+    pub(super) fn judge_again(
+        &self,
+        state: &mut State,
+        id: ProposalId,
+        stage: Stage,
+        prepared: &Prepared,
+    ) -> Result<Permit> {
+        let facts = &prepared.facts;
         let superseded = |why: &str| Fault::new(Code::GrantSuperseded, format!("Nothing ran: {why}."));
         let active = state.policy.digest();
         let Open { proposal, deadline, .. } = state.open_mut(id)?;
@@ -160,7 +167,10 @@ impl Broker {
         if deadline.is_some_and(|deadline| deadline.has_passed()) {
             return Err(grant::expired());
         }
-        if (proposal.call, proposal.state, &proposal.targets) != (facts.call, facts.state, &facts.targets) {
+        // For a call that is no longer admitted, the gate gives the better reason below.
+        let is_same =
+            (proposal.call, &proposal.targets) == (facts.call, &facts.targets) && prepared.has_state(proposal.state);
+        if prepared.is_inspected && !is_same {
             return Err(superseded("what the call would touch has changed since it was judged"));
         }
         // It was being judged during an activation, so its facts may be the old policy's.
@@ -176,7 +186,7 @@ impl Broker {
         }
         let verdict = gate::decide(&state.policy, &standing, facts);
         match verdict.decision {
-            Decision::Grant(permit) => Ok(permit),
+            Decision::Grant(permit) if is_same => Ok(permit),
             _ => Err(superseded(verdict.reasons.first().map_or("the verdict has changed", |reason| &reason.message))),
         }
     }
@@ -208,9 +218,7 @@ impl Broker {
         drop(state);
         let proposal = match self.proposal(id) {
             Ok(proposal) => proposal,
-            Err(fault) if fault.code == Code::NotFound => {
-                return Fault::new(Code::GrantVoid, "Nothing ran: the grant is void.");
-            }
+            Err(fault) if fault.code == Code::NotFound => return grant::void(),
             Err(fault) => return fault,
         };
         let code = match proposal.stage {
@@ -299,7 +307,7 @@ impl Broker {
             && !cancel.poll()
             && let Ok(waiting) = self.payloads.waiting(id)
         {
-            self.collect(id, &self.executor.prepare(&self.setting(session)?, &waiting.call, origin))?;
+            self.collect(id, &self.prepare(&self.setting(session)?, &waiting.call, origin)?)?;
         }
         self.answer(id)
     }

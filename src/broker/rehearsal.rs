@@ -12,7 +12,7 @@ use super::{Answer, Approval, Broker, NewMandate, NewSession, OPERATOR, Request,
 use crate::call::{Call, Cancel, Code, Context, Json, ProposalId, Result, SessionId, Timestamp};
 use crate::executor::{Executor, Scene};
 use crate::home::Home;
-use crate::ledger::Origin;
+
 use crate::policy::Terms;
 
 pub struct Rehearsal {
@@ -66,7 +66,7 @@ impl Rehearsal {
         let broker = &self.broker;
         let Some(grant) = broker.grant_of(id) else { return Ok(()) };
         let presented = broker.authority.read(&grant.token, Timestamp::now())?;
-        let prepared = broker.executor.prepare(&broker.setting(self.session)?, call, Origin::Agent);
+        let prepared = broker.prepare_granted(&presented, call)?;
         let (spent, proposal) = broker.spend(presented, prepared, &Cancel::default())?;
         broker.finish(proposal, broker.executor.rehearse(spent, result, &mut self.scene)?).map(drop)
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::{Condvar, Mutex};
 
 use super::{Broker, Credentials, Mandates, Mark, Open, Payloads, People, PolicyFiles, State};
-use crate::call::{Code, Deadline, Fault, Result};
+use crate::call::{Code, Deadline, Digest, Fault, Result, random};
 use crate::executor::{Executor, Marks};
 use crate::grant::Authority;
 use crate::home::{Home, Key};
@@ -22,7 +22,7 @@ impl Broker {
     pub(super) fn start_with(
         home: &Home,
         policy_folder: Option<&Path>,
-        executor: fn(&Home) -> Result<Executor>,
+        executor: fn(&Home, Digest) -> Result<Executor>,
     ) -> Result<Self> {
         let compiled =
             |files: PolicyFiles| -> Result<_> { Ok(Policy::compile(&files.sources).map(|policy| (files, policy))?) };
@@ -72,7 +72,7 @@ impl Broker {
 
         let broker = Self {
             authority: Authority::new(&home.seed(Key::Grant)?)?,
-            executor: executor(&home)?,
+            executor: executor(&home, state_key(&ledger)?)?,
             credentials: Credentials::load(&home, &ledger)?,
             payloads: Payloads::new(&home)?,
             last_proposal: last_proposal.0.into(),
@@ -125,4 +125,12 @@ impl Broker {
         }
         Ok(())
     }
+}
+
+/// It is no key file, since rotating it would void every proposal that waits.
+fn state_key(ledger: &Ledger) -> Result<Digest> {
+    let kept = ledger.read().get(Shelf::Setting, "state_key")?;
+    let key = kept.unwrap_or(Digest(random()?));
+    ledger.write().put(Shelf::Setting, "state_key", &key);
+    Ok(key)
 }

@@ -36,6 +36,9 @@ impl Broker {
 
     /// Other calls go on while git writes the files.
     pub(super) fn add_worktree_session(&self, state: &mut MutexGuard<State>, session: Session) -> Result<SessionId> {
+        if let Some(why) = &state.hold {
+            return Err(Fault::new(Code::OnHold, format!("no worktree or branch is made during a hold ({why})")));
+        }
         let checkout = session.checkout.clone().filter(|checkout| checkout.is_absolute());
         let checkout = checkout.ok_or_else(|| Fault::new(Code::InvalidWorkspace, "`worktree` needs a `workspace`"))?;
         let workspace = MutexGuard::unlocked(state, || Worktree::create(&self.worktrees()?, &checkout))?;

@@ -6,16 +6,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Executor;
 use super::git::{Repository, Shadow};
 use super::sandbox::{Gateway, Job, Ran, Site};
 use super::workspace::{Built, Harvest, View, shown};
+use super::{Executor, Run};
 use crate::call::{Cancel, Code, Digest, Fault, Level, Result};
+use crate::ledger::EffectToken;
 use crate::policy::Limit;
 
 /// One workspace at one moment, ready for programs to run on.
 pub struct Confined<'a> {
     executor: &'a Executor,
+    token: EffectToken,
     pub view: View,
     state: PathBuf,
     pub masks: BTreeSet<PathBuf>,
@@ -53,7 +55,9 @@ impl Program {
 }
 
 impl<'a> Confined<'a> {
-    pub fn new(executor: &'a Executor, view: &View) -> Result<Self> {
+    pub fn new(run: &Run<'a>, view: &View) -> Result<Self> {
+        let executor = run.executor;
+        let token = run.token()?;
         let view = view.refreshed();
         let (masks, state) = (view.masks(), executor.sandbox.state_of(view.path()));
         // Caches and copies last, so those of a raised session are kept apart, by label.
@@ -77,7 +81,7 @@ impl<'a> Confined<'a> {
                 }
             }
         }
-        Ok(Self { executor, view, state, masks: masks.hidden, shadows, repositories, draft: None })
+        Ok(Self { executor, token, view, state, masks: masks.hidden, shadows, repositories, draft: None })
     }
 
     /// The repository that the workspace belongs to.
@@ -123,10 +127,11 @@ impl<'a> Confined<'a> {
             exposure(false).or_else(|| cancel.poll().then(|| Fault::new(Code::Cancelled, "the command was cancelled")))
         };
         let Program { argv, cwd, env, writable, timeout, output_bytes, gateway } = program;
-        let ran = self
-            .executor
-            .sandbox
-            .run(&site, &Job { argv, cwd, env, writable, timeout, output_bytes, gateway, interrupt: &interrupt })?;
+        let ran = self.executor.sandbox.run(
+            &self.token,
+            &site,
+            &Job { argv, cwd, env, writable, timeout, output_bytes, gateway, interrupt: &interrupt },
+        )?;
         if self.shadows.iter().any(|shadow| shadow.repository.is_above(&self.view)) {
             let message = "a repository became protected while the command ran, so its output and changes are dropped";
             return Err(Fault::new(Code::Clash, message));

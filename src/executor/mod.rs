@@ -1,14 +1,17 @@
 //! The executor alone touches the world. It first *prepares* a call, which changes nothing and
 //! yields the facts for the gate. Its one entrance for effects, [`Executor::perform`], takes a
 //! [`Spent`] grant.
+#![doc = include_str!("order.md")]
 
 mod confined;
 mod git;
 mod net;
+mod prepare;
 mod rehearsal;
 mod remote;
 mod sandbox;
 mod sanitize;
+mod scope;
 mod smtp;
 mod tools;
 mod upstream;
@@ -20,26 +23,28 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use ring::hmac;
 
+pub use prepare::{Prepared, Resolved};
 pub use rehearsal::Scene;
 pub use remote::Worktree;
 use sandbox::Sandbox;
 pub use sandbox::{LAUNCHER_ARGUMENT, Support, launch};
 pub use sanitize::Filter;
-use tools::{Action, Tool};
+pub use scope::{Names, Scope};
+use tools::Tool;
 pub use tools::{ToolInfo, Undo, built_in_effect, internal_tools};
 pub use upstream::{Definitions, Difference, Means, ServerInfo};
 pub use vault::{Detector, NewSecret, SecretInfo, Vault};
 pub use workspace::Marks;
-use workspace::{Journal, Turn, Turns, View, Workspace};
+use workspace::{Journal, Turns, Workspace};
 
 use crate::call::{
-    Access, Binding, Call, Cancel, Change, Class, Code, Context, Effect, Facts, Fault, Json, Level, Objection, Preview,
-    ProposalId, Result, Status,
+    Access, Call, Cancel, Change, Class, Code, Context, Digest, Fault, Json, Level, ProposalId, Result, Status,
 };
 use crate::gate::{self, Standing};
 use crate::home::Home;
-use crate::ledger::{Origin, Proposal, Spent};
+use crate::ledger::{EffectToken, Origin, Proposal, Spend, Spent};
 use crate::policy::Policy;
 
 /// Workspaces that are kept open and watched while no call uses them.
@@ -61,6 +66,7 @@ pub struct Executor {
     workspaces: Mutex<HashMap<PathBuf, Arc<Workspace>>>,
     /// The permission bits that the user's new files do not get.
     umask: u32,
+    state_key: hmac::Key,
     /// It serves a policy test, so it starts no server.
     is_rehearsing: bool,
 }
@@ -78,14 +84,6 @@ pub struct Setting {
     pub standing: Standing,
 }
 
-/// A call with its real targets resolved, ready to be judged and then performed.
-pub struct Prepared {
-    pub facts: Facts,
-    binding: Binding,
-    action: Result<Box<dyn Action>>,
-    _turn: Option<Turn>,
-}
-
 /// What a performed call gave.
 pub struct Done {
     pub status: Status,
@@ -98,12 +96,6 @@ pub struct Done {
     pub follow_up: Option<ProposalId>,
     /// The git tree on which it passed the tests.
     pub tested: Option<String>,
-}
-
-/// What a tool works with while it prepares.
-struct Scope<'a> {
-    executor: &'a Executor,
-    view: View,
 }
 
 /// What the broker gives a call to run with.
@@ -119,12 +111,18 @@ pub type Sequel = (Proposal, Option<Json>);
 /// What a tool works with while it performs.
 struct Run<'a> {
     executor: &'a Executor,
+    spend: Spend<'a>,
     id: ProposalId,
     cancel: &'a Cancel,
     proceed: &'a dyn Fn(Origin, Call) -> Result<Sequel>,
 }
 
 impl Run<'_> {
+    /// The right to write, start a program or connect. It waits until the call is on record.
+    fn token(&self) -> Result<EffectToken> {
+        self.spend.token()
+    }
+
     /// Proposes an internal call for what this one changed. It may have to wait for a person.
     fn propose(&self, call: Call) -> Result<Proposal> {
         Ok((self.proceed)(Origin::Command(self.id), call)?.0)
@@ -137,13 +135,14 @@ impl Run<'_> {
 }
 
 impl Executor {
-    pub fn new(home: &Home) -> Result<Self> {
+    /// `state_key` keys the digests of what calls depend on. It must last as long as proposals wait.
+    pub fn new(home: &Home, state_key: Digest) -> Result<Self> {
         let mut sandbox = Sandbox::probe(home.folder("sandbox")?)?;
         sandbox.adopt_cgroup();
-        Self::with_sandbox(home, sandbox)
+        Self::with_sandbox(home, state_key, sandbox)
     }
 
-    fn with_sandbox(home: &Home, sandbox: Sandbox) -> Result<Self> {
+    fn with_sandbox(home: &Home, state_key: Digest, sandbox: Sandbox) -> Result<Self> {
         // The mask can only be read by setting it.
         let umask = nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o077));
         nix::sys::stat::umask(umask);
@@ -160,6 +159,7 @@ impl Executor {
             turns: Arc::default(),
             workspaces: Mutex::default(),
             umask: umask.bits(),
+            state_key: hmac::Key::new(hmac::HMAC_SHA256, &state_key.0),
             is_rehearsing: false,
         })
     }
@@ -223,49 +223,14 @@ impl Executor {
         }
     }
 
-    pub fn prepare(&self, setting: &Setting, call: &Call, origin: Origin) -> Prepared {
-        let is_agents = matches!(origin, Origin::Agent | Origin::Redirect(_));
-        let tool =
-            if is_agents { tools::FOR_AGENTS } else { tools::INTERNAL }.iter().find(|tool| tool.name == call.tool);
-        let contract = setting.policy.tool(&call.tool).filter(|rule| is_agents && rule.is_contract());
-        let effect = tool.map(|tool| tool.effect).or(contract.map(|rule| rule.effect()));
-        let mut facts = Facts { tool: call.tool.clone(), call: call.digest(), effect, ..Facts::default() };
-        let mut turn = None;
-        let mut scope = |needs_workspace: bool| {
-            let has_workspace = !setting.workspace.as_os_str().is_empty();
-            if needs_workspace && !has_workspace {
-                return Err(Fault::new(Code::InvalidWorkspace, "this session was opened with no workspace"));
-            }
-            let workspace = self.workspace(if has_workspace { &setting.workspace } else { &self.nowhere })?;
-            turn = (effect == Some(Effect::Change)).then(|| self.turns.take(workspace.path()));
-            Ok(Scope { executor: self, view: View::new(workspace, setting) })
-        };
-        let action = match (tool, contract) {
-            (Some(tool), _) => scope(tool.effect != Effect::Outward).and_then(|scope| {
-                scope.prepare(call, &mut facts, |call, facts| (tool.prepare)(&call.args, &scope, facts))
-            }),
-            (_, Some(rule)) => scope(false).and_then(|scope| {
-                let is_served = rule.server.is_some() && !self.is_rehearsing;
-                let prepare = if is_served { upstream::prepare } else { tools::declared::prepare };
-                scope.prepare(call, &mut facts, |call, facts| prepare(rule, call, &scope, facts))
-            }),
-            _ => Err(Fault::new(Code::NotFound, "no such tool")),
-        };
-        facts.fault = action.as_ref().err().cloned();
-        for destination in facts.outward.iter_mut().flat_map(|outward| &mut outward.destinations) {
-            destination.configured |= self.vault.serves(destination);
-        }
-        Prepared { binding: Binding::new(setting.standing.session, &facts), facts, action, _turn: turn }
-    }
-
     /// Performs a call. `record` gets the outcome while the call still has its turn, so that after a
     /// crash only the last change to a workspace can lack one.
     pub fn perform<T>(&self, spent: Spent<Prepared>, errand: Errand, record: impl FnOnce(Done) -> T) -> T {
         match spent.release() {
-            Ok(Prepared { action, _turn, .. }) => {
+            Ok((Prepared { action, turn: _turn, .. }, spend)) => {
                 let Errand { id, cancel, proceed } = errand;
-                let done = action.and_then(|action| action.perform(&Run { executor: self, id, cancel, proceed }));
-                record(done.unwrap_or_else(Done::from))
+                let run = Run { executor: self, spend, id, cancel, proceed };
+                record(action.and_then(|action| action.perform(&run)).unwrap_or_else(Done::from))
             }
             Err(fault) => record(fault.into()),
         }
@@ -292,6 +257,16 @@ impl Executor {
         self.journal.prune(policy, is_open);
     }
 
+    fn workspace_for(&self, setting: &Setting, is_needed: bool) -> Result<Arc<Workspace>> {
+        if !setting.workspace.as_os_str().is_empty() {
+            return self.workspace(&setting.workspace);
+        }
+        if is_needed {
+            return Err(Fault::new(Code::InvalidWorkspace, "this session was opened with no workspace"));
+        }
+        self.workspace(&self.nowhere)
+    }
+
     fn workspace(&self, path: &Path) -> Result<Arc<Workspace>> {
         let mut open = self.workspaces.lock();
         if let Some(workspace) = open.get(path).filter(|workspace| workspace.is_current()) {
@@ -303,51 +278,6 @@ impl Executor {
         let workspace = Arc::new(Workspace::open(path)?);
         open.insert(path.into(), workspace.clone());
         Ok(workspace)
-    }
-}
-
-impl Scope<'_> {
-    /// Prepares a call in its tool's way. Conditions are held against what a sanitizer has left of it.
-    fn prepare(
-        &self,
-        call: &Call,
-        facts: &mut Facts,
-        by_tool: impl Fn(&Call, &mut Facts) -> Result<Box<dyn Action>>,
-    ) -> Result<Box<dyn Action>> {
-        sanitize::prepare(call, self, facts, &|call, facts| {
-            let mut action = by_tool(call, facts);
-            for condition in
-                self.view.policy.conditions(&call.tool).iter().filter(|condition| condition.holds(&call.args))
-            {
-                match condition.rule.class {
-                    Some(class) => facts.objections.push(Objection {
-                        rule: gate::CONDITION.into(),
-                        class,
-                        message: condition.message(),
-                    }),
-                    None => action = Err(Fault::new(Code::InvalidArguments, condition.message())),
-                }
-            }
-            action
-        })
-    }
-}
-
-impl Prepared {
-    /// What the call's result must go through before anyone gets it.
-    pub fn filter(&self) -> Option<Arc<Filter>> {
-        self.action.as_ref().ok()?.filter()
-    }
-
-    /// Exactly what performing the call would do.
-    pub fn preview(&self) -> Preview {
-        self.action.as_ref().map_or_else(|fault| Preview::new(&fault.message), |action| action.preview())
-    }
-}
-
-impl AsRef<Binding> for Prepared {
-    fn as_ref(&self) -> &Binding {
-        &self.binding
     }
 }
 

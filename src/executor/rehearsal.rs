@@ -9,7 +9,7 @@ use super::git::Git;
 use super::remote::{check_name, repository_of};
 use super::sandbox::Sandbox;
 use super::{Done, Executor, Prepared};
-use crate::call::{Call, Code, Context, Fault, Json, Result, Status};
+use crate::call::{Call, Code, Context, Digest, Fault, Json, Result, Status};
 use crate::home::Home;
 use crate::ledger::Spent;
 
@@ -88,13 +88,16 @@ fn git(folder: &Path, top: &Path, arguments: &[&str]) -> Git {
 
 impl Executor {
     /// One that judges calls as if it had a sandbox, and a server's tools by their contracts alone.
-    pub fn for_rehearsal(home: &Home) -> Result<Self> {
-        Ok(Self { is_rehearsing: true, ..Self::with_sandbox(home, Sandbox::assumed(home.folder("sandbox")?)?)? })
+    pub fn for_rehearsal(home: &Home, state_key: Digest) -> Result<Self> {
+        Ok(Self {
+            is_rehearsing: true,
+            ..Self::with_sandbox(home, state_key, Sandbox::assumed(home.folder("sandbox")?)?)?
+        })
     }
 
     /// The outcome that a call would have if it gave this result. One that is sure to fail, fails.
     pub fn rehearse(&self, spent: Spent<Prepared>, result: &Json, scene: &mut Scene) -> Result<Done> {
-        let Prepared { action, .. } = spent.release()?;
+        let (Prepared { action, .. }, _) = spent.release()?;
         let action = match action {
             Ok(action) => action,
             Err(fault) => return Ok(fault.into()),

@@ -9,11 +9,19 @@ use lettre::transport::smtp::extension::ClientId;
 
 use super::Vault;
 use crate::call::{Cancel, Code, Context, Fault, Result};
+use crate::ledger::EffectToken;
 use crate::policy::{Mail, MailSecurity, Network};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(super) fn send(server: &Mail, network: &Network, vault: &Vault, message: &Message, cancel: &Cancel) -> Result<()> {
+pub(super) fn send(
+    _: &EffectToken,
+    server: &Mail,
+    network: &Network,
+    vault: &Vault,
+    message: &Message,
+    cancel: &Cancel,
+) -> Result<()> {
     // A server's refusal can quote the password.
     let scrubbed =
         |fault: Fault| Fault::new(fault.code, String::from_utf8_lossy(&vault.scrub(fault.message.as_bytes())));

@@ -1,5 +1,5 @@
 //! The gate: policy, standing and facts in, verdict out. It has no I/O, clock or randomness, so the
-//! same input always gives the same verdict. Only this module can build a [`Permit`].
+//! same input always gives the same verdict. Only this module can build an [`Admission`] or a [`Permit`].
 
 mod findings;
 mod origin;
@@ -11,17 +11,26 @@ mod trajectory;
 mod verdict;
 
 use findings::Findings;
-pub use sensitivity::label_of;
+pub use sensitivity::{label_inspected, label_of};
 pub use standing::{Standing, Testing, Tie};
 pub use target::{class_of, is_grave, objection};
 pub use trajectory::attempted;
-pub use verdict::{Charges, Decision, Permit, Reason, Remedy, Verdict};
+pub use verdict::{Admission, Charges, Decision, Permit, Reason, Remedy, Verdict};
 
 use crate::call::{Access, Binding, Class, Code, Effect, Facts, Objection, name_of};
 use crate::policy::{Limit, Policy};
 
 /// The rule of an objection that a policy's condition raised.
 pub const CONDITION: &str = "condition";
+
+/// The first verdict, on the facts that names alone give. Contents only ever add objections, so a call
+/// that is denied here would be denied whatever its targets hold.
+pub fn admit(policy: &Policy, standing: &Standing, facts: &Facts) -> Option<Admission> {
+    match decide(policy, standing, facts).decision {
+        Decision::Grant(_) | Decision::Ask => Some(Admission::new(facts)),
+        Decision::Deny => None,
+    }
+}
 
 pub fn decide(policy: &Policy, standing: &Standing, facts: &Facts) -> Verdict {
     let (mut findings, mut charges) = (Findings::default(), Charges::default());

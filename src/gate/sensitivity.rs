@@ -1,7 +1,7 @@
 //! The third question: how secret is what the call handles? A sanitizer's label change is made here.
 
 use super::{Charges, Findings, Remedy, Standing};
-use crate::call::{Access, Class, Facts, Label, Secrecy, Touch};
+use crate::call::{Class, Facts, Label, Secrecy, Touch};
 use crate::policy::{Policy, Sanitizer, Side};
 
 /// The label of what is at a path, beyond the workspace's own.
@@ -22,13 +22,14 @@ struct Flow<'a> {
 }
 
 impl<'a> Flow<'a> {
-    /// A change counts too: an edit tells what a file holds, and a move would otherwise take its label off.
+    /// A change counts too: an edit or a deletion tells of what a file holds, and a move would otherwise
+    /// take its label off.
     fn new(policy: &Policy, standing: &Standing, facts: &'a Facts, sanitizer: Option<&Sanitizer>) -> Self {
         let lower = |side, label: &Label| match sanitizer {
             Some(sanitizer) if sanitizer.on == side => sanitizer.lower(label),
             _ => label.clone(),
         };
-        let touches = facts.touches.iter().filter(|touch| touch.access != Access::Delete && !standing.by_operator);
+        let touches = facts.touches.iter().filter(|_| !standing.by_operator);
         // A mark stays, since the agent that wrote the file could have written past any pattern.
         let files: Vec<_> = touches
             .map(|touch| (touch.path.as_str(), lower(Side::Result, &label_of(policy, touch)).join(&touch.mark)))
@@ -45,6 +46,15 @@ impl<'a> Flow<'a> {
     fn is_restricted(&self) -> bool {
         self.files.iter().map(|(_, label)| label).chain([&self.gives]).any(|label| label.class == Secrecy::Restricted)
     }
+}
+
+/// The label of the contents that were looked at to judge a call. Any answer can tell of those, so the
+/// session takes this on whatever the verdict. What is restricted is refused, whatever it holds.
+pub fn label_inspected(policy: &Policy, facts: &Facts) -> Label {
+    let named = facts.sanitizer.as_ref().and_then(|name| policy.sanitizer(&facts.tool, name));
+    let flow = Flow::new(policy, &Standing::default(), facts, named.filter(|sanitizer| sanitizer.covers(facts)));
+    let labels = flow.files.iter().map(|(_, label)| label).chain([&facts.carries]);
+    labels.filter(|label| label.class != Secrecy::Restricted).fold(Label::default(), |all, label| all.join(label))
 }
 
 /// Gives the label of what the call sends, and charges the one that the session is left with.
@@ -65,7 +75,10 @@ pub(super) fn ask(
     for (path, _) in flow.files.iter().filter(|(_, label)| label.class == Secrecy::Restricted) {
         findings.refuse_unless("restricted", format!("{path} is restricted"), ways_in());
     }
-    if facts.carries.class.max(flow.gives.class) == Secrecy::Restricted {
+    if facts.carries.class == Secrecy::Restricted {
+        findings.refuse_unless("restricted", "it would handle restricted data".into(), ways_in());
+    }
+    if flow.gives.class == Secrecy::Restricted {
         findings.refuse_unless("restricted", format!("`{}` gives restricted data", facts.tool), ways_in());
     }
     let class = flow.sent.class;

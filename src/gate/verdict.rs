@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::call::{Binding, Class, Digest, Grantable, Label, MandateId};
+use crate::call::{Binding, Class, Digest, Facts, Grantable, Label, MandateId};
 
 #[derive(Debug)]
 pub struct Verdict {
@@ -23,6 +23,22 @@ pub enum Decision {
     /// A person must decide.
     Ask,
     Deny,
+}
+
+/// Proof that the gate refuses nothing that a call names, so its targets may be looked into.
+#[derive(Debug)]
+pub struct Admission {
+    call: Digest,
+}
+
+impl Admission {
+    pub(super) fn new(facts: &Facts) -> Self {
+        Self { call: facts.call }
+    }
+
+    pub fn is_for(&self, facts: &Facts) -> bool {
+        self.call == facts.call
+    }
 }
 
 /// Proof that the gate allowed one call. It cannot be copied, and it has no room for R4.

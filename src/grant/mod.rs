@@ -147,6 +147,10 @@ impl Presented {
     }
 }
 
+pub fn void() -> Fault {
+    Fault::new(Code::GrantVoid, "Nothing ran: the grant is void.")
+}
+
 pub fn mismatch() -> Fault {
     Fault::new(Code::GrantMismatch, "Nothing ran: the grant is for another session, tool or arguments.")
 }

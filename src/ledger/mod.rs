@@ -30,7 +30,7 @@ pub use reader::{Filter, Reader};
 pub use receipt::{Receipt, Signer};
 pub use record::{Head, Origin, Outcome, Reach, Record, Signed, Step};
 pub use rotation::rotate;
-pub use spend::Spent;
+pub use spend::{EffectToken, Spend, Spent};
 use store::{Batch, Row, Store};
 pub use verify::{AuditReport, export, verify_export, verify_home};
 

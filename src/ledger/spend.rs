@@ -1,16 +1,27 @@
 //! Spending a grant: once, by its nonce, and on disk before anything happens.
 
+use std::cell::Cell;
+
 use super::{Ledger, Proposal, Row, Stage};
-use crate::call::{Code, Digest, Fault, Grantable, Result};
+use crate::call::{Binding, Code, Digest, Fault, Grantable, Result};
 use crate::gate::Permit;
 use crate::grant::{self, Grant, Verified};
 
 /// A prepared call whose grant is spent. It is the only thing that the executor accepts.
 pub struct Spent<'a, Prepared> {
-    ledger: &'a Ledger,
-    class: Grantable,
+    spend: Spend<'a>,
     prepared: Prepared,
 }
+
+/// The spend of a call that is being performed. It may not be on disk yet.
+pub struct Spend<'a> {
+    ledger: &'a Ledger,
+    class: Grantable,
+    is_durable: Cell<bool>,
+}
+
+/// Proof that a call's spend is on disk. Whatever writes, starts a program or connects for a call takes one.
+pub struct EffectToken(());
 
 impl Ledger {
     /// Makes a new grant spendable.
@@ -24,32 +35,47 @@ impl Ledger {
 
     /// Takes the nonce out of the unspent set; of all who present it, one finds it there.
     /// `permit` is the gate's second verdict, given at this moment.
-    pub fn spend<Prepared>(
+    pub fn spend<Prepared: AsRef<Binding>>(
         &self,
         verified: Verified<Prepared>,
         permit: Permit,
         proposal: &mut Proposal,
     ) -> Result<Spent<'_, Prepared>> {
+        if permit.binding() != verified.prepared().as_ref() || proposal.nonce != Some(verified.nonce()) {
+            return Err(grant::mismatch());
+        }
         let spent = || Fault::new(Code::GrantSpent, "Nothing ran: the grant has been spent.");
         if self.unspent.lock().remove(&verified.nonce()).ok_or_else(spent)?.has_passed() {
             return Err(grant::expired());
         }
         proposal.stage = Stage::Running;
         self.write().batch.proposals.insert(proposal.id, Row::of(proposal));
-        Ok(Spent { ledger: self, class: permit.class(), prepared: verified.into_prepared() })
+        let spend = Spend { ledger: self, class: permit.class(), is_durable: Cell::new(false) };
+        Ok(Spent { spend, prepared: verified.into_prepared() })
     }
 }
 
-impl<Prepared> Spent<'_, Prepared> {
-    /// Hands over the call once its spend is on disk, with a checkpoint before an R2 or R3 effect.
-    /// A read has no effect, and its result leaves only after its outcome is committed, so one sync
-    /// serves both.
-    pub fn release(self) -> Result<Prepared> {
-        match self.class {
-            Grantable::R0 => {}
-            Grantable::R1 => self.ledger.commit()?,
-            Grantable::R2 | Grantable::R3 => drop(self.ledger.checkpoint()?),
+impl<'a, Prepared> Spent<'a, Prepared> {
+    /// Hands over the call. Above R0, its spend is on disk first. A read of local files needs no token,
+    /// and its result leaves only after its outcome is committed, so one sync serves both.
+    pub fn release(self) -> Result<(Prepared, Spend<'a>)> {
+        if self.spend.class != Grantable::R0 {
+            self.spend.token()?;
         }
-        Ok(self.prepared)
+        Ok((self.prepared, self.spend))
+    }
+}
+
+impl Spend<'_> {
+    /// Waits until the spend is on disk, with a checkpoint before an R2 or R3 effect.
+    pub fn token(&self) -> Result<EffectToken> {
+        if !self.is_durable.get() {
+            match self.class {
+                Grantable::R0 | Grantable::R1 => self.ledger.commit()?,
+                Grantable::R2 | Grantable::R3 => drop(self.ledger.checkpoint()?),
+            }
+            self.is_durable.set(true);
+        }
+        Ok(EffectToken(()))
     }
 }

@@ -11,6 +11,7 @@ use tokio::time::timeout_at;
 
 use super::{Client, Failure, causes, wait};
 use crate::call::{Cancel, Code, Fault};
+use crate::ledger::EffectToken;
 
 const TOO_SLOW: &str = "the time ran out (the policy's limits.fetch_seconds)";
 /// Wide enough that a paragraph or a link stays on one line.
@@ -38,6 +39,7 @@ pub struct Reply {
 
 /// Once the status has come the outcome is known, so a body that breaks off is no failure.
 pub fn exchange(
+    _: &EffectToken,
     client: Arc<Client>,
     request: Request,
     limit: usize,

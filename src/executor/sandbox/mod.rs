@@ -39,6 +39,7 @@ pub use service::Lodging;
 
 use super::workspace::{Layer, remove_tree};
 use crate::call::{Code, Context, Digest, Fault, Level, Result};
+use crate::ledger::EffectToken;
 use crate::policy::{Limit, Policy};
 
 /// What this machine can do, found by trying it.
@@ -237,7 +238,7 @@ impl Sandbox {
     }
 
     /// An error means that the command did not start.
-    pub fn run(&self, site: &Site, job: &Job) -> Result<Ran> {
+    pub fn run(&self, _: &EffectToken, site: &Site, job: &Job) -> Result<Ran> {
         self.run_at(self.level_for(site.workspace)?, site, job, true)
     }
 

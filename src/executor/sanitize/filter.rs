@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{personal, program, values};
 use crate::call::{Cancel, Code, Effect, Fault, Json, Result, Status};
-use crate::executor::{Detector, Done, Executor, Scope};
+use crate::executor::{Detector, Done, Executor, Names};
 use crate::policy::{Builtin, Policy, Sanitizer, Side, ToolRule};
 
 /// The most that a sanitizer takes, and the most that a program may give.
@@ -22,15 +22,13 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub(in crate::executor) fn new(scope: &Scope, tool: &str, name: &str) -> Result<Self> {
-        let view = &scope.view;
-        let folders = [view.path(), view.checkout()].into_iter().filter(|folder| folder.is_absolute());
+    pub(in crate::executor) fn new(names: &Names, tool: &str, name: &str) -> Result<Self> {
         let filter = Self {
-            policy: view.policy.clone(),
+            policy: names.policy().clone(),
             tool: tool.into(),
             name: name.into(),
-            detector: scope.executor.detector(view),
-            private: folders.map(PathBuf::from).chain(view.own().iter().cloned()).collect(),
+            detector: names.detector(),
+            private: names.private_folders(),
         };
         filter.rule()?;
         Ok(filter)
@@ -42,6 +40,17 @@ impl Filter {
     }
 
     pub(in crate::executor) fn text(&self, executor: &Executor, text: &str, cancel: &Cancel) -> Result<String> {
+        self.apply(text, |argv| program::run(&executor.sandbox, &self.policy, &self.private, argv, text, cancel))
+    }
+
+    /// What it would leave of a text, with no program started: one is taken to remove the credentials.
+    pub(super) fn estimate(&self, text: &str) -> Result<String> {
+        self.apply(text, |_| {
+            Ok(if self.detector.find(text.as_bytes()).is_some() { "text".into() } else { text.into() })
+        })
+    }
+
+    fn apply(&self, text: &str, run: impl FnOnce(&[String]) -> Result<String, String>) -> Result<String> {
         let rule = self.rule()?;
         let clean = match rule.builtin {
             _ if text.len() > MAX_BYTES => Err(format!("it takes at most {} MiB", MAX_BYTES >> 20)),
@@ -52,7 +61,7 @@ impl Filter {
                 if is_left { Err("there is a credential that it cannot take out".into()) } else { Ok(clean) }
             }
             Some(builtin) => personal::redact(text, builtin).ok_or_else(|| "its patterns are broken".into()),
-            None => program::run(&executor.sandbox, &self.policy, &self.private, &rule.run, text, cancel),
+            None => run(&rule.run),
         };
         let failed = |why| format!("the sanitizer `{}` let nothing through, since {why}", self.name);
         clean.map_err(|why| Fault::new(Code::ToolFailed, failed(why)))

@@ -14,16 +14,15 @@ pub use filter::Filter;
 pub(super) use filter::MAX_BYTES;
 use values::Members;
 
-use super::tools::Action;
-use super::{Done, Run, Scope, ToolInfo};
-use crate::call::{Call, Cancel, Code, Digest, Facts, Fault, Format, Json, Preview, Result};
+use super::prepare::resolve_plainly;
+use super::tools::{Action, Plan};
+use super::{Done, Names, Run, Scope, ToolInfo};
+use crate::call::{Call, Code, Digest, Facts, Fault, Format, Json, Preview, Result};
 use crate::policy::{Policy, Sanitizer, Side};
 
 const ARGUMENT: &str = "sanitizer";
 /// A program is started once for each text in a call's arguments.
 const MAX_RUNS: usize = 64;
-
-type Prepare<'a> = &'a dyn Fn(&Call, &mut Facts) -> Result<Box<dyn Action>>;
 
 struct Sanitized {
     action: Box<dyn Action>,
@@ -32,43 +31,59 @@ struct Sanitized {
     filter: Option<Arc<Filter>>,
 }
 
-/// Prepares a call as its tool would, but through the sanitizer that it asks for.
-pub(super) fn prepare(call: &Call, scope: &Scope, facts: &mut Facts, plainly: Prepare) -> Result<Box<dyn Action>> {
+/// Resolves a call as its tool would, but through the sanitizer that it asks for.
+pub(super) fn resolve(call: &Call, names: &Names, facts: &mut Facts) -> Result<Plan> {
     let (name, call) = match split(call) {
         Some((name, rest)) => (name.scalar().or_else(|| (name.text() != "null").then(String::new)), rest),
         None => (None, call.clone()),
     };
     let Some(name) = name else {
-        let action = plainly(&call, facts);
+        let plan = resolve_plainly(&call, names, facts);
         if holds_credential(facts) {
-            let offered = scope.view.policy.sanitizers(&call.tool);
-            let fit = offered.filter(|sanitizer| would_clear(sanitizer, &call, scope, plainly));
+            let fit = names.policy().sanitizers(&call.tool).filter(|sanitizer| would_clear(sanitizer, &call, names));
             facts.cleared_by = fit.map(|sanitizer| sanitizer.name.clone()).collect();
         }
-        return action;
+        return plan;
     };
-    let filter = Filter::new(scope, &call.tool, &name)?;
+    let filter = Filter::new(names, &call.tool, &name)?;
     let (summary, on) = filter.rule().map(|rule| (rule.summary(), rule.on))?;
     facts.sanitizer = Some(name);
     if on == Side::Result {
+        let plan = resolve_plainly(&call, names, facts)?;
         // A file is paged after it is sanitized, so `fs_read` sees to that itself.
         let filter = (call.tool != "fs_read").then(|| filter.into());
-        return Ok(Box::new(Sanitized { action: plainly(&call, facts)?, summary, filter }));
+        return Ok(Box::new(move |scope, facts| {
+            Ok(Box::new(Sanitized { action: plan(scope, facts)?, summary, filter }))
+        }));
     }
+    // The gate first judges where the call goes. What is wrong with its text, the sanitizer may yet mend.
+    let unresolved = facts.clone();
+    let _ = resolve_estimate(&filter, &call, names, facts);
+    facts.objections.clear();
+    Ok(Box::new(move |scope, facts| {
+        let call = sanitize_arguments(&filter, &call, scope)?;
+        *facts = unresolved;
+        let action = resolve_plainly(&call, &scope.names, facts)?(scope, facts)?;
+        facts.state = Digest::of_value(&(facts.state, call.digest()));
+        Ok(Box::new(Sanitized { action, summary, filter: None }))
+    }))
+}
+
+fn resolve_estimate(filter: &Filter, call: &Call, names: &Names, facts: &mut Facts) -> Result<Plan> {
+    let call = values::in_free_text(call, names.policy(), &mut |text| filter.estimate(text))?;
+    resolve_plainly(&call, names, facts)
+}
+
+fn sanitize_arguments(filter: &Filter, call: &Call, scope: &Scope) -> Result<Call> {
     let mut runs = 0;
-    let call = values::in_free_text(&call, &scope.view.policy, &mut |text| {
+    values::in_free_text(call, &scope.view.policy, &mut |text| {
         runs += usize::from(filter.rule()?.builtin.is_none());
         if runs > MAX_RUNS {
-            return Err(Fault::new(
-                Code::TooLarge,
-                format!("a sanitizer's program takes at most {MAX_RUNS} texts a call"),
-            ));
+            let message = format!("a sanitizer's program takes at most {MAX_RUNS} texts a call");
+            return Err(Fault::new(Code::TooLarge, message));
         }
-        filter.text(scope.executor, text, &Cancel::default())
-    })?;
-    let action = plainly(&call, facts)?;
-    facts.state = Digest::of_value(&(facts.state, call.digest()));
-    Ok(Box::new(Sanitized { action, summary, filter: None }))
+        scope.sanitize(filter, text)
+    })
 }
 
 /// The reserved argument, if it is there, and the call without it.
@@ -81,17 +96,12 @@ fn holds_credential(facts: &Facts) -> bool {
     facts.outward.as_ref().is_some_and(|outward| outward.credential.is_some())
 }
 
-/// No program runs unasked, so one counts if the credential lies in the text that it would get.
-fn would_clear(sanitizer: &Sanitizer, call: &Call, scope: &Scope, plainly: Prepare) -> bool {
-    let trial = || {
-        let (filter, mut facts) = (Filter::new(scope, &call.tool, &sanitizer.name)?, Facts::default());
-        let call = values::in_free_text(call, &scope.view.policy, &mut |text| match sanitizer.builtin {
-            Some(_) => filter.text(scope.executor, text, &Cancel::default()),
-            None => Ok("text".into()),
-        })?;
-        plainly(&call, &mut facts).map(|_| !holds_credential(&facts))
-    };
-    sanitizer.on == Side::Arguments && trial().unwrap_or(false)
+fn would_clear(sanitizer: &Sanitizer, call: &Call, names: &Names) -> bool {
+    let mut facts = Facts::default();
+    let trial = |filter| resolve_estimate(&filter, call, names, &mut facts);
+    sanitizer.on == Side::Arguments
+        && Filter::new(names, &call.tool, &sanitizer.name).and_then(trial).is_ok()
+        && !holds_credential(&facts)
 }
 
 impl Action for Sanitized {

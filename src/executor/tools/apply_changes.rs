@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::changing::changing;
 use super::{Action, Arguments};
-use crate::call::{Access, Call, Code, Context, Facts, Json, ProposalId, Result, count};
+use crate::call::{Access, Call, Facts, Json, ProposalId, Result, count};
 use crate::executor::workspace::{ChangeSet, View, shown};
-use crate::executor::{Run, Scope};
+use crate::executor::{Names, Run, Scope};
 use crate::gate;
 use crate::ledger::Proposal;
 
@@ -31,10 +31,20 @@ pub(super) fn propose(set: &ChangeSet, view: &View, run: &Run) -> Result<Proposa
 }
 
 impl Arguments for ApplyChanges {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let view = &scope.view;
-        let saved = ChangeSet::load(&scope.executor.held(self.of)).or_fault(Code::Io, "the saved changes")?;
-        let mut set = saved.with_current_contents();
+    type Resolved = ();
+
+    fn resolve(&self, _: &Names, _: &mut Facts) -> Result<Self::Resolved> {
+        Ok(())
+    }
+
+    fn inspect(self, (): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        self.inspect_in(&scope.view, scope, facts)
+    }
+}
+
+impl ApplyChanges {
+    pub(super) fn inspect_in(&self, view: &View, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let mut set = scope.saved_changes(self.of)?.with_current_contents();
         let mut paths: Vec<_> = set.steps.iter().map(|step| step.path()).collect();
         let folders: std::collections::HashSet<_> = paths.iter().filter_map(|path| path.parent()).collect();
         paths.retain(|path| !folders.contains(path));

@@ -32,7 +32,7 @@ impl Action for Changing {
     }
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
-        let changes = run.executor.journal.apply(&self.view, run.id, &self.set)?;
+        let changes = run.executor.journal.apply(&run.token()?, &self.view, run.id, &self.set)?;
         let listed: Vec<_> = changes.iter().take(MAX_LISTED).collect();
         let done = Done::succeeded(&serde_json::json!({ "changes": listed, "changed": changes.len() }));
         Ok(Done { changes, ..done })

@@ -9,7 +9,7 @@ use crate::call::{
     Call, Class, Code, Destination, Effect, Facts, Fault, Format, Json, Manner, Objection, Outward, Preview, Result,
     has_link,
 };
-use crate::executor::{Done, Run, Scope};
+use crate::executor::{Done, Names, Run};
 use crate::policy::{Policy, ToolRule, UNIT};
 
 const MAX_DESTINATIONS: usize = 1000;
@@ -31,8 +31,8 @@ pub fn info(policy: &Policy, name: &str, rule: &ToolRule) -> ToolInfo {
     }
 }
 
-pub fn prepare(rule: &ToolRule, call: &Call, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-    let (policy, args) = (&scope.view.policy, &call.args);
+pub fn resolve(rule: &ToolRule, call: &Call, names: &Names, facts: &mut Facts) -> Result<Box<dyn Action>> {
+    let (policy, args) = (names.policy(), &call.args);
     facts.targets = vec![call.tool.clone()];
     facts.gives = rule.result_label_for(args);
     if !args.text().starts_with('{') {
@@ -55,7 +55,7 @@ pub fn prepare(rule: &ToolRule, call: &Call, scope: &Scope, facts: &mut Facts) -
     }
     let mut destinations = typed(&rule.targets, args)?;
     // Even a query goes to someone else's program.
-    let (leaves, detector) = (args.leaves("args")?, scope.executor.detector(&scope.view));
+    let (leaves, detector) = (args.leaves("args")?, names.detector());
     let credential =
         leaves.iter().flat_map(|(path, value)| [path, value]).find_map(|text| detector.find(text.as_bytes()));
     facts.sources = if credential.is_none() { typed(&rule.sources, args)? } else { Vec::new() };

@@ -18,7 +18,7 @@ use crate::call::{
     Secrecy, Trust,
 };
 use crate::executor::net::{self, Client, Reply};
-use crate::executor::{Done, Run, Scope};
+use crate::executor::{Done, Names, Run, Scope};
 use crate::ledger::Stage;
 use crate::policy::{Limit, Policy};
 
@@ -49,7 +49,7 @@ pub struct HttpFetch {
     offset: Option<usize>,
 }
 
-struct Fetching {
+pub struct Fetching {
     policy: Arc<Policy>,
     client: Arc<Client>,
     method: Method,
@@ -61,18 +61,20 @@ struct Fetching {
 }
 
 impl Arguments for HttpFetch {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+    type Resolved = Fetching;
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Fetching> {
         let invalid = |why: &str| Fault::new(Code::InvalidArguments, why);
         let mut url = Url::parse(&self.url).or_fault(Code::InvalidArguments, "`url` must be a whole URL")?;
         url.set_fragment(None);
-        let (vault, policy) = (&scope.executor.vault, scope.view.policy.clone());
+        let policy = names.policy().clone();
         let (method, body) =
             (self.method.as_deref().unwrap_or("GET").to_uppercase(), self.body.as_deref().unwrap_or(""));
-        let given = self.headers.unwrap_or_default();
+        let given = self.headers.clone().unwrap_or_default();
         let lines: String = given.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
         let is_get = ["GET", "HEAD"].contains(&method.as_str()) && self.body.is_none();
 
-        let (detector, secrets) = (scope.executor.detector(&scope.view), vault.for_url(&url));
+        let (detector, secrets) = (names.detector(), names.secrets_for(&url));
         let sent = [&self.url, url.as_str(), &lines, body];
         facts.set_outward(Outward {
             destinations: vec![Destination::url(&url)],
@@ -86,7 +88,7 @@ impl Arguments for HttpFetch {
         facts.gives = Label::of(Trust::Untrusted, if secrets.is_empty() { Secrecy::Public } else { Secrecy::Internal });
         facts.state = Digest::of_value(&secrets.iter().map(|(header, _)| header).collect::<Vec<_>>());
 
-        let client = scope.executor.clients.under(&policy);
+        let client = names.client();
         client.check(&url)?;
         if url.as_str().len() > MAX_URL_BYTES || lines.len() > MAX_HEADER_BYTES {
             return Err(Fault::new(Code::TooLarge, "a URL can have 8 KiB, and the headers 16 KiB"));
@@ -105,7 +107,11 @@ impl Arguments for HttpFetch {
             headers.append(name, HeaderValue::try_from(value).or_fault(Code::InvalidArguments, "`headers`")?);
         }
         let offset = self.offset.unwrap_or_default();
-        Ok(Box::new(Fetching { policy, client, method, url, headers, body: self.body, offset, secrets }))
+        Ok(Fetching { policy, client, method, url, headers, body: self.body.clone(), offset, secrets })
+    }
+
+    fn inspect(self, fetching: Fetching, _: &Scope, _: &mut Facts) -> Result<Box<dyn Action>> {
+        Ok(Box::new(fetching))
     }
 }
 
@@ -167,7 +173,7 @@ impl Fetching {
         *request.body_mut() = self.body.clone().map(Into::into);
         net::attach(&self.secrets, request.headers_mut())?;
         let limit = self.policy.bytes(Limit::FetchMib) as usize;
-        net::exchange(self.client.clone(), request, limit, deadline, run.cancel).map_err(|failure| {
+        net::exchange(&run.token()?, self.client.clone(), request, limit, deadline, run.cancel).map_err(|failure| {
             if self.is_get() || !failure.may_have_arrived {
                 return failure.fault;
             }

@@ -1,6 +1,7 @@
 //! `mail_send`. Every recipient is a target, and each attachment is judged as a read.
 
 use std::io::Read;
+use std::path::PathBuf;
 
 use lettre::Message;
 use lettre::message::header::ContentType;
@@ -13,8 +14,8 @@ use crate::call::{
     Access, Code, Context, Destination, Digest, Facts, Fault, Format, Outward, Preview, Result, has_link,
 };
 use crate::executor::workspace::{View, io_fault, shown};
-use crate::executor::{Done, Run, Scope, smtp};
-use crate::policy::{Limit, Mail, Network};
+use crate::executor::{Done, Names, Run, Scope, smtp};
+use crate::policy::{Limit, Mail, Network, Policy};
 
 const MAX_RECIPIENTS: usize = 100;
 
@@ -32,7 +33,7 @@ pub struct MailSend {
     attachments: Option<Words>,
 }
 
-struct Letter {
+pub struct Letter {
     server: Mail,
     network: Network,
     /// To, Cc and Bcc.
@@ -44,76 +45,100 @@ struct Letter {
 }
 
 impl Arguments for MailSend {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let (view, invalid) = (&scope.view, |why: &str| Fault::new(Code::InvalidArguments, why));
-        let [to, cc, bcc] = [Some(self.to), self.cc, self.bcc].map(Words::list);
+    /// The letter with no attachment yet, and the paths of those.
+    type Resolved = (Letter, Vec<PathBuf>);
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
+        let invalid = |why: &str| Fault::new(Code::InvalidArguments, why);
+        let policy = names.policy();
+        let [to, cc, bcc] = [Some(&self.to), self.cc.as_ref(), self.bcc.as_ref()].map(Words::list);
         if !(1..=MAX_RECIPIENTS).contains(&(to.len() + cc.len() + bcc.len())) {
             return Err(invalid("a mail has 1 to 100 recipients"));
         }
         let recipients = [mailboxes("to", to)?, mailboxes("cc", cc)?, mailboxes("bcc", bcc)?];
-        let everyone: Vec<_> = recipients.iter().flatten().collect();
-        check_size(view, self.body.len() as u64)?;
+        check_size(policy, self.body.len() as u64)?;
         if self.subject.len() > 2000 || self.subject.contains(char::is_control) {
             return Err(invalid("`subject` must be one line of at most 2,000 bytes"));
         }
-        let attachments = read_attachments(view, Words::list(self.attachments), self.body.len(), facts);
-        let names: Vec<_> = everyone.iter().map(ToString::to_string).collect();
-        let texts = [&self.subject, &self.body].into_iter().chain(&names).map(String::as_bytes);
-        let files = attachments.iter().flatten().flat_map(|(path, bytes)| [path.as_bytes(), bytes]);
+        let attached = Words::list(self.attachments.as_ref()).iter();
+        let paths: Vec<_> = attached.map(|path| names.target(path, true, Access::Read, facts)).collect();
+        facts.set_outward(self.outward(&recipients, &[], names));
+        let paths = paths.into_iter().collect::<Result<_>>()?;
+        let unset = || Fault::new(Code::MailFailed, "no mail server is set: the person can add `[mail]` to the policy");
+        let letter = Letter {
+            server: policy.outward().mail.clone().ok_or_else(unset)?,
+            network: policy.network().clone(),
+            recipients,
+            subject: self.subject.clone(),
+            body: self.body.clone(),
+            attachments: Vec::new(),
+        };
+        Ok((letter, paths))
+    }
+
+    fn inspect(self, (mut letter, paths): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        if !paths.is_empty() {
+            letter.attachments = read_attachments(&scope.view, &paths, self.body.len())?;
+            facts.set_outward(self.outward(&letter.recipients, &letter.attachments, &scope.names));
+        }
+        let files: Vec<_> = letter.attachments.iter().map(|(path, bytes)| (path, Digest::of(bytes))).collect();
+        facts.state = Digest::of_value(&(&letter.server.host, &letter.server.from, files));
+        Ok(Box::new(letter))
+    }
+}
+
+impl MailSend {
+    fn outward(&self, recipients: &[Vec<Mailbox>], attachments: &[(String, Vec<u8>)], names: &Names) -> Outward {
+        let everyone: Vec<_> = recipients.iter().flatten().collect();
+        let addressed: Vec<_> = everyone.iter().map(ToString::to_string).collect();
+        let texts = [&self.subject, &self.body].into_iter().chain(&addressed).map(String::as_bytes);
+        let files = attachments.iter().flat_map(|(path, bytes)| [path.as_bytes(), bytes]);
         let parts: Vec<_> = texts.chain(files).collect();
-        let detector = scope.executor.detector(view);
-        facts.set_outward(Outward {
+        let detector = names.detector();
+        Outward {
             destinations: everyone.iter().map(|mailbox| Destination::email(mailbox.email.as_ref())).collect(),
             credential: parts.iter().find_map(|part| detector.find(part)),
             has_link: [&self.subject, &self.body].iter().any(|text| has_link(text)),
             bytes: parts.iter().map(|part| part.len() as u64).sum(),
             ..Outward::default()
-        });
-        let attachments = attachments?;
-        let unset = || Fault::new(Code::MailFailed, "no mail server is set: the person can add `[mail]` to the policy");
-        let server = view.policy.outward().mail.clone().ok_or_else(unset)?;
-        let files: Vec<_> = attachments.iter().map(|(path, bytes)| (path, Digest::of(bytes))).collect();
-        facts.state = Digest::of_value(&(&server.host, &server.from, files));
-        let network = view.policy.network().clone();
-        Ok(Box::new(Letter { server, network, recipients, subject: self.subject, body: self.body, attachments }))
+        }
     }
 }
 
-fn mailboxes(field: &str, written: Vec<String>) -> Result<Vec<Mailbox>> {
+fn mailboxes(field: &str, written: &[String]) -> Result<Vec<Mailbox>> {
     let is_plain = |mailbox: &Mailbox| {
         Destination::parse(Destination::EMAIL, mailbox.email.as_ref()).is_some()
             && !mailbox.name.as_ref().is_some_and(|name| name.contains(|c: char| c.is_control() || c == '@'))
     };
-    let parse = |(index, text): (usize, String)| {
+    let parse = |(index, text): (usize, &String)| {
         let why = format!("`{field}`: entry {} is not one plain e-mail address", index + 1);
         let mailbox = Some(text).filter(|text| text.len() <= 512).and_then(|text| text.parse().ok());
         mailbox.filter(is_plain).ok_or_else(|| Fault::new(Code::InvalidArguments, why))
     };
-    written.into_iter().enumerate().map(parse).collect()
+    written.iter().enumerate().map(parse).collect()
 }
 
-fn read_attachments(view: &View, paths: Vec<String>, body: usize, facts: &mut Facts) -> Result<Vec<(String, Vec<u8>)>> {
-    let located: Vec<_> = paths.iter().map(|path| fs::target(view, path, true, Access::Read, facts)).collect();
-    let (limit, mut size, mut attachments) = (view.policy.bytes(Limit::MailMib), body as u64, Vec::new());
-    for real in located {
-        let (real, mut bytes) = (real?, Vec::new());
-        fs::open(view, &real)?
-            .0
-            .take(limit.saturating_sub(size) + 1)
-            .read_to_end(&mut bytes)
-            .map_err(io_fault(&real))?;
-        size += bytes.len() as u64;
-        attachments.push((shown(&real), bytes));
-    }
-    check_size(view, size).map(|()| attachments)
-}
-
-fn check_size(view: &View, size: u64) -> Result<()> {
+fn read_attachments(view: &View, paths: &[PathBuf], body: usize) -> Result<Vec<(String, Vec<u8>)>> {
     let limit = view.policy.bytes(Limit::MailMib);
-    match size <= limit {
-        true => Ok(()),
-        false => Err(Fault::new(Code::TooLarge, format!("a mail holds at most {} MiB", limit >> 20))),
+    let mut size = body as u64;
+    let mut attachments = Vec::new();
+    for real in paths {
+        let (file, _) = fs::open(view, real)?;
+        let mut bytes = Vec::new();
+        file.take(limit.saturating_sub(size) + 1).read_to_end(&mut bytes).map_err(io_fault(real))?;
+        size += bytes.len() as u64;
+        attachments.push((shown(real), bytes));
     }
+    check_size(&view.policy, size)?;
+    Ok(attachments)
+}
+
+fn check_size(policy: &Policy, size: u64) -> Result<()> {
+    let limit = policy.bytes(Limit::MailMib);
+    if size > limit {
+        return Err(Fault::new(Code::TooLarge, format!("a mail holds at most {} MiB", limit >> 20)));
+    }
+    Ok(())
 }
 
 impl Letter {
@@ -161,7 +186,7 @@ impl Action for Letter {
     fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
         let (server, network) = (self.server.clone(), self.network.clone());
         let message = self.message()?;
-        smtp::send(&server, &network, &run.executor.vault, &message, run.cancel)?;
+        smtp::send(&run.token()?, &server, &network, &run.executor.vault, &message, run.cancel)?;
         let recipients: Vec<_> = message.envelope().to().iter().map(ToString::to_string).collect();
         Ok(Done::succeeded(&serde_json::json!({ "sent_to": recipients })))
     }

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use apply_changes::ApplyChanges;
 pub use undo::Undo;
 
-use super::{Done, Run, Scope};
+use super::{Done, Names, Run, Scope};
 use crate::call::{Change, Effect, Facts, Json, Preview, Result};
 use crate::policy::Policy;
 
@@ -46,7 +46,7 @@ pub(super) const FOR_AGENTS: &[Tool] = &[
 ];
 
 /// Tools that only the operator or the broker itself proposes.
-pub(super) const INTERNAL: &[Tool] = &[
+const INTERNAL: &[Tool] = &[
     Tool::of::<Undo>(Undo::TOOL, Effect::Change),
     Tool::of::<ApplyChanges>(ApplyChanges::TOOL, Effect::Change),
     Tool::of::<git::ApplyGit>(git::ApplyGit::TOOL, Effect::Change),
@@ -58,13 +58,32 @@ pub fn internal_tools() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn built_in_effect(name: &str) -> Option<Effect> {
-    FOR_AGENTS.iter().find(|tool| tool.name == name).map(|tool| tool.effect)
+    find(name, true).map(|tool| tool.effect)
 }
 
-trait Arguments: DeserializeOwned + JsonSchema {
-    /// Resolves the real targets into `facts`, and changes nothing. Facts are added before anything
-    /// that can fail, so that a forbidden path is refused as forbidden, not as missing.
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>>;
+pub(super) fn find(name: &str, is_agents: bool) -> Option<&'static Tool> {
+    let tools = if is_agents { FOR_AGENTS } else { INTERNAL };
+    tools.iter().find(|tool| tool.name == name)
+}
+
+/// In both steps, facts are added before anything that can fail, so that a forbidden path is refused as
+/// forbidden, not as missing.
+trait Arguments: DeserializeOwned + JsonSchema + 'static {
+    /// What the first step hands to the second.
+    type Resolved;
+
+    /// Adds the facts that follow from the arguments and from names.
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved>;
+
+    /// Adds the facts that follow from contents, and the state that the effect depends on.
+    fn inspect(self, resolved: Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>>;
+}
+
+/// The inspection of a resolved call, which waits for the gate to admit it.
+pub(super) type Plan = Box<dyn FnOnce(&Scope, &mut Facts) -> Result<Box<dyn Action>>>;
+
+pub(super) fn nothing_to_inspect(action: Box<dyn Action>) -> Plan {
+    Box::new(move |_, _| Ok(action))
 }
 
 /// A prepared call. It holds the handles and the bytes that it will use.
@@ -97,21 +116,19 @@ enum Words {
 }
 
 impl Words {
-    fn list(words: Option<Self>) -> Vec<String> {
+    fn list(words: Option<&Self>) -> &[String] {
         match words {
             Some(Self::Many(words)) => words,
-            Some(Self::One(word)) => vec![word],
-            None => Vec::new(),
+            Some(Self::One(word)) => std::slice::from_ref(word),
+            None => &[],
         }
     }
 }
 
-type Prepare = fn(&Json, &Scope, &mut Facts) -> Result<Box<dyn Action>>;
-
 pub(super) struct Tool {
     pub name: &'static str,
     pub effect: Effect,
-    pub prepare: Prepare,
+    pub resolve: fn(&Json, &Names, &mut Facts) -> Result<Plan>,
     schema: fn() -> Schema,
 }
 
@@ -133,7 +150,11 @@ impl Tool {
         Self {
             name,
             effect,
-            prepare: |args, scope, facts| args.read::<A>()?.prepare(scope, facts),
+            resolve: |args, names, facts| {
+                let arguments: A = args.read()?;
+                let resolved = arguments.resolve(names, facts)?;
+                Ok(Box::new(move |scope, facts| arguments.inspect(resolved, scope, facts)))
+            },
             schema: || schemars::schema_for!(A),
         }
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::changing::changing;
 use super::{Action, Arguments};
 use crate::call::{Facts, ProposalId, Result};
-use crate::executor::Scope;
+use crate::executor::{Names, Scope};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Undo {
@@ -18,9 +18,15 @@ impl Undo {
 }
 
 impl Arguments for Undo {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+    type Resolved = ();
+
+    fn resolve(&self, _: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
         facts.targets = vec![self.proposal.to_string()];
-        let set = scope.executor.journal.inverse(&scope.view, self.proposal)?;
+        Ok(())
+    }
+
+    fn inspect(self, (): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let set = scope.inverse_of(self.proposal)?;
         changing(format!("Undo {}", self.proposal), &scope.view, set, facts)
     }
 }

@@ -2,6 +2,7 @@
 //! only what is pinned, and a server that departs from its pins is suspended.
 
 mod distant;
+mod forward;
 mod link;
 mod local;
 mod pins;
@@ -16,17 +17,18 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+pub(super) use forward::resolve;
 pub use pins::Definitions;
 use pins::Pins;
 pub use review::{Difference, ServerInfo};
-use server::Server;
+pub(super) use server::Server;
 
 use super::net::Client;
 use super::sandbox::Sandbox;
-use super::tools::{Action, declared};
-use super::{Done, Executor, Run, Scope, ToolInfo, Vault};
-use crate::call::{Call, Code, Digest, Facts, Fault, Preview, Result, check_name};
-use crate::policy::{Policy, ServerRule, ToolRule};
+use super::tools::declared;
+use super::{Executor, ToolInfo, Vault};
+use crate::call::{Code, Fault, Result, check_name};
+use crate::policy::{Policy, ServerRule};
 
 /// How long the very first listing waits for servers that were never seen.
 const FIRST_SIGHT: Duration = Duration::from_secs(3);
@@ -61,9 +63,13 @@ impl Executor {
     }
 }
 
+fn rule_of<'a>(policy: &'a Policy, name: &str) -> Result<&'a ServerRule> {
+    policy.servers().get(name).ok_or_else(|| Fault::new(Code::NotFound, "the policy declares no such server"))
+}
+
 impl Means {
     fn rule(&self, name: &str) -> Result<&ServerRule> {
-        self.policy.servers().get(name).ok_or_else(|| Fault::new(Code::NotFound, "the policy declares no such server"))
+        rule_of(&self.policy, name)
     }
 }
 
@@ -72,22 +78,29 @@ impl Servers {
         Self { folder, known: Mutex::default() }
     }
 
-    fn get(&self, name: &str, means: &Means) -> Result<Arc<Server>> {
-        means.rule(name)?;
+    pub(super) fn get(&self, name: &str, policy: &Policy, vault: &Arc<Vault>) -> Result<Arc<Server>> {
+        rule_of(policy, name)?;
         let mut known = self.known.lock();
         if let Some(server) = known.get(name) {
             return Ok(server.clone());
         }
-        let server = Server::new(Pins::load(&self.folder, name, means.vault.clone())?);
+        let server = Server::new(Pins::load(&self.folder, name, vault.clone())?);
         Ok(known.entry(name.into()).or_insert(server.into()).clone())
+    }
+
+    fn declared(&self, means: &Means) -> Vec<Arc<Server>> {
+        means.policy.servers().keys().filter_map(|name| self.get(name, &means.policy, &means.vault).ok()).collect()
+    }
+
+    /// Starts the servers that have no pins yet, to learn their tools.
+    pub fn discover(&self, means: &Means) {
+        seek(&self.declared(means), means);
     }
 
     /// The pinned tools of the servers that are not suspended.
     pub fn tools(&self, means: &Means) -> Vec<ToolInfo> {
-        let servers: Vec<_> = means.policy.servers().keys().filter_map(|name| self.get(name, means).ok()).collect();
-        seek(&servers, means);
         let mut tools = Vec::new();
-        for server in servers {
+        for server in self.declared(means) {
             let Ok(pins) = server.rule(means).and_then(|rule| server.pins.tools(&rule.launch())) else { continue };
             for (tool, pin) in pins.iter() {
                 let name = format!("{}_{tool}", server.pins.name);
@@ -116,7 +129,6 @@ impl Servers {
     }
 }
 
-/// Starts the servers that have no pins yet.
 fn seek(servers: &[Arc<Server>], means: &Means) {
     let ((seeking, all_done), started) = (mpsc::channel::<()>(), Instant::now());
     for server in servers.iter().filter(|server| !server.pins.is_pinned() && !server.is_running()) {
@@ -129,75 +141,4 @@ fn seek(servers: &[Arc<Server>], means: &Means) {
     }
     drop(seeking);
     let _ = all_done.recv_timeout(FIRST_SIGHT);
-}
-
-struct Forward {
-    declared: Box<dyn Action>,
-    call: Call,
-    /// The server's own name for the tool.
-    tool: String,
-    pin: Digest,
-    server: Arc<Server>,
-    means: Means,
-}
-
-/// The server is started and checked first, so that nobody is asked about a tool that has changed.
-pub(super) fn prepare(rule: &ToolRule, call: &Call, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-    let (policy, (name, tool)) = (&scope.view.policy, call.tool.split_once('_').unwrap_or_default());
-    let means = scope.executor.means(policy.clone(), scope.view.own().into());
-    // What the contract alone says comes first, so that a credential is refused as one whatever the server does.
-    let declared = declared::prepare(rule, call, scope, facts)?;
-    if rule.deny {
-        return Ok(declared);
-    }
-    let server = scope.executor.servers.get(name, &means)?;
-    let Some(pin) = server.ready(tool, &means)?.1.filter(|_| check_name(&call.tool).is_ok()) else {
-        facts.effect = None;
-        return Err(Fault::new(Code::NotFound, "no such tool"));
-    };
-    facts.state = pin.digest;
-    if let Some(meant) = misspelt_contract(&call.tool, &server, &means) {
-        let message = format!(
-            "the policy has `[tool.{meant}]`, which the server lacks: the person must mend that name, or give `{}` a contract",
-            call.tool
-        );
-        return Err(Fault::new(Code::ServerSuspended, message));
-    }
-    if rule.schema.is_none() {
-        let unfit = |why| {
-            Fault::new(
-                Code::InvalidArguments,
-                format!("{why}: the person can mend `[tool.{}]` in the policy", call.tool),
-            )
-        };
-        let schema =
-            pin.schema().ok_or_else(|| unfit("the server's schema is not valid, so it needs a `schema`".into()))?;
-        if let Some(argument) = rule.arguments_missing_from(schema).next() {
-            return Err(unfit(format!("the server's schema has no `{argument}`, which the contract names")));
-        }
-        schema.check(&call.args)?;
-    }
-    Ok(Box::new(Forward { declared, call: call.clone(), tool: tool.into(), pin: pin.digest, server, means }))
-}
-
-/// A contract that may be meant for a tool which has none. The default could be the lower class.
-fn misspelt_contract<'a>(tool: &str, server: &Server, means: &'a Means) -> Option<&'a String> {
-    let contracts = || means.policy.contracts().filter(|(_, rule)| rule.server.as_ref() == Some(&server.pins.name));
-    let pinned = server
-        .pins
-        .tools(&server.rule(means).ok()?.launch())
-        .ok()
-        .filter(|_| contracts().all(|(name, _)| name != tool))?;
-    let is_unused = |name: &str| name.split_once('_').is_some_and(|(_, own)| !pinned.contains_key(own));
-    contracts().map(|(name, _)| name).find(|name| is_unused(name) && strsim::damerau_levenshtein(name, tool) == 1)
-}
-
-impl Action for Forward {
-    fn preview(&self) -> Preview {
-        self.declared.preview()
-    }
-
-    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
-        self.server.call(&self.tool, self.pin, &self.call.args, &self.means, run.cancel)
-    }
 }

@@ -31,7 +31,7 @@ pub struct Difference {
 impl Servers {
     pub fn list(&self, means: &Means) -> Result<Vec<ServerInfo>> {
         let describe = |name: &String| {
-            let server = self.get(name, means)?;
+            let server = self.get(name, &means.policy, &means.vault)?;
             let record = server.pins.record();
             Ok(ServerInfo {
                 name: name.clone(),
@@ -46,11 +46,11 @@ impl Servers {
 
     /// The tools that a server offers now. It is started if need be.
     pub fn definitions(&self, name: &str, means: &Means) -> Result<Definitions> {
-        self.get(name, means)?.survey(means)
+        self.get(name, &means.policy, &means.vault)?.survey(means)
     }
 
     pub fn difference(&self, name: &str, means: &Means) -> Result<Difference> {
-        let (server, launch) = (self.get(name, means)?, means.rule(name)?.launch());
+        let (server, launch) = (self.get(name, &means.policy, &means.vault)?, means.rule(name)?.launch());
         let record = server.pins.record();
         if record.offered.or(record.accepted).is_some_and(|seen| seen.launch != launch) {
             server.survey(means)?;
@@ -64,7 +64,7 @@ impl Servers {
 
     /// Pins what `difference` shows. A server that has changed again since is suspended again.
     pub fn accept(&self, name: &str, means: &Means) -> Result<Digest> {
-        self.get(name, means)?.pins.accept(&means.rule(name)?.launch())
+        self.get(name, &means.policy, &means.vault)?.pins.accept(&means.rule(name)?.launch())
     }
 }
 

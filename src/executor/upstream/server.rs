@@ -12,6 +12,7 @@ use super::pins::{Definitions, Pin, Pins};
 use super::rpc::ENDED;
 use crate::call::{Cancel, Code, Digest, Fault, Json, Result, Status};
 use crate::executor::Done;
+use crate::ledger::EffectToken;
 use crate::policy::ServerRule;
 
 /// An idle local server is asked for its tools this often, so that no call has to wait for that.
@@ -85,7 +86,15 @@ impl Server {
     }
 
     /// Sends a call once, if the tool is still the one that was granted.
-    pub fn call(&self, tool: &str, granted: Digest, args: &Json, means: &Means, cancel: &Cancel) -> Result<Done> {
+    pub fn call(
+        &self,
+        _: &EffectToken,
+        tool: &str,
+        granted: Digest,
+        args: &Json,
+        means: &Means,
+        cancel: &Cancel,
+    ) -> Result<Done> {
         let (link, pin) = self.ready(tool, means)?;
         if pin.is_none_or(|pin| pin.digest != granted) {
             return Err(Fault::new(

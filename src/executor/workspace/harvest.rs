@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::change::MAX_ENTRIES;
 use super::{Blob, ChangeSet, Layer, Node, Step, View, changed_at, io_fault, joined, shown};
-use crate::call::{Access, Class, Code, Fault, Result, Touch};
+use crate::call::{Access, Class, Code, Digest, Fault, Result, Touch};
 use crate::gate;
 
 pub(super) const STAYS: &str = "it is protected, and stays where it is";
@@ -21,6 +21,8 @@ pub struct Harvest {
     pub set: ChangeSet,
     pub withheld: Vec<Withheld>,
     pub clashes: Vec<String>,
+    /// Contents that will not arrive where the command moved them, and so stay where they were.
+    stranded: HashSet<Digest>,
 }
 
 #[derive(Serialize)]
@@ -60,12 +62,24 @@ impl Harvest {
             harvest.remove(view, layer, top, masks, &mut kept)?;
         }
         for (path, metadata) in &layer.present {
-            match read_node(layer, path, metadata).map_err(io_fault(path))? {
+            let after = read_node(layer, path, metadata).map_err(io_fault(path))?;
+            // It is not compared with what stands there, or the result would confirm a guess.
+            if let Some(mask) = path.ancestors().find(|folder| masks.contains(*folder)) {
+                if path == mask {
+                    let unseen = || "the command could not see the file that is there".into();
+                    harvest
+                        .withhold(path, view.withholds(&view.touch_unread(path, Access::Write)).unwrap_or_else(unseen));
+                }
+                harvest.stranded.extend(after.contents());
+                kept.insert(path.clone());
+                continue;
+            }
+            match after {
                 Node::Special => harvest.withhold(path, "it is a FIFO, a socket or a device".into()),
                 after => harvest.put(view, layer, path, after)?,
             }
         }
-        harvest.sift(view, layer, masks, kept)?;
+        harvest.sift(view, layer, kept)?;
         Ok(harvest)
     }
 
@@ -123,21 +137,12 @@ impl Harvest {
     }
 
     /// Drops the steps that may not or cannot be taken, and those that depend on them.
-    fn sift(
-        &mut self,
-        view: &View,
-        layer: &Layer,
-        masks: &BTreeSet<PathBuf>,
-        mut kept: HashSet<PathBuf>,
-    ) -> Result<()> {
+    fn sift(&mut self, view: &View, layer: &Layer, mut kept: HashSet<PathBuf>) -> Result<()> {
         let (touches, vanished) = (self.set.touches(view)?, view.vanished_since(layer.started));
-        // Contents that will not arrive where the command moved them stay where they were.
-        let mut stranded = HashSet::new();
+
         for (step, touches) in self.set.steps.clone().iter().zip(touches) {
             let Step::Replace { path, before, after } = step else { continue };
-            let is_masked =
-                || masks.contains(path).then(|| "the command could not see the file that is there".to_owned());
-            if let Some(reason) = touches.iter().find_map(|touch| view.withholds(touch)).or_else(is_masked) {
+            if let Some(reason) = touches.iter().find_map(|touch| view.withholds(touch)) {
                 if !path.ancestors().any(|folder| kept.contains(folder)) {
                     self.withhold(path, reason);
                 }
@@ -152,12 +157,12 @@ impl Harvest {
             } else {
                 continue;
             }
-            stranded.extend(after.contents());
+            self.stranded.extend(after.contents());
             kept.insert(path.clone());
         }
         for step in &self.set.steps {
             if let Step::Replace { path, before, after: Node::Absent } = step
-                && before.contents().is_some_and(|digest| stranded.contains(&digest))
+                && before.contents().is_some_and(|digest| self.stranded.contains(&digest))
             {
                 kept.insert(path.clone());
             }

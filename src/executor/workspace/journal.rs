@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::fold::Fold;
 use super::{Blob, ChangeSet, Node, Step, View, Workspace};
 use crate::call::{Change, Code, Context, Fault, ProposalId, Result};
+use crate::ledger::EffectToken;
 use crate::policy::{Limit, Policy};
 
 pub struct Journal(PathBuf);
@@ -22,7 +23,7 @@ impl Journal {
     }
 
     /// Puts the intent and the old contents on disk, and only then changes the workspace.
-    pub fn apply(&self, view: &View, id: ProposalId, set: &ChangeSet) -> Result<Vec<Change>> {
+    pub fn apply(&self, _: &EffectToken, view: &View, id: ProposalId, set: &ChangeSet) -> Result<Vec<Change>> {
         if set.steps.is_empty() {
             return Ok(Vec::new());
         }

@@ -13,6 +13,7 @@ use super::harvest::{STAYS, Withheld};
 use super::{Layer, View, changed_at, io_fault, shown};
 use crate::call::{Access, Result, Touch};
 use crate::gate;
+use crate::ledger::EffectToken;
 
 /// The part of a layer that lies in build folders.
 #[derive(Default)]
@@ -60,7 +61,7 @@ impl Built {
     }
 
     /// Gives what was withheld. An entry whose folder is not there is left out.
-    pub fn merge(&self, view: &View, layer: &Layer) -> Result<Vec<Withheld>> {
+    pub fn merge(&self, _: &EffectToken, view: &View, layer: &Layer) -> Result<Vec<Withheld>> {
         let mut withheld = Vec::new();
         for path in &self.removed {
             withheld.extend(remove(view, layer, path).map_err(io_fault(path))?);

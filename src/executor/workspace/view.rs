@@ -104,6 +104,11 @@ impl View {
         above.filter_map(|(path, _)| Some(path.strip_prefix(&self.marked_as).ok()?.to_owned()))
     }
 
+    /// Whether a session above this one wrote a file of ignore rules, whose effect would tell what it holds.
+    pub fn has_hidden_ignore_rules(&self) -> bool {
+        self.marked_above(0).any(|path| path.ends_with(".gitignore") || path.ends_with(".ignore"))
+    }
+
     /// Whether a path has been marked above the session's label since this view was taken.
     pub fn is_outdated(&self) -> bool {
         self.marks.generation() != self.marks_seen && self.marked_above(self.marks_seen).next().is_some()
@@ -161,9 +166,15 @@ impl View {
 
     /// The facts about a path as it stands in the workspace.
     pub fn touch(&self, real: &Path, access: Access) -> Touch {
+        let mut touch = self.touch_unread(real, access);
+        touch.holds_secret = self.holds_secret(real, &touch);
+        touch
+    }
+
+    /// The same, but for those that depend on its contents.
+    pub fn touch_unread(&self, real: &Path, access: Access) -> Touch {
         let mut touch = self.name(real, access);
         if touch.place == Place::Outside {
-            touch.holds_secret = real.is_file() && self.finds_secret(&touch, || std::fs::File::open(real));
             return touch;
         }
         let Ok(Some(metadata)) = self.metadata(real) else { return touch };
@@ -176,8 +187,19 @@ impl View {
                 touch.place = Place::Broker;
             }
         }
-        touch.holds_secret = metadata.is_file() && self.finds_secret(&touch, || self.open_file(real));
         touch
+    }
+
+    /// Whether a rule asks about the file at this path, and it holds a secret.
+    pub fn holds_secret(&self, real: &Path, touch: &Touch) -> bool {
+        if !touch.names().any(|name| self.policy.paths().asks_contents(name)) {
+            return false;
+        }
+        if touch.place == Place::Outside {
+            return real.is_file() && self.finds_secret(touch, || std::fs::File::open(real));
+        }
+        let is_file = self.metadata(real).is_ok_and(|entry| entry.is_some_and(|entry| entry.is_file()));
+        is_file && self.finds_secret(touch, || self.open_file(real))
     }
 
     /// The facts that follow from a path's name alone.

@@ -7,19 +7,18 @@ use std::net::SocketAddr;
 use crate::call::{Code, Destination, Facts, Fault, Label, Manner, Outward, Result, Secrecy, Trust};
 use crate::executor::confined::Program;
 use crate::executor::net::{Endpoint, Outlet, Relay};
-use crate::executor::{Executor, Scope};
+use crate::executor::{Executor, Names};
 
 const MAX_HOSTS: usize = 32;
 
 /// Makes the call an outward one, if it has hosts.
-pub fn prepare(hosts: &[String], argv: &[String], scope: &Scope, facts: &mut Facts) -> Result<Relay> {
+pub fn resolve(hosts: &[String], argv: &[String], names: &Names, facts: &mut Facts) -> Result<Relay> {
     let parsed: Option<BTreeSet<_>> = hosts.iter().map(|host| Endpoint::parse(host)).collect();
     let endpoints = parsed.filter(|hosts| hosts.len() <= MAX_HOSTS).ok_or_else(|| {
         let message = format!("`hosts` takes up to {MAX_HOSTS} of `name` or `name:port`, with no scheme, path or `*`");
         Fault::new(Code::InvalidArguments, message)
     })?;
-    let client = scope.executor.clients.under(&scope.view.policy);
-    let relay = Relay::new(endpoints.into_iter().collect(), client, scope.executor, &scope.view);
+    let relay = names.relay(endpoints.into_iter().collect());
     if relay.hosts.is_empty() {
         return Ok(relay);
     }

@@ -15,14 +15,14 @@ use serde_json::{Map, Value, json};
 use downloads::Downloads;
 
 use super::changing::MAX_LISTED;
-use super::fs::target;
+
 use super::{Action, Arguments, Words};
 use crate::call::{Access, Code, Digest, Facts, Fault, Format, Json, Preview, Result, Status, count};
 use crate::executor::confined::{Confined, Program};
 use crate::executor::net::Relay;
 use crate::executor::sandbox::{Ending, Ran};
 use crate::executor::workspace::{Harvest, View, shown};
-use crate::executor::{Done, Run, Scope};
+use crate::executor::{Done, Names, Run, Scope};
 use crate::gate::Remedy;
 use crate::ledger::Stage;
 use crate::policy::{Limit, Source};
@@ -49,8 +49,13 @@ pub struct CommandRun {
 }
 
 struct Running {
-    name: String,
     view: View,
+    invocation: Invocation,
+}
+
+/// A declared command, with its arguments checked.
+pub struct Invocation {
+    name: String,
     argv: Vec<String>,
     /// How many of those the policy chose.
     declared_words: usize,
@@ -62,10 +67,13 @@ struct Running {
 }
 
 impl Arguments for CommandRun {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let (view, invalid) = (&scope.view, |why: String| Fault::new(Code::InvalidArguments, why));
-        let declared = view.policy.commands().get(&self.name).ok_or_else(|| {
-            let names: Vec<_> = view.policy.commands().keys().map(String::as_str).collect();
+    type Resolved = Invocation;
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Invocation> {
+        let policy = names.policy();
+        let invalid = |why: String| Fault::new(Code::InvalidArguments, why);
+        let declared = policy.commands().get(&self.name).ok_or_else(|| {
+            let known: Vec<_> = policy.commands().keys().map(String::as_str).collect();
             let declares_it =
                 |(_, source): &(&str, Source)| source.text.contains(&format!("[command.{}]\ndescription", self.name));
             let pack = Source::packs()
@@ -75,69 +83,78 @@ impl Arguments for CommandRun {
             invalid(format!(
                 "no such command is declared{}; the policy declares: {}",
                 pack.unwrap_or_default(),
-                names.join(", ")
+                known.join(", ")
             ))
         })?;
         let cwd =
-            target(view, self.cwd.as_deref().or(declared.cwd.as_deref()).unwrap_or("."), true, Access::Read, facts);
+            names.target(self.cwd.as_deref().or(declared.cwd.as_deref()).unwrap_or("."), true, Access::Read, facts);
         facts.targets = vec![self.name.clone()];
         let cwd = cwd?;
-        let words = Words::list(self.args);
+        let words = Words::list(self.args.as_ref());
         if words.iter().any(|word| word.contains('\0') || word.len() > MAX_ARGUMENT_BYTES) {
             return Err(invalid(
                 "an argument holds a NUL, or is 128 KiB or longer: write the script to a file, and run that".into(),
             ));
         }
-        declared.check(&words).map_err(|why| invalid(format!("`{}` {why}", self.name)))?;
-        let longest = view.policy.limit(Limit::CommandMaxSeconds);
-        let seconds = self.timeout_s.unwrap_or_else(|| view.policy.limit(Limit::CommandSeconds).min(longest));
+        declared.check(words).map_err(|why| invalid(format!("`{}` {why}", self.name)))?;
+        let longest = policy.limit(Limit::CommandMaxSeconds);
+        let seconds = self.timeout_s.unwrap_or_else(|| policy.limit(Limit::CommandSeconds).min(longest));
         if !(1..=longest).contains(&seconds) {
             return Err(invalid(format!("`timeout_s` must be from 1 to {longest}")));
         }
-        scope.executor.sandbox.level_for(view.path())?;
-        if !view.is_folder(&cwd) {
-            return Err(Fault::new(Code::NotAFolder, format!("cwd: {} is not a folder", shown(&cwd))));
-        }
-        let runs_tests = declared.runs_all_tests(&words)
+        names.require_sandbox()?;
+        let runs_tests = declared.runs_all_tests(words)
             && (self.cwd.is_none() || shown(&cwd) == declared.cwd.as_deref().unwrap_or("."));
-        let argv = [declared.run.clone(), words].concat();
-        let relay = downloads::prepare(&Words::list(self.hosts), &argv, scope, facts)?;
+        let argv = [declared.run.as_slice(), words].concat();
+        let relay = downloads::resolve(Words::list(self.hosts.as_ref()), &argv, names, facts)?;
         facts.state = Digest::of_value(&(&argv, shown(&cwd), &relay.secrets));
-        Ok(Box::new(Running {
-            name: self.name,
-            view: view.clone(),
+        Ok(Invocation {
+            name: self.name.clone(),
             argv,
             declared_words: declared.run.len(),
             cwd,
             timeout: Duration::from_secs(seconds),
             runs_tests,
             relay,
-        }))
+        })
+    }
+
+    fn inspect(self, invocation: Invocation, scope: &Scope, _: &mut Facts) -> Result<Box<dyn Action>> {
+        if !scope.view.is_folder(&invocation.cwd) {
+            return Err(Fault::new(Code::NotAFolder, format!("cwd: {} is not a folder", shown(&invocation.cwd))));
+        }
+        Ok(Box::new(Running { view: scope.view.clone(), invocation }))
     }
 }
 
 impl Action for Running {
     fn runs_tests(&self) -> bool {
-        self.runs_tests
+        self.invocation.runs_tests
     }
 
     fn preview(&self) -> Preview {
-        let hosts: Vec<_> = self.relay.hosts.iter().map(ToString::to_string).collect();
-        let mut headline = format!("Run {}", self.name);
-        headline.extend((!self.cwd.as_os_str().is_empty()).then(|| format!(" in {}", shown(&self.cwd))));
-        headline.extend((!hosts.is_empty()).then(|| format!(", with downloads from {}", hosts.join(", "))));
-        let (program, words) = self.argv.split_at_checked(self.declared_words).unwrap_or_default();
+        let Invocation { name, argv, declared_words, cwd, relay, .. } = &self.invocation;
+        let hosts: Vec<_> = relay.hosts.iter().map(ToString::to_string).collect();
+        let mut headline = format!("Run {name}");
+        if !cwd.as_os_str().is_empty() {
+            headline += &format!(" in {}", shown(cwd));
+        }
+        if !hosts.is_empty() {
+            headline += &format!(", with downloads from {}", hosts.join(", "));
+        }
+        let (program, words) = argv.split_at_checked(*declared_words).unwrap_or_default();
         Preview::new(headline)
             .with("Program", Format::Text, program.join(" "))
             .with("Arguments", Format::Text, words.join("\n"))
-            .with("Stored secrets that the broker adds", Format::Text, self.relay.secrets.join("\n"))
+            .with("Stored secrets that the broker adds", Format::Text, relay.secrets.join("\n"))
     }
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
-        let confined = Confined::new(run.executor, &self.view)?;
-        let tree_before = self.runs_tests.then(|| tested::tree(&confined, run.cancel));
-        let mut program = Program { cwd: self.cwd, timeout: self.timeout, ..Program::new(&self.view, self.argv) };
-        let downloads = Downloads::open(self.relay, run.executor, &mut program)?;
+        let Invocation { argv, cwd, timeout, runs_tests, relay, .. } = self.invocation;
+        let confined = Confined::new(run, &self.view)?;
+        let tree_before = runs_tests.then(|| tested::tree(&confined, run.cancel));
+        let mut program = Program { cwd, timeout, ..Program::new(&self.view, argv) };
+        let downloads = Downloads::open(relay, run.executor, &mut program)?;
         let mut ran = confined.run(program, run.cancel)?;
 
         let mut report = Report::new(&ran, &confined, downloads);
@@ -195,7 +212,7 @@ impl Report {
             return Ok(());
         }
         let _turn = run.executor.turns.take(confined.view.path());
-        let (Harvest { set, mut withheld, clashes }, built) = confined.harvest(ran)?;
+        let (Harvest { set, mut withheld, clashes, .. }, built) = confined.harvest(ran)?;
         let applied =
             (!set.steps.is_empty()).then(|| super::apply_changes::propose(&set, &confined.view, run)).transpose()?;
         // What was built from sources that did not land would pass for a build of those that stand.
@@ -220,7 +237,7 @@ impl Report {
                 )
             }));
         } else if sources_landed {
-            withheld.extend(built.merge(&confined.view.refreshed(), &ran.layer)?);
+            withheld.extend(built.merge(&run.token()?, &confined.view.refreshed(), &ran.layer)?);
             self.result.extend((!folders.is_empty()).then(|| ("build_folders".into(), json!(folders))));
         }
         for change in &mut withheld {

@@ -30,7 +30,7 @@ pub fn tree(confined: &Confined, cancel: &Cancel) -> Result<String> {
 /// The tree that was tested, if it was the same before the tests and after them.
 pub fn confirm(before: Result<String>, run: &Run, view: &View) -> Result<String> {
     let before = before?;
-    if before == tree(&Confined::new(run.executor, view)?, run.cancel)? {
+    if before == tree(&Confined::new(run, view)?, run.cancel)? {
         Ok(before)
     } else {
         Err(Fault::new(Code::Clash, "files changed while the tests ran, so run them again"))

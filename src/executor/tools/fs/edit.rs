@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use memchr::{memchr_iter, memmem};
@@ -11,12 +12,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use similar::{DiffOp, DiffTag, TextDiff};
 
-use super::{open, require_text, target};
+use super::{open, require_text};
 use crate::call::{Access, Code, Digest, Facts, Fault, Result};
-use crate::executor::Scope;
 use crate::executor::tools::changing::changing;
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::{ChangeSet, Node, io_fault, shown};
+use crate::executor::{Names, Scope};
 
 const MAX_FILE_BYTES: usize = 128 << 20;
 
@@ -33,9 +34,15 @@ pub struct Edit {
 }
 
 impl Arguments for Edit {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+    type Resolved = PathBuf;
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
+        names.target(&self.path, true, Access::Write, facts)
+    }
+
+    fn inspect(self, real: Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
         let view = &scope.view;
-        let real = target(view, &self.path, true, Access::Write, facts)?;
+
         let (file, metadata) = open(view, &real)?;
         let mut bytes = Vec::new();
         file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(io_fault(&real))?;

@@ -1,6 +1,7 @@
 //! `fs_list`.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -8,10 +9,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::walk::Walk;
-use crate::call::{Facts, Preview, Result, Touch};
+use crate::call::{Access, Facts, Preview, Result, Touch};
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::shown;
-use crate::executor::{Done, Run, Scope};
+use crate::executor::{Done, Names, Run, Scope};
 
 const MAX_ENTRIES: usize = 2000;
 
@@ -30,8 +31,14 @@ pub struct List {
 struct Listing(Walk);
 
 impl Arguments for List {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        Ok(Box::new(Listing(Walk::new(scope, self.path.as_deref(), self.glob.as_deref(), facts)?)))
+    type Resolved = PathBuf;
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
+        names.target(self.path.as_deref().unwrap_or("."), true, Access::Read, facts)
+    }
+
+    fn inspect(self, top: Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        Ok(Box::new(Listing(Walk::new(scope, top, self.glob.as_deref(), facts)?)))
     }
 }
 
@@ -49,7 +56,7 @@ impl Action for Listing {
                 let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
                 let is_late = || {
                     let first = first.lock();
-                    first.len() > MAX_ENTRIES && first.last().is_some_and(|last: &std::path::PathBuf| real > last)
+                    first.len() > MAX_ENTRIES && first.last().is_some_and(|last: &PathBuf| real > last)
                 };
                 // A protected file's name is shown; what is in a protected folder is not.
                 let folder_is_open = || {
@@ -72,15 +79,17 @@ impl Action for Listing {
             }
         })?;
         let first = first.into_inner();
-        let describe = |real: &std::path::PathBuf| {
+        let describe = |real: &PathBuf| {
             let entry = walk.view.metadata(real).ok()??;
             let path = shown(real);
             Some(match entry.file_type() {
                 kind if kind.is_dir() => json!({ "path": path, "kind": "folder" }),
                 kind if kind.is_symlink() => json!({ "path": path, "kind": "link" }),
-                kind if kind.is_file() => {
+                kind if kind.is_file() && walk.view.may_read(real) => {
                     json!({ "path": path, "kind": "file", "size": entry.len() })
                 }
+                // Its size would tell something of what it holds.
+                kind if kind.is_file() => json!({ "path": path, "kind": "file" }),
                 _ => json!({ "path": path, "kind": "special" }),
             })
         };

@@ -8,7 +8,7 @@ mod walk;
 mod write;
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub(super) use edit::Edit;
 pub(super) use list::List;
@@ -16,22 +16,8 @@ pub(super) use read::Read;
 pub(super) use search::Search;
 pub(super) use write::{Delete, Move, Write};
 
-use crate::call::{Access, Code, Facts, Fault, Place, Result};
+use crate::call::{Code, Fault, Result};
 use crate::executor::workspace::{View, io_fault, shown};
-
-/// Resolves a path that the agent wrote, and makes it one of the call's targets.
-pub(super) fn target(view: &View, written: &str, follow: bool, access: Access, facts: &mut Facts) -> Result<PathBuf> {
-    let resolved = view.locate(written, follow)?;
-    let touch = view.touch(&resolved.real, access);
-    let is_ours = touch.place == Place::Workspace;
-    facts.targets.push(touch.path.clone());
-    facts.touches.push(touch);
-    // A protected name that leads out of the workspace has no alias there, so it is judged itself.
-    if !resolved.is_inside() {
-        facts.touches.extend(resolved.via.iter().filter(|link| link.is_relative()).map(|link| view.name(link, access)));
-    }
-    if is_ours { Ok(resolved.real) } else { Err(Fault::new(Code::Forbidden, "the path is not in the workspace")) }
-}
 
 /// Opens a regular file.
 pub(super) fn open(view: &View, real: &Path) -> Result<(File, std::fs::Metadata)> {

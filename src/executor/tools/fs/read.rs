@@ -3,15 +3,16 @@
 use std::io::{self, BufRead, BufReader, Read as _};
 use std::ops::Not;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{open, require_text, target};
+use super::{open, require_text};
 use crate::call::{Access, Code, Digest, Facts, Fault, Preview, Result};
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::{io_fault, shown};
-use crate::executor::{Done, Filter, Run, Scope, sanitize};
+use crate::executor::{Done, Filter, Names, Run, Scope, sanitize};
 
 const MAX_BYTES: usize = 256 << 10;
 
@@ -54,8 +55,13 @@ struct Unsanitized {
 }
 
 impl Arguments for Read {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let real = target(&scope.view, &self.path, true, Access::Read, facts)?;
+    type Resolved = PathBuf;
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
+        names.target(&self.path, true, Access::Read, facts)
+    }
+
+    fn inspect(self, real: Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
         let (file, metadata) = open(&scope.view, &real)?;
         facts.state = Digest::of_value(&(metadata.ino(), metadata.size(), metadata.mtime(), metadata.mtime_nsec()));
         let mut file = BufReader::with_capacity(16 << 10, file);
@@ -64,7 +70,7 @@ impl Arguments for Read {
             if self.column.is_some() {
                 return Err(Fault::new(Code::InvalidArguments, "`column` cannot be used with `sanitizer`"));
             }
-            let (filter, mut bytes) = (Filter::new(scope, &facts.tool, name)?, Vec::new());
+            let (filter, mut bytes) = (Filter::new(&scope.names, &facts.tool, name)?, Vec::new());
             // One byte more than a sanitizer takes, so that it refuses a longer file.
             file.take(sanitize::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(io_fault(&real))?;
             return Ok(Box::new(Unsanitized { read: self, path: shown(&real), bytes, filter }));

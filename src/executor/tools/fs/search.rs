@@ -17,10 +17,10 @@ use serde_json::json;
 
 use super::walk::Walk;
 use super::{open, require_text};
-use crate::call::{Code, Facts, Fault, Preview, Result};
+use crate::call::{Access, Code, Facts, Fault, Preview, Result};
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::{io_fault, shown};
-use crate::executor::{Done, Run, Scope};
+use crate::executor::{Done, Names, Run, Scope};
 
 const MAX_MATCHES: usize = 500;
 const MAX_PATTERN_BYTES: usize = 16 << 10;
@@ -52,8 +52,14 @@ struct Searching {
 }
 
 impl Arguments for Search {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let walk = Walk::new(scope, self.path.as_deref(), self.glob.as_deref(), facts)?;
+    type Resolved = PathBuf;
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
+        names.target(self.path.as_deref().unwrap_or("."), true, Access::Read, facts)
+    }
+
+    fn inspect(self, top: Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let walk = Walk::new(scope, top, self.glob.as_deref(), facts)?;
         let invalid = |why: &str| Fault::new(Code::InvalidArguments, format!("pattern: {why}"));
         if self.pattern.len() > MAX_PATTERN_BYTES {
             return Err(invalid("longer than 16 KiB"));

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use globset::{GlobBuilder, GlobMatcher};
 use ignore::{DirEntry, WalkBuilder, WalkState};
 
-use super::target;
-use crate::call::{Access, Cancel, Code, Context, Facts, Fault, Result};
+use crate::call::{Cancel, Code, Context, Facts, Fault, Result};
 use crate::executor::Scope;
 use crate::executor::workspace::{View, io_fault};
 use crate::gate;
@@ -19,8 +18,7 @@ pub(super) struct Walk {
 }
 
 impl Walk {
-    pub fn new(scope: &Scope, path: Option<&str>, glob: Option<&str>, facts: &mut Facts) -> Result<Self> {
-        let top = target(&scope.view, path.unwrap_or("."), true, Access::Read, facts)?;
+    pub fn new(scope: &Scope, top: PathBuf, glob: Option<&str>, facts: &Facts) -> Result<Self> {
         let compile = |glob: &str| {
             let inside = Path::new(glob).strip_prefix(scope.view.path()).ok().and_then(Path::to_str).unwrap_or(glob);
             let built = GlobBuilder::new(inside.trim_start_matches("./").trim_start_matches('/'))
@@ -60,6 +58,9 @@ impl Walk {
         let root = self.view.path();
         let mut builder = WalkBuilder::new(root.join(&self.top));
         builder.hidden(false).require_git(false).max_depth(depth).filter_entry(|entry| entry.file_name() != ".git");
+        if self.view.has_hidden_ignore_rules() {
+            builder.git_ignore(false).ignore(false);
+        }
         let each = |visit: &mut V, entry: Result<DirEntry, ignore::Error>| {
             // An entry that vanished or cannot be read is not part of the answer.
             if let Ok(entry) = entry

@@ -1,16 +1,16 @@
 //! `fs_write`, `fs_move` and `fs_delete`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{not_a_file, target};
-use crate::call::{Access, Code, Facts, Fault, Result, count};
-use crate::executor::Scope;
+use super::not_a_file;
+use crate::call::{Access, Code, Facts, Fault, Label, Result, count};
 use crate::executor::tools::changing::changing;
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::{ChangeSet, Node, View, io_fault, joined, shown};
+use crate::executor::{Names, Scope};
 
 /// Create a file, or replace all of one. Missing folders are made. To change a part, use fs_edit.
 #[derive(Deserialize, JsonSchema)]
@@ -38,9 +38,14 @@ pub struct Delete {
 }
 
 impl Arguments for Write {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let (view, umask) = (&scope.view, scope.executor.umask);
-        let real = target(view, &self.path, true, Access::Write, facts)?;
+    type Resolved = PathBuf;
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
+        names.target(&self.path, true, Access::Write, facts)
+    }
+
+    fn inspect(self, real: Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let (view, umask) = (&scope.view, scope.umask());
         let before = view.node(&real)?;
         let (verb, mode) = match before {
             _ if self.path.ends_with('/') => return Err(not_a_file(&real, true)),
@@ -57,11 +62,18 @@ impl Arguments for Write {
 }
 
 impl Arguments for Move {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let view = &scope.view;
-        let (from, to) =
-            (target(view, &self.from, false, Access::Move, facts), target(view, &self.to, false, Access::Write, facts));
+    type Resolved = (PathBuf, PathBuf);
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
+        let from = names.target(&self.from, false, Access::Move, facts);
+        let to = names.target(&self.to, false, Access::Write, facts);
         let (from, to) = (from?, to?);
+        facts.carries = label_below(names, &from)?;
+        Ok((from, to))
+    }
+
+    fn inspect(self, (from, to): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let view = &scope.view;
         require_entry(view, &from)?;
         if view.metadata(&to).map_err(io_fault(&to))?.is_some() {
             return Err(Fault::new(
@@ -76,16 +88,25 @@ impl Arguments for Move {
             return Err(Fault::new(Code::InvalidArguments, format!("{} cannot be moved into itself", shown(&from))));
         }
         let mut set = ChangeSet::default();
-        set.make_parents(view, &to, 0o777 & !scope.executor.umask)?;
+        set.make_parents(view, &to, 0o777 & !scope.umask())?;
         set.rename(view, &from, &to)?;
         changing(format!("Move {} to {}", shown(&from), shown(&to)), view, set, facts)
     }
 }
 
 impl Arguments for Delete {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+    type Resolved = PathBuf;
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
+        let real = names.target(&self.path, false, Access::Delete, facts)?;
+        if self.recursive == Some(true) {
+            facts.carries = label_below(names, &real)?;
+        }
+        Ok(real)
+    }
+
+    fn inspect(self, real: Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
         let view = &scope.view;
-        let real = target(view, &self.path, false, Access::Delete, facts)?;
         require_entry(view, &real)?;
         if self.path.ends_with('/') && view.children(&real).is_err() {
             return Err(Fault::new(Code::NotAFolder, format!("{} is not a folder", shown(&real))));
@@ -108,10 +129,15 @@ impl Arguments for Delete {
     }
 }
 
-fn require_entry(view: &View, real: &Path) -> Result<()> {
+/// Moving or deleting a folder tells of all that is in it.
+fn label_below(names: &Names, real: &Path) -> Result<Label> {
     if real.as_os_str().is_empty() {
         return Err(Fault::new(Code::InvalidArguments, "the workspace itself cannot be moved or deleted"));
     }
+    Ok(names.label_below(real))
+}
+
+fn require_entry(view: &View, real: &Path) -> Result<()> {
     let entry = view.metadata(real).and_then(|entry| entry.ok_or(std::io::ErrorKind::NotFound.into()));
     entry.map(drop).map_err(io_fault(real))
 }

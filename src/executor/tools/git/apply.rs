@@ -13,7 +13,7 @@ use crate::call::{Access, Call, Code, Digest, Facts, Fault, Json, Preview, Propo
 use crate::executor::git::{Landing, Repository};
 use crate::executor::tools::{Action, ApplyChanges, Arguments};
 use crate::executor::workspace::{ChangeSet, Turn, View};
-use crate::executor::{Done, Run, Scope};
+use crate::executor::{Done, Names, Run, Scope};
 use crate::ledger::{Proposal, Stage};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -55,14 +55,20 @@ impl ApplyGit {
 }
 
 impl Arguments for ApplyGit {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let (executor, _turn) = (scope.executor, scope.executor.turns.take(&self.workspace));
-        let view = scope.view.moved_to(executor.workspace(&self.workspace)?);
+    type Resolved = ();
+
+    fn resolve(&self, _: &Names, _: &mut Facts) -> Result<Self::Resolved> {
+        Ok(())
+    }
+
+    fn inspect(self, (): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let _turn = scope.take_turn(&self.workspace);
+        let view = scope.view_of(&self.workspace)?;
         let repository = repository_of(&view)?;
         if self.landing.as_ref().is_none_or(Landing::leaves_a_trace) {
             facts.marks.push(repository.common.to_string_lossy().into());
         }
-        let files = ApplyChanges { of: self.of }.prepare(&Scope { executor, view }, facts)?;
+        let files = ApplyChanges { of: self.of }.inspect_in(&view, scope, facts)?;
         if let Some(landing) = &self.landing {
             facts.state = Digest::of_value(&(facts.state, landing));
             // A file that goes as `HEAD` moves is still in the commit that it leaves.

@@ -13,33 +13,37 @@ pub(super) use write::{Commit, Merge, Restore, Switch, merge_commit};
 
 use std::sync::Arc;
 
-use super::fs::target;
 use crate::call::{Access, Code, Facts, Fault, Result};
-use crate::executor::Scope;
 use crate::executor::confined::Confined;
 use crate::executor::git::{Repository, Shadow};
 use crate::executor::sandbox::{Ending, Ran};
 use crate::executor::workspace::{View, shown};
+use crate::executor::{Names, Scope};
 use crate::gate;
 
 const MAX_PATHS: usize = 1000;
 const MAX_NAME_BYTES: usize = 250;
 
-/// The workspace's repository, and the view that the session has once it has used that and the
-/// paths that the call names.
-fn open(scope: &Scope, facts: &mut Facts) -> Result<(Repository, View)> {
+/// A call that uses the repository handles whatever a session above this one has put there.
+fn use_repository(names: &Names, facts: &mut Facts) -> Result<()> {
+    facts.carries = names.repository_label().ok_or_else(no_repository)?;
+    names.require_sandbox()
+}
+
+/// The view that the session has once it has used the repository, and the paths that the call names.
+fn raised_view(scope: &Scope, facts: &Facts) -> View {
     let mut view = scope.view.clone();
-    let repository = repository_of(&view)?;
-    facts.carries = view.mark_on(&repository.common);
     let named = facts.touches.iter().map(|touch| gate::label_of(&view.policy, touch));
     view.label = named.fold(view.label.join(&facts.carries), |label, named| label.join(&named));
-    scope.executor.sandbox.level_for(view.path())?;
-    Ok((repository, view))
+    view
 }
 
 fn repository_of(view: &View) -> Result<Repository> {
-    Repository::around(view.path())
-        .ok_or_else(|| Fault::new(Code::GitFailed, "the workspace is not in a git repository"))
+    Repository::around(view.path()).ok_or_else(no_repository)
+}
+
+fn no_repository() -> Fault {
+    Fault::new(Code::GitFailed, "the workspace is not in a git repository")
 }
 
 pub(super) fn shadow_of(confined: &Confined) -> Result<Arc<Shadow>> {
@@ -53,21 +57,21 @@ fn invalid(why: impl Into<String>) -> Fault {
 }
 
 /// The paths as git takes them, with no pattern in them. No path means the whole workspace.
-fn pathspecs(paths: &[String], view: &View, facts: &mut Facts) -> Result<Vec<String>> {
+fn pathspecs(paths: &[String], names: &Names, facts: &mut Facts) -> Result<Vec<String>> {
     if paths.len() > MAX_PATHS {
         return Err(invalid(format!("`paths` may hold {MAX_PATHS} entries: name their folders")));
     }
-    let literal = |path: &String| Ok(format!(":(literal){}", shown(&target(view, path, false, Access::Read, facts)?)));
+    let literal = |path: &String| Ok(format!(":(literal){}", shown(&names.target(path, false, Access::Read, facts)?)));
     if paths.is_empty() { Ok(vec![".".into()]) } else { paths.iter().map(literal).collect() }
 }
 
-fn revision(name: String) -> Result<String> {
+fn revision(name: &str) -> Result<String> {
     if name.is_empty() || name.starts_with('-') || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
         return Err(invalid(format!(
             "a revision or branch has 1 to {MAX_NAME_BYTES} bytes and no control character, and does not start with `-` as an option does"
         )));
     }
-    Ok(name)
+    Ok(name.into())
 }
 
 /// Whether git exited with success. A killed one is a fault.

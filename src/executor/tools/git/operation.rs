@@ -55,7 +55,7 @@ impl Action for Operation {
     fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
         // The shadow's copy does not notice a change to an included file, which may demand signing.
         let repository = repository_of(&self.view)?;
-        let (config, confined) = side_by_side(|| Config::read(&repository), || Confined::new(run.executor, &self.view));
+        let (config, confined) = side_by_side(|| Config::read(&repository), || Confined::new(run, &self.view));
         let mut confined = confined?;
         let shadow = shadow_of(&confined)?;
         if UNFINISHED.iter().any(|name| shadow.repository.folder.join(name).exists()) {
@@ -145,7 +145,7 @@ impl Operation {
         report.result.insert("commit".into(), json!(commit));
         // Build folders carry no marks, so a raised session leaves nothing in them.
         if !view.is_raised()
-            && let Err(fault) = built.merge(&view.refreshed(), &ran.layer)
+            && let Err(fault) = built.merge(&run.token()?, &view.refreshed(), &ran.layer)
         {
             report.note(format!("What a hook built was not all kept: {fault}."));
         }
@@ -167,7 +167,7 @@ impl Operation {
                 || Repository::around(&folder).is_some_and(|nested| nested.top != *top)
         };
         let built = Built::split_off(view, &mut ran.layer, is_tracked);
-        let Harvest { set, mut withheld, clashes } = Harvest::gather(view, &ran.layer, masks)?;
+        let Harvest { set, mut withheld, clashes, .. } = Harvest::gather(view, &ran.layer, masks)?;
         if let Some(path) = clashes.first() {
             return Err(Fault::new(
                 Code::Clash,

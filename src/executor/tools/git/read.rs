@@ -4,13 +4,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{has_succeeded, invalid, open, pathspecs, revision, shadow_of};
+use super::{has_succeeded, invalid, pathspecs, raised_view, repository_of, revision, shadow_of, use_repository};
 use crate::call::{Code, Facts, Fault, Json, Preview, Result, Status as Outcome};
 use crate::executor::confined::{Confined, Program};
 use crate::executor::git::Position;
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::View;
-use crate::executor::{Done, Run, Scope};
+use crate::executor::{Done, Names, Run, Scope};
 
 const MAX_COMMITS: u32 = 1000;
 
@@ -66,46 +66,63 @@ fn reading(
 }
 
 impl Arguments for Status {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        reading(
-            open(scope, facts)?.1,
-            &["status", "--short", "--branch", "--untracked-files=all"],
-            vec![".".into()],
-            None,
-        )
+    type Resolved = ();
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
+        use_repository(names, facts)
+    }
+
+    fn inspect(self, (): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let options = ["status", "--short", "--branch", "--untracked-files=all"];
+        reading(raised_view(scope, facts), &options, vec![".".into()], None)
     }
 }
 
 impl Arguments for Diff {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let paths = pathspecs(&self.paths.unwrap_or_default(), &scope.view, facts)?;
+    /// The revisions, and the paths.
+    type Resolved = (Vec<String>, Vec<String>);
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
+        let paths = pathspecs(self.paths.as_deref().unwrap_or_default(), names, facts)?;
+        let sides = [self.from.as_deref().unwrap_or("HEAD")].into_iter().chain(self.to.as_deref());
+        let revisions = sides.map(revision).collect::<Result<_>>()?;
+        use_repository(names, facts)?;
+        Ok((revisions, paths))
+    }
+
+    fn inspect(self, (revisions, paths): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
         let if_unborn = (self.from.is_none() && self.to.is_none()).then_some("--cached");
-        let (from, to) = (revision(self.from.unwrap_or("HEAD".into()))?, self.to.map(revision).transpose()?);
         let form = if self.stat == Some(true) { "--stat=200" } else { "--patch" };
-        let options: Vec<_> =
-            ["diff", "--no-ext-diff", "--relative", form, &from].into_iter().chain(to.as_deref()).collect();
-        reading(open(scope, facts)?.1, &options, paths, if_unborn)
+        let mut options = vec!["diff", "--no-ext-diff", "--relative", form];
+        options.extend(revisions.iter().map(String::as_str));
+        reading(raised_view(scope, facts), &options, paths, if_unborn)
     }
 }
 
 impl Arguments for Log {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let named = self.paths.unwrap_or_default();
-        let mut paths = pathspecs(&named, &scope.view, facts)?;
-        let if_unborn = self.revision.is_none().then_some("--glob=refs/none");
-        let (start, limit) = (revision(self.revision.unwrap_or("HEAD".into()))?, self.limit.unwrap_or(20));
-        if !(1..=MAX_COMMITS).contains(&limit) {
+    /// Where to start, and the paths.
+    type Resolved = (String, Vec<String>);
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
+        let paths = pathspecs(self.paths.as_deref().unwrap_or_default(), names, facts)?;
+        let start = revision(self.revision.as_deref().unwrap_or("HEAD"))?;
+        if self.limit.is_some_and(|limit| !(1..=MAX_COMMITS).contains(&limit)) {
             return Err(invalid(format!("`limit` must be from 1 to {MAX_COMMITS}")));
         }
-        let (repository, view) = open(scope, facts)?;
+        use_repository(names, facts)?;
+        Ok((start, paths))
+    }
+
+    fn inspect(self, (start, mut paths): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let view = raised_view(scope, facts);
         // With any path, git leaves out merges and empty commits.
-        if named.is_empty() && repository.top == view.path() {
+        if self.paths.is_none_or(|named| named.is_empty()) && repository_of(&view)?.top == view.path() {
             paths.clear();
         }
+        let if_unborn = self.revision.is_none().then_some("--glob=refs/none");
         let form = if self.patch == Some(true) { "--patch" } else { "--format=%h %ad %an%d: %s" };
-        let options =
-            ["log", "--decorate", "--relative", "--date=short", form, &format!("--max-count={limit}"), &start];
-        reading(view, &options, paths, if_unborn)
+        let limit = format!("--max-count={}", self.limit.unwrap_or(20));
+        reading(view, &["log", "--decorate", "--relative", "--date=short", form, &limit, &start], paths, if_unborn)
     }
 }
 
@@ -115,7 +132,7 @@ impl Action for Reading {
     }
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
-        let confined = Confined::new(run.executor, &self.view)?;
+        let confined = Confined::new(run, &self.view)?;
         let shadow = shadow_of(&confined)?;
         let git = |words: &[String]| {
             let argv = ["git", "-c", "core.quotePath=false", "-c", "status.relativePaths=true"];

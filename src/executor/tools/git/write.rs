@@ -4,12 +4,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::operation::{Aim, Operation};
-use super::{invalid, open, pathspecs, revision};
+use super::{invalid, pathspecs, raised_view, repository_of, revision, use_repository};
 use crate::call::{Code, Digest, Facts, Fault, Result};
 use crate::executor::git;
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::View;
-use crate::executor::{Done, Run, Scope};
+use crate::executor::{Done, Names, Run, Scope};
 
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 
@@ -76,35 +76,51 @@ pub struct Restore {
 }
 
 impl Arguments for Commit {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+    /// The paths.
+    type Resolved = Vec<String>;
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
         if self.paths.as_ref().is_some_and(Vec::is_empty) {
             return Err(invalid("`paths` is empty: leave it out to commit all changes"));
         }
-        let paths = pathspecs(&self.paths.unwrap_or_default(), &scope.view, facts)?;
+        let paths = pathspecs(self.paths.as_deref().unwrap_or_default(), names, facts)?;
         if self.message.trim().is_empty() || self.message.contains('\0') || self.message.len() > MAX_MESSAGE_BYTES {
             return Err(invalid("`message` must have some text, no NUL, and at most 64 KiB"));
         }
+        use_repository(names, facts)?;
+        Ok(paths)
+    }
+
+    fn inspect(self, paths: Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
         let title = format!("commit: {}", self.message.trim().lines().next().unwrap_or_default());
-        let (view, words) = (open(scope, facts)?.1, [vec![self.message], paths].concat());
-        Ok(Box::new(Operation { view, title, aim: Aim::Commit, script: COMMIT, words }))
+        let words = [vec![self.message], paths].concat();
+        Ok(Box::new(Operation { view: raised_view(scope, facts), title, aim: Aim::Commit, script: COMMIT, words }))
     }
 }
 
 impl Arguments for Switch {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let (branch, from, create) =
-            (revision(self.branch)?, self.from.map(revision).transpose()?, self.create == Some(true));
+    type Resolved = ();
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
+        let branch = revision(&self.branch)?;
+        self.from.as_deref().map(revision).transpose()?;
         // Git would read these as something other than a name. It refuses other bad names itself.
         if branch.contains([' ', '~', '^', ':', '"']) || branch.contains("@{") || branch == "@" {
             return Err(invalid("`branch` is not a valid name for a branch"));
-        } else if from.is_some() && !create {
+        } else if self.from.is_some() && self.create != Some(true) {
             return Err(invalid("`from` needs `create`"));
-        } else if scope.view.is_worktree() {
+        } else if names.is_worktree() {
             return Err(invalid("a worktree session stays on its own branch: commit there, then use git_promote"));
         }
-        facts.targets.push(branch.clone());
-        let (repository, view) = open(scope, facts)?;
-        let (creates, commit) = if create {
+        facts.targets.push(branch);
+        use_repository(names, facts)
+    }
+
+    fn inspect(self, (): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let Self { branch, create, from } = self;
+        let view = raised_view(scope, facts);
+        let repository = repository_of(&view)?;
+        let (creates, commit) = if create == Some(true) {
             (true, from.map_or_else(|| Ok(repository.commit("HEAD").ok()), |from| repository.commit(&from).map(Some))?)
         } else if let Ok(commit) = repository.commit(&format!("refs/heads/{branch}")) {
             (false, Some(commit))
@@ -137,14 +153,20 @@ impl Arguments for Switch {
 }
 
 impl Arguments for Merge {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let name = self.revision.map(revision).transpose()?;
+    type Resolved = ();
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
+        let name = self.revision.as_deref().map(revision).transpose()?;
         if name.is_some() == (self.abort == Some(true)) {
             return Err(invalid("give either `revision` or `abort`"));
         }
-        facts.targets.extend(name.clone());
-        let (repository, view) = open(scope, facts)?;
-        let Some(name) = name else {
+        facts.targets.extend(name);
+        use_repository(names, facts)
+    }
+
+    fn inspect(self, (): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let view = raised_view(scope, facts);
+        let Some(name) = self.revision else {
             let script = "git update-index -q --unmerged --refresh; exec git merge --abort";
             return Ok(Box::new(Operation {
                 view,
@@ -154,7 +176,7 @@ impl Arguments for Merge {
                 words: Vec::new(),
             }));
         };
-        let commit = repository.commit(&name)?;
+        let commit = repository_of(&view)?.commit(&name)?;
         facts.state = Digest::of(&commit);
         let (title, aim) = (format!("merge {name}"), Aim::Merge(commit));
         Ok(Box::new(Operation { view, title, aim, script: MERGE, words: vec![name] }))
@@ -176,17 +198,25 @@ pub(in crate::executor::tools) fn merge_commit(
 }
 
 impl Arguments for Restore {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+    /// The revision, and the paths.
+    type Resolved = (String, Vec<String>);
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
         if self.paths.is_empty() {
             return Err(invalid("`paths` is empty: `.` restores all files"));
         }
-        let paths = pathspecs(&self.paths, &scope.view, facts)?;
-        let from = revision(self.from.unwrap_or("HEAD".into()))?;
+        let paths = pathspecs(&self.paths, names, facts)?;
+        let from = revision(self.from.as_deref().unwrap_or("HEAD"))?;
+        use_repository(names, facts)?;
+        Ok((from, paths))
+    }
+
+    fn inspect(self, (from, paths): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
         let (title, script) = (
             format!("restore: from {from}"),
             r#"from=$1; shift; exec git restore --staged --worktree --source="$from" -- "$@""#,
         );
-        let (view, words) = (open(scope, facts)?.1, [vec![from], paths].concat());
+        let (view, words) = (raised_view(scope, facts), [vec![from], paths].concat());
         Ok(Box::new(Operation { view, title, aim: Aim::Restore, script, words }))
     }
 }

@@ -12,7 +12,7 @@ use crate::executor::remote::{ALIAS, Direction, Remote, check_name};
 use crate::executor::tools::changing::MAX_LISTED;
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::View;
-use crate::executor::{Done, Run, Scope};
+use crate::executor::{Done, Names, Run, Scope};
 
 /// Download a remote's new commits, as `REMOTE/BRANCH`. No file changes: git_merge does that.
 #[derive(Deserialize, JsonSchema)]
@@ -31,19 +31,29 @@ struct Fetching {
 }
 
 impl Arguments for Fetch {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let (view, branch) = (&scope.view, self.branch);
-        branch.iter().try_for_each(|branch| check_name("branch", branch))?;
-        let remote = Remote::resolve(view, &self.remote, Direction::Fetch)?;
+    type Resolved = ();
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
+        check_name("remote", &self.remote)?;
+        self.branch.iter().try_for_each(|branch| check_name("branch", branch))?;
         facts.set_outward(Outward {
-            destinations: vec![Destination::remote(&remote.name, vec![remote.address()])],
+            destinations: vec![Destination::remote(&self.remote, Vec::new())],
             manner: Manner::Download,
             // The remote is told the branch's name.
-            credential: branch.as_ref().and_then(|name| scope.executor.detector(view).find(name.as_bytes())),
-            bytes: branch.as_ref().map_or(0, |name| name.len() as u64),
+            credential: self.branch.as_ref().and_then(|name| names.detector().find(name.as_bytes())),
+            bytes: self.branch.as_ref().map_or(0, |name| name.len() as u64),
             ..Outward::default()
         });
         facts.gives = Label::untrusted();
+        Ok(())
+    }
+
+    fn inspect(self, (): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let (view, branch) = (&scope.view, self.branch);
+        let remote = Remote::resolve(view, &self.remote, Direction::Fetch)?;
+        if let Some(outward) = &mut facts.outward {
+            outward.destinations = vec![Destination::remote(&remote.name, vec![remote.address()])];
+        }
         facts.state = Digest::of_value(&remote.address());
         Ok(Box::new(Fetching { remote, branch, view: view.clone() }))
     }

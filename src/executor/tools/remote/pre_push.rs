@@ -20,7 +20,7 @@ pub fn objection(remote: &Remote, update: &str, view: &View, run: &Run) -> Resul
     if access(&remote.config.hooks(&remote.repository).join("pre-push"), AccessFlags::X_OK).is_err() {
         return Ok(None);
     }
-    let mut confined = Confined::new(run.executor, view)?;
+    let mut confined = Confined::new(run, view)?;
     let draft = Draft::new(&*shadow_of(&confined)?, &remote.config, &confined.view, run.executor.sandbox.scratch()?)?;
     confined.draft = Some(draft.folder());
     let argv = ["sh", "-c", SCRIPT, "git", &remote.name, &remote.address(), update];

@@ -13,7 +13,7 @@ use crate::executor::tools::git::merge_commit;
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::vault::Detector;
 use crate::executor::workspace::View;
-use crate::executor::{Done, Run, Scope};
+use crate::executor::{Done, Names, Run, Scope};
 
 /// In a worktree session, merge your commits into the person's own checkout. Commit first. If it
 /// conflicts, call git_merge with the checkout's branch, resolve that here, and promote again.
@@ -33,20 +33,25 @@ struct Promoting {
 }
 
 impl Arguments for Promote {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let checkout = scope.view.checkout();
-        if checkout == scope.view.path() {
-            return Err(Fault::new(
-                Code::InvalidArguments,
-                "this is no worktree session: its changes are in the checkout already",
-            ));
+    type Resolved = ();
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
+        if !names.is_worktree() {
+            let message = "this is no worktree session: its changes are in the checkout already";
+            return Err(Fault::new(Code::InvalidArguments, message));
         }
+        facts.carries = names.repository_label().unwrap_or_default();
+        Ok(())
+    }
+
+    fn inspect(self, (): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let checkout = scope.view.checkout();
         let (own, original) = (repository_of(scope.view.path())?, repository_of(checkout)?);
         let branch = original.git(["symbolic-ref", "--quiet", "--short", "HEAD"]).text().unwrap_or("HEAD".into());
         facts.targets = vec![branch.clone()];
         let message = format!("it merges the session's commits into {branch} in the person's checkout");
         facts.objections.push(Objection { rule: "promote".into(), class: Class::R2, message });
-        facts.carries = scope.view.mark_on(&own.common);
+
         facts.marks.push(own.common.to_string_lossy().into());
 
         if Worktree::has_uncommitted_work(&own)? {
@@ -60,9 +65,9 @@ impl Arguments for Promote {
         }
         check_the_way(&original, &commit, &onto, &branch)?;
         facts.state = Digest::of_value(&(&commit, &onto, &branch));
-        let mut view = scope.view.moved_to(scope.executor.workspace(checkout)?);
+        let mut view = scope.view_of(checkout)?;
         view.label = view.label.join(&facts.carries);
-        let detector = scope.executor.detector(&view);
+        let detector = scope.detector_for(&view);
         Ok(Box::new(Promoting { view, branch, onto, commit, range, detector }))
     }
 }

@@ -12,7 +12,7 @@ use crate::executor::remote::{ALIAS, Direction, Exchange, Outgoing, Range, Remot
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::vault::Detector;
 use crate::executor::workspace::View;
-use crate::executor::{Done, Run, Scope};
+use crate::executor::{Done, Names, Run, Scope};
 
 /// Push a local branch to the branch of the same name on a remote, with the person's credentials.
 /// Commit first: an approval covers the commit that the branch has now.
@@ -46,23 +46,27 @@ struct Pushing {
 }
 
 impl Arguments for Push {
-    fn prepare(self, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+    type Resolved = Outward;
+
+    fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
+        check_name("branch", &self.branch)?;
+        check_name("remote", &self.remote)?;
+        let outward = Outward {
+            destinations: vec![Destination::remote(&format!("{}/{}", self.remote, self.branch), Vec::new())],
+            credential: names.detector().find(self.branch.as_bytes()),
+            ..Outward::default()
+        };
+        facts.set_outward(outward.clone());
+        facts.carries = names.repository_label().unwrap_or_default();
+        facts.gives = Label::untrusted();
+        Ok(outward)
+    }
+
+    fn inspect(self, mut outward: Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
         let (view, branch) = (&scope.view, self.branch);
-        check_name("branch", &branch)?;
         let remote = Remote::resolve(view, &self.remote, Direction::Push)?;
         let (repository, target) = (&remote.repository, format!("{}/{branch}", remote.name));
-        let detector = scope.executor.detector(view);
-        if let Some(kind) = detector.find(branch.as_bytes()) {
-            let destinations = vec![Destination::remote(&remote.name, Vec::new())];
-            facts.set_outward(Outward { destinations, credential: Some(kind), ..Outward::default() });
-            return Err(Fault::new(Code::Forbidden, "the branch's name holds a credential"));
-        }
-        let mut outward =
-            Outward { destinations: vec![Destination::remote(&target, Vec::new())], ..Outward::default() };
-        facts.set_outward(outward.clone());
-        facts.carries = view.mark_on(&repository.common);
-        facts.gives = Label::untrusted();
-
+        let detector = scope.detector_for(view);
         let default = remote.default_branch();
         let is_default = matches!(branch.as_str(), "main" | "master") || default.as_ref() == Some(&branch);
         let objections = [

@@ -1,0 +1,177 @@
+//! What a tool may use before it has a grant. The executor itself is private here, so a tool has these
+//! methods and no others: [`Names`] reads no contents and starts nothing, and [`Scope`] changes nothing.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use url::Url;
+
+use super::git::Repository;
+use super::net::{Client, Endpoint, Relay};
+use super::upstream::{Means, Server};
+use super::workspace::{ChangeSet, Turn, View, shown};
+use super::{Detector, Executor, Filter};
+use crate::call::{Access, Cancel, Class, Code, Context, Facts, Fault, Label, Place, ProposalId, Result};
+use crate::gate::{self, Admission};
+use crate::policy::Policy;
+
+/// What a tool works with while it resolves a call.
+pub struct Names<'a> {
+    executor: &'a Executor,
+    view: View,
+    /// The call is an agent's, and not the broker's or the operator's.
+    pub(super) is_agents: bool,
+    /// The real paths of the targets so far.
+    targets: RefCell<Vec<PathBuf>>,
+}
+
+/// What a tool works with while it inspects a call that the gate admitted.
+pub struct Scope<'a> {
+    pub names: Names<'a>,
+    pub view: View,
+}
+
+impl<'a> Names<'a> {
+    pub(super) fn new(executor: &'a Executor, view: View, is_agents: bool) -> Self {
+        Self { executor, view, is_agents, targets: RefCell::default() }
+    }
+
+    pub fn policy(&self) -> &Arc<Policy> {
+        &self.view.policy
+    }
+
+    /// Resolves a path that the agent wrote, and makes it one of the call's targets.
+    pub fn target(&self, written: &str, follow: bool, access: Access, facts: &mut Facts) -> Result<PathBuf> {
+        let resolved = self.view.locate(written, follow)?;
+        let touch = self.view.touch_unread(&resolved.real, access);
+        let is_ours = touch.place == Place::Workspace;
+        facts.targets.push(touch.path.clone());
+        facts.touches.push(touch);
+        // A protected name that leads out of the workspace has no alias there, so it is judged itself.
+        if !resolved.is_inside() {
+            let links = resolved.via.iter().filter(|link| link.is_relative());
+            facts.touches.extend(links.map(|link| self.view.name(link, access)));
+        }
+        if !is_ours {
+            return Err(Fault::new(Code::Forbidden, "the path is not in the workspace"));
+        }
+        self.targets.borrow_mut().push(resolved.real.clone());
+        Ok(resolved.real)
+    }
+
+    /// The highest label at or below a path. It names no file, since a name can be a secret too.
+    pub fn label_below(&self, real: &Path) -> Label {
+        let mut label = Label::default();
+        for path in self.view.guarded().iter().filter(|path| path.starts_with(real)) {
+            if matches!(self.view.metadata(path), Ok(Some(_))) {
+                label = label.join(&gate::label_of(self.policy(), &self.view.name(path, Access::Read)));
+            }
+        }
+        label
+    }
+
+    /// The label that has stuck to the workspace's repository. Absent if it is in none.
+    pub fn repository_label(&self) -> Option<Label> {
+        Repository::around(self.view.path()).map(|repository| self.view.mark_on(&repository.common))
+    }
+
+    pub fn is_worktree(&self) -> bool {
+        self.view.is_worktree()
+    }
+
+    pub fn require_sandbox(&self) -> Result<()> {
+        self.executor.sandbox.level_for(self.view.path()).map(drop)
+    }
+
+    /// Finds credentials in the call's own arguments.
+    pub fn detector(&self) -> Detector {
+        self.executor.detector(&self.view)
+    }
+
+    /// The folders that a sanitizer's program must not see.
+    pub(super) fn private_folders(&self) -> Vec<PathBuf> {
+        let folders = [self.view.path(), self.view.checkout()].into_iter().filter(|folder| folder.is_absolute());
+        folders.map(PathBuf::from).chain(self.view.own().iter().cloned()).collect()
+    }
+
+    /// The headers that stored secrets add to a request.
+    pub(super) fn secrets_for(&self, url: &Url) -> Vec<(String, String)> {
+        self.executor.vault.for_url(url)
+    }
+
+    pub(super) fn client(&self) -> Arc<Client> {
+        self.executor.clients.under(self.policy())
+    }
+
+    pub(super) fn relay(&self, hosts: Vec<Endpoint>) -> Relay {
+        Relay::new(hosts, self.client(), self.executor, &self.view)
+    }
+
+    /// A policy test judges a server's tools by their contracts alone.
+    pub(super) fn starts_servers(&self) -> bool {
+        !self.executor.is_rehearsing
+    }
+
+    /// What is known of a server. Starting it takes [`Means`].
+    pub(super) fn server(&self, name: &str) -> Result<Arc<Server>> {
+        self.executor.servers.get(name, self.policy(), &self.executor.vault)
+    }
+}
+
+impl<'a> Scope<'a> {
+    pub(super) fn new(names: Names<'a>, _: &Admission) -> Self {
+        Self { view: names.view.clone(), names }
+    }
+
+    /// Looks into the targets that a rule asks about. A call that holds or touches a credential is R4,
+    /// so nothing more is read or started for it.
+    pub(super) fn refuse_credentials(&self, facts: &mut Facts) -> Result<()> {
+        let mut is_forbidden = facts.outward.as_ref().is_some_and(|outward| outward.credential.is_some());
+        for real in self.names.targets.borrow().iter() {
+            let path = shown(real);
+            for touch in facts.touches.iter_mut().filter(|touch| touch.path == path) {
+                touch.holds_secret = self.view.holds_secret(real, touch);
+                is_forbidden |= touch.holds_secret && gate::class_of(&self.view.policy, touch) == Some(Class::R4);
+            }
+        }
+        if is_forbidden { Err(Fault::new(Code::Forbidden, "it involves a credential")) } else { Ok(()) }
+    }
+
+    /// The permission bits that the user's new files do not get.
+    pub fn umask(&self) -> u32 {
+        self.names.executor.umask
+    }
+
+    /// The same session's view of another folder: its checkout, or its own workspace.
+    pub(super) fn view_of(&self, folder: &Path) -> Result<View> {
+        Ok(self.view.moved_to(self.names.executor.workspace(folder)?))
+    }
+
+    pub(super) fn take_turn(&self, folder: &Path) -> Turn {
+        self.names.executor.turns.take(folder)
+    }
+
+    pub(super) fn detector_for(&self, view: &View) -> Detector {
+        self.names.executor.detector(view)
+    }
+
+    /// What a command or git changed, as it was saved for the gate.
+    pub(super) fn saved_changes(&self, of: ProposalId) -> Result<ChangeSet> {
+        ChangeSet::load(&self.names.executor.held(of)).or_fault(Code::Io, "the saved changes")
+    }
+
+    pub(super) fn inverse_of(&self, id: ProposalId) -> Result<ChangeSet> {
+        self.names.executor.journal.inverse(&self.view, id)
+    }
+
+    /// Runs a sanitizer, which may be the operator's program.
+    pub(super) fn sanitize(&self, filter: &Filter, text: &str) -> Result<String> {
+        filter.text(self.names.executor, text, &Cancel::default())
+    }
+
+    /// All that it takes to start a server and ask for its tools.
+    pub(super) fn means(&self) -> Means {
+        self.names.executor.means(self.view.policy.clone(), self.view.own().into())
+    }
+}
