@@ -62,6 +62,8 @@ pub struct Executor {
     sandbox: Arc<Sandbox>,
     shadows: git::Shadows,
     landings: git::Intents,
+    /// Kept for as long as git may run outside the sandbox.
+    _git_isolation: Arc<git::Isolation>,
     turns: Arc<Turns>,
     workspaces: Mutex<HashMap<PathBuf, Arc<Workspace>>>,
     /// The permission bits that the user's new files do not get.
@@ -150,6 +152,7 @@ impl Executor {
             vault: Vault::open(home)?.into(),
             clients: Default::default(),
             nowhere: home.folder("nowhere")?,
+            _git_isolation: git::Isolation::start(sandbox.scratch()?),
             sandbox: sandbox.into(),
             servers: upstream::Servers::new(home.folder("servers")?),
             held: home.folder("held")?,

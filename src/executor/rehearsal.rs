@@ -82,8 +82,6 @@ impl Scene {
 fn git(folder: &Path, top: &Path, arguments: &[&str]) -> Git {
     Git::new(folder, ["-c", "user.name=Test", "-c", "user.email=test@example.com"].iter().chain(arguments))
         .env("GIT_WORK_TREE", top)
-        .env("GIT_CONFIG_GLOBAL", "/dev/null")
-        .env("GIT_CONFIG_NOSYSTEM", "1")
 }
 
 impl Executor {

@@ -67,9 +67,9 @@ impl Commit {
 fn run_signer(git: Git, message: &[u8], limit: Duration, run: &Run) -> Result<String> {
     let scratch = run.executor.sandbox.scratch()?;
     let file = |name| scratch.path().join(name);
-    let start = || {
+    let mut git = git.into_command()?;
+    let mut start = || {
         fs::write(file("in"), message)?;
-        let mut git = git.into_command();
         git.stdin(File::open(file("in"))?).stdout(File::create(file("out"))?).stderr(File::create(file("err"))?);
         git.process_group(0).spawn()
     };

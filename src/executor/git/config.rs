@@ -1,13 +1,18 @@
-//! A repository's configuration, and the part of it that a command may see.
+//! A repository's configuration, and the parts of it that git gets inside and outside the sandbox.
 
-use std::fmt::Write;
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::Repository;
-use crate::call::{Result, secret};
+use super::allowed::is_allowed_setting;
+use super::isolation::Isolated;
+use super::{Git, Repository};
+use crate::call::{Code, Fault, Result, secret};
 
-/// Sections that say how to treat the files and the history. All else, such as how to reach a
-/// remote, stays outside.
+/// What the sandbox gets: sections that say how to treat the files and the history. All else, such as
+/// how to reach a remote, stays outside.
 const SECTIONS: &[&str] = &[
     "core",
     "extensions",
@@ -42,36 +47,95 @@ const LEFT_OUT: &[&str] = &[
 ];
 
 /// Every setting in force, the user's included, in git's order.
-pub struct Config(Vec<(String, String)>);
+#[derive(Clone, PartialEq)]
+pub struct Config(Vec<Setting>);
+
+#[derive(Clone, PartialEq)]
+struct Setting {
+    /// `system`, `global`, `local`, `worktree` or `command`.
+    scope: String,
+    file: Option<PathBuf>,
+    key: String,
+    value: Vec<u8>,
+}
 
 impl Config {
+    /// Asks git afresh. Fails for a repository that git refuses, or that the broker could damage.
     pub fn read(repository: &Repository) -> Result<Self> {
-        let listing = repository.git(["config", "--list", "--null"]).text()?;
-        let entry = |entry: &str| {
-            entry
-                .split_once('\n')
-                .map_or_else(|| (entry.into(), "true".into()), |(key, value)| (key.into(), value.into()))
-        };
-        let mut entries: Vec<(String, String)> = listing.split_terminator('\0').map(entry).collect();
-        // The last of these is the broker's own, with which it keeps hooks from running outside.
-        entries.iter().rposition(|(key, _)| key == "core.hookspath").map(|own| entries.remove(own));
-        Ok(Self(entries))
+        Ok(Self::clone(&Isolated::read(repository)?.config))
     }
 
-    /// The files whose change outdates it.
-    pub fn files(repository: &Repository) -> Vec<PathBuf> {
-        let own = [repository.common.join("config"), repository.folder.join("config.worktree")];
-        own.into_iter()
-            .chain(
-                std::env::home_dir()
-                    .into_iter()
-                    .flat_map(|home| [home.join(".gitconfig"), home.join(".config/git/config")]),
-            )
-            .collect()
+    /// The same, but git is asked only if a configuration file has changed.
+    pub fn current(repository: &Repository) -> Result<Arc<Self>> {
+        Ok(Isolated::of(repository)?.config.clone())
+    }
+
+    pub(super) fn list(repository: &Repository) -> Result<Self> {
+        let list = ["config", "--list", "--null", "--show-scope", "--show-origin"];
+        let listing = Git::discovering(&repository.top, &list).bytes()?;
+        let mut fields = listing.split(|byte| *byte == 0);
+        let mut settings = Vec::new();
+        while let (Some(scope), Some(origin), Some(entry)) = (fields.next(), fields.next(), fields.next()) {
+            let mut parts = entry.splitn(2, |byte| *byte == b'\n');
+            settings.push(Setting {
+                scope: String::from_utf8_lossy(scope).into(),
+                file: origin.strip_prefix(b"file:").map(|file| repository.top.join(OsStr::from_bytes(file))),
+                key: String::from_utf8_lossy(parts.next().unwrap_or_default()).into(),
+                value: parts.next().unwrap_or(b"true").into(),
+            });
+        }
+        // Git says nothing here about a repository that it refuses. It only leaves out its settings.
+        if !settings.iter().any(|setting| setting.scope == "local") {
+            check_accepted(&repository.top)?;
+        }
+        let config = Self(settings);
+        config.check_extensions()?;
+        Ok(config)
+    }
+
+    fn check_extensions(&self) -> Result<()> {
+        if self.get("core.repositoryformatversion") != Some("1") {
+            return Ok(());
+        }
+        for Setting { scope, key, .. } in &self.0 {
+            let is_known = key == "extensions.worktreeconfig" || is_allowed_setting(key);
+            if scope == "local" && key.starts_with("extensions.") && !is_known {
+                let message = format!("the repository uses {key}, which this version of grantgate does not support");
+                return Err(Fault::new(Code::GitFailed, message));
+            }
+        }
+        Ok(())
+    }
+
+    /// The files whose change outdates it, whether or not they exist yet.
+    pub(super) fn files(&self, repository: &Repository) -> BTreeSet<PathBuf> {
+        let variable = |name| std::env::var_os(name).map(PathBuf::from);
+        let mut files = BTreeSet::from([
+            repository.common.join("config"),
+            repository.folder.join("config.worktree"),
+            variable("GIT_CONFIG_SYSTEM").unwrap_or_else(|| "/etc/gitconfig".into()),
+            variable("GIT_CONFIG_GLOBAL").unwrap_or_else(|| from_home(b"~/.gitconfig")),
+            variable("XDG_CONFIG_HOME").unwrap_or_else(|| from_home(b"~/.config")).join("git/config"),
+        ]);
+        for Setting { file, key, value, .. } in &self.0 {
+            files.extend(file.clone());
+            if key == "include.path" || key.starts_with("includeif.") {
+                let folder = file.as_deref().and_then(Path::parent).unwrap_or(&repository.top);
+                files.insert(folder.join(from_home(value)));
+            }
+            if key.starts_with("includeif.onbranch:") {
+                files.extend(["HEAD", "reftable"].map(|name| repository.folder.join(name)));
+            }
+        }
+        files
+    }
+
+    fn value(&self, key: &str) -> Option<&[u8]> {
+        self.0.iter().rev().find(|setting| setting.key == key).map(|setting| setting.value.as_slice())
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.iter().rev().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+        str::from_utf8(self.value(key)?).ok()
     }
 
     /// Anything but a plain no counts as yes.
@@ -80,50 +144,102 @@ impl Config {
     }
 
     pub fn path(&self, key: &str) -> Option<PathBuf> {
-        self.get(key).map(from_home)
+        self.value(key).map(from_home)
     }
 
     pub fn hooks(&self, repository: &Repository) -> PathBuf {
         self.path("core.hookspath").map_or_else(|| repository.common.join("hooks"), |path| repository.top.join(path))
     }
 
-    /// The user's own ignore rules.
-    pub fn excludes(&self) -> String {
-        std::fs::read_to_string(from_home(self.get("core.excludesfile").unwrap_or("~/.config/git/ignore")))
-            .unwrap_or_default()
+    /// Whether the configuration itself names a hook for this event, as git 2.54 allows.
+    pub fn has_hook_for(&self, event: &str) -> bool {
+        self.hook_settings().any(|(key, value)| key.ends_with(".event") && value == event.as_bytes())
     }
 
-    /// The text of a configuration file with no credential in it.
-    pub fn cleaned(&self) -> String {
-        let mut text = String::new();
-        for (key, value) in &self.0 {
-            let (Some((section, _)), Some((scope, name))) = (key.split_once('.'), key.rsplit_once('.')) else {
+    pub(super) fn hook_settings(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        let hooks = self.0.iter().filter(|setting| setting.key.starts_with("hook."));
+        hooks.map(|setting| (setting.key.as_str(), setting.value.as_slice()))
+    }
+
+    /// The user's own ignore rules.
+    pub fn excludes(&self) -> String {
+        let file = from_home(self.value("core.excludesfile").unwrap_or(b"~/.config/git/ignore"));
+        std::fs::read_to_string(file).unwrap_or_default()
+    }
+
+    /// For git outside the sandbox: the text of its global configuration, and of the repository's.
+    pub(super) fn allowed(&self) -> (Vec<u8>, Vec<u8>) {
+        let (mut global, mut local) = (Vec::new(), Vec::new());
+        for Setting { scope, key, value, .. } in self.0.iter().filter(|setting| is_allowed_setting(&setting.key)) {
+            let text = if matches!(scope.as_str(), "system" | "global") { &mut global } else { &mut local };
+            text.extend(spelled(key, value));
+        }
+        (global, local)
+    }
+
+    /// For git in the sandbox: the text of a configuration file with no credential in it.
+    pub fn cleaned(&self) -> Vec<u8> {
+        let mut text = Vec::new();
+        for Setting { key, value, .. } in &self.0 {
+            let (Some((section, _)), Some((_, name))) = (key.split_once('.'), key.rsplit_once('.')) else {
                 continue;
             };
             let is_wanted = SECTIONS.contains(&section)
                 || KEYS.contains(&key.as_str())
                 || (section == "remote" && matches!(name, "url" | "fetch" | "promisor"));
-            let value = without_user(value);
+            let value = without_user(&String::from_utf8_lossy(value));
             if is_wanted
                 && !LEFT_OUT.contains(&key.as_str())
                 && !secret::in_settings(format!("{key}={value}").as_bytes())
             {
-                let subsection =
-                    scope.split_once('.').map(|(_, subsection)| format!(" {}", quoted(subsection))).unwrap_or_default();
-                let _ = writeln!(text, "[{section}{subsection}]\n\t{name} = {}", quoted(&value));
+                text.extend(spelled(key, value.as_bytes()));
             }
         }
         text
     }
 }
 
-fn from_home(path: &str) -> PathBuf {
-    path.strip_prefix("~/").map_or_else(|| path.into(), |rest| std::env::home_dir().unwrap_or_default().join(rest))
+fn check_accepted(top: &Path) -> Result<()> {
+    match Git::discovering(top, &["rev-parse", "--git-dir"]).bytes() {
+        // Git's own words differ between versions, but each names the setting.
+        Err(fault) if fault.message.contains("safe.directory") => {
+            let top = top.display();
+            let message = format!(
+                "git refuses the repository at {top}, because another user owns it. If the person trusts that \
+                 user, they can run `git config --global --add safe.directory '{top}'`"
+            );
+            Err(Fault::new(Code::GitFailed, message))
+        }
+        answer => answer.map(drop),
+    }
 }
 
-/// A value as a configuration file spells it.
-pub(super) fn quoted(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+pub(super) fn from_home(path: &[u8]) -> PathBuf {
+    let path = Path::new(OsStr::from_bytes(path));
+    path.strip_prefix("~").map_or_else(|_| path.into(), |rest| std::env::home_dir().unwrap_or_default().join(rest))
+}
+
+/// One setting as a configuration file spells it.
+pub(super) fn spelled(key: &str, value: &[u8]) -> Vec<u8> {
+    let Some((scope, name)) = key.rsplit_once('.') else { return Vec::new() };
+    let header = match scope.split_once('.') {
+        Some((section, subsection)) => [section.as_bytes(), b" ", &quoted(subsection.as_bytes())].concat(),
+        None => scope.into(),
+    };
+    [b"[", header.as_slice(), b"]\n\t", name.as_bytes(), b" = ", &quoted(value), b"\n"].concat()
+}
+
+fn quoted(text: &[u8]) -> Vec<u8> {
+    let mut quoted = vec![b'"'];
+    for byte in text {
+        match byte {
+            b'\\' | b'"' => quoted.extend([b'\\', *byte]),
+            b'\n' => quoted.extend(b"\\n"),
+            _ => quoted.push(*byte),
+        }
+    }
+    quoted.push(b'"');
+    quoted
 }
 
 /// A token often stands where a web address has its user, or in its query.

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::config::{Config, quoted};
+use super::config::{Config, from_home, spelled};
 use super::entry::{Entry, is_id};
 use super::shadow::{STASH_LOG, copy};
 use super::{Repository, Shadow};
@@ -20,6 +20,10 @@ use crate::executor::workspace::View;
 
 /// The most that one operation may add to a repository, packed.
 const MAX_BYTES: u64 = 1 << 30;
+
+/// New objects must stay loose, since that is how [`SCRIPT`] finds them.
+const OWN_SETTINGS: &str = "[core]\nbigFileThreshold = 2047m\nlooseCompression = 0\nfsync = none\n\
+                            [gc]\nauto = 0\n[maintenance]\nauto = false\n[advice]\nstatusHints = false\n";
 
 /// Runs `operation`, and reports on the repository before and after it. Starting git costs more than
 /// most of what it does here, so `HEAD` is read from its file where it can be, and runs overlap.
@@ -70,13 +74,11 @@ impl Draft {
             let (index, old) = (draft.folder().join("index"), draft.folder().join("index.old"));
             fs::hard_link(&index, &old).or_else(|_| copy(&index, &old))?;
             let hooks = draft.provide_hooks(&shadow.repository, config, view)?;
-            // New objects must stay loose, since that is how the script finds them.
-            let own = format!(
-                "[core]\nhooksPath = {}\nbigFileThreshold = 2047m\nlooseCompression = 0\nfsync = none\n\
-                 [gc]\nauto = 0\n[maintenance]\nauto = false\n[advice]\nstatusHints = false\n",
-                quoted(&hooks.to_string_lossy())
-            );
-            fs::write(draft.folder().join("config"), config.cleaned() + &own)
+            let mut text = config.cleaned();
+            text.extend(spelled("core.hooksPath", hooks.as_os_str().as_encoded_bytes()));
+            text.extend(draft.provide_configured_hooks(config, view)?);
+            text.extend(OWN_SETTINGS.as_bytes());
+            fs::write(draft.folder().join("config"), text)
         };
         fill().or_fault(Code::Io, "cannot prepare git and its hooks for the sandbox").map(|()| draft)
     }
@@ -125,6 +127,26 @@ impl Draft {
             }
         }
         Ok(copies)
+    }
+
+    /// Gives the settings for the hooks that the configuration names. A command may start with one of
+    /// the person's own scripts. That is copied like a hook file, and used if the sandbox lacks it.
+    fn provide_configured_hooks(&self, config: &Config, view: &View) -> io::Result<Vec<u8>> {
+        let mut text = Vec::new();
+        for (number, (key, value)) in config.hook_settings().enumerate() {
+            let end = value.iter().position(u8::is_ascii_whitespace).unwrap_or(value.len());
+            let (program, rest) = value.split_at(end);
+            let script = from_home(program);
+            if !key.ends_with(".command") || !is_script_outside(&script, view) {
+                text.extend(spelled(key, value));
+                continue;
+            }
+            let copied = self.folder().join(format!("hook-{number}"));
+            copy(&script, &copied)?;
+            let fallback = format!(" || echo '{}')\"", copied.to_string_lossy().replace('\'', r"'\''"));
+            text.extend(spelled(key, &[b"\"$(command -v ", program, fallback.as_bytes(), rest].concat()));
+        }
+        Ok(text)
     }
 
     /// Absent if the script did not reach its end.
@@ -184,6 +206,17 @@ impl Draft {
         }
         Ok(Some(bytes))
     }
+}
+
+/// Whether a path names a script, and no agent can have chosen which.
+fn is_script_outside(path: &Path, view: &View) -> bool {
+    let is_outside = |path: &PathBuf| path.is_absolute() && !path.starts_with(view.checkout());
+    let mut start = [0; 2];
+    view.resolve(path, true).is_ok_and(|end| end.via.iter().chain([&end.real]).all(is_outside))
+        && path.is_absolute()
+        && path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == *b"#!"
 }
 
 fn garbled() -> Fault {

@@ -174,7 +174,7 @@ fn staged_anywhere(repository: &Repository) -> Result<Vec<Blob>> {
     let mut blobs = Vec::new();
     for folder in repository.linked().chain([repository.common.clone()]).filter(|folder| folder.join("index").exists())
     {
-        blobs.extend(staged(Git::new(&folder, ["ls-files", "--stage", "-z"]))?);
+        blobs.extend(staged(repository.git_in(&folder, ["ls-files", "--stage", "-z"]))?);
     }
     Ok(blobs)
 }

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::refs::branch_in;
 use super::{Git, Landing, Repository};
 use crate::call::{Code, Context, Digest, Fault, Json, ProposalId, Result};
 use crate::executor::workspace::changed_at;
@@ -43,7 +42,7 @@ impl Intents {
     }
 
     pub(super) fn begin(&self, id: ProposalId, repository: &Repository, landing: Landing) -> Result<Intent> {
-        let (left, index_changed) = (branch_in(&repository.folder), index_changed(repository));
+        let (left, index_changed) = (repository.branch(), index_changed(repository));
         let (path, record) = (self.file(id), Record { repository: repository.clone(), landing, left, index_changed });
         write_durably(&path, Json::of(&record).text().as_bytes())?;
         Ok(Intent { running: hold(&path)?, record, path })

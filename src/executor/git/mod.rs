@@ -1,27 +1,27 @@
 //! Repositories, and the `git` program outside the sandbox.
 //!
-//! Outside, git is only asked things that run none of a repository's own code: no hook, no filter and
-//! no file system monitor. All else runs in the sandbox, on a [`Shadow`].
+//! Outside, git gets only allowed settings, so it runs none of a repository's own code: no hook, no
+//! filter and no file system monitor. All else runs in the sandbox, on a [`Shadow`].
 
+mod allowed;
 mod commit;
 mod config;
 mod draft;
 mod entry;
 mod history;
 mod intent;
+mod isolation;
 mod landing;
 mod recovery;
 mod refs;
+mod run;
 mod shadow;
+mod stamps;
 mod watch;
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::fs;
-use std::io::Write;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
@@ -31,11 +31,12 @@ pub use draft::{Claim, Draft};
 pub use entry::Entry;
 pub use history::{PLACEHOLDER, touches_in};
 pub use intent::Intents;
+pub use isolation::Isolation;
 pub use landing::{Landing, Merge, Position, Switch};
+pub use run::Git;
 pub use shadow::{Shadow, Shadows};
 pub use watch::supervise;
 
-use crate::call::{Code, Context, Fault, Result};
 use crate::executor::workspace::View;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,10 +69,6 @@ impl Repository {
         folder.ancestors().find_map(Self::at)
     }
 
-    pub fn git(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Git {
-        Git::new(&self.folder, arguments)
-    }
-
     /// Whether a session above this one has written to it.
     pub fn is_above(&self, view: &View) -> bool {
         !view.mark_on(&self.common).flows_to(&view.label)
@@ -90,102 +87,12 @@ impl Repository {
             self.common.parent().map(Path::to_owned)
         } else {
             // As in a submodule.
-            let named = self.git(["config", "--local", "core.worktree"]).text();
-            named.ok().map(|top| self.common.join(top))
+            Config::current(self).ok().and_then(|config| Some(self.common.join(config.get("core.worktree")?)))
         };
         let linked = self.linked().filter_map(|folder| {
             Some(folder.join(fs::read_to_string(folder.join("gitdir")).ok()?.trim_end()).parent()?.to_owned())
         });
         linked.chain(main).map(|top| top.canonicalize().unwrap_or(top)).chain([self.top.clone()]).collect()
-    }
-}
-
-/// One run of git outside the sandbox.
-pub struct Git {
-    command: Command,
-    input: Vec<u8>,
-    held: Option<fs::File>,
-}
-
-impl Git {
-    pub fn new(folder: &Path, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        let mut command = Command::new("git");
-        command
-            .args([
-                "-c",
-                "core.fsmonitor=false",
-                "-c",
-                "core.hooksPath=/dev/null",
-                "-c",
-                "gc.auto=0",
-                "-c",
-                "maintenance.auto=false",
-            ])
-            .args(arguments);
-        for name in ["GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR", "GIT_NAMESPACE"] {
-            command.env_remove(name);
-        }
-        // Its working tree holds no tracked file, so no filter has anything to run on.
-        command.current_dir(folder).env("GIT_DIR", folder).env("GIT_WORK_TREE", folder);
-        command.envs([
-            ("GIT_NO_LAZY_FETCH", "1"),
-            ("GIT_NO_REPLACE_OBJECTS", "1"),
-            ("GIT_TERMINAL_PROMPT", "0"),
-            ("GIT_OPTIONAL_LOCKS", "0"),
-            ("LC_ALL", "C"),
-        ]);
-        Self { command, input: Vec::new(), held: None }
-    }
-
-    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
-        self.command.env(name, value);
-        self
-    }
-
-    pub fn input(self, input: impl Into<Vec<u8>>) -> Self {
-        Self { input: input.into(), ..self }
-    }
-
-    /// Git keeps this file open in place of its output. A signal to the broker's group does not reach
-    /// it, so it gets to remove its own locks.
-    fn holding(mut self, file: fs::File) -> Self {
-        self.command.process_group(0);
-        Self { held: Some(file), ..self }
-    }
-
-    /// For a caller that watches the process itself.
-    pub fn into_command(self) -> Command {
-        self.command
-    }
-
-    pub fn bytes(mut self) -> Result<Vec<u8>> {
-        let stdin = if self.input.is_empty() { Stdio::null() } else { Stdio::piped() };
-        let mut child = self
-            .command
-            .stdin(stdin)
-            .stdout(self.held.take().map_or_else(Stdio::piped, Stdio::from))
-            .stderr(Stdio::piped())
-            .spawn()
-            .or_fault(Code::GitFailed, "cannot run git")?;
-        let output = std::thread::scope(|scope| {
-            // Git answers while it reads, so the two must go on together.
-            if let Some(mut stdin) = child.stdin.take() {
-                let input = &self.input;
-                std::thread::Builder::new().spawn_scoped(scope, move || drop(stdin.write_all(input)))?;
-            }
-            child.wait_with_output()
-        });
-        match output.or_fault(Code::GitFailed, "cannot run git")? {
-            output if output.status.success() => Ok(output.stdout),
-            output => Err(Fault::new(
-                Code::GitFailed,
-                format!("git failed: {}", String::from_utf8_lossy(&output.stderr).trim()),
-            )),
-        }
-    }
-
-    pub fn text(self) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.bytes()?).trim_end().into())
     }
 }
 

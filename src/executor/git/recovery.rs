@@ -2,7 +2,6 @@
 //! any other is taken back. If the person has built on it since, it stays as they have it.
 
 use super::intent::{Intent, Intents, Record};
-use super::refs::branch_in;
 use crate::call::{Code, Context, Fault, ProposalId, Result};
 
 impl Intents {
@@ -55,7 +54,7 @@ impl Intent {
 
     fn is_at(&self, branch: Option<&str>, commit: Option<&str>) -> bool {
         let repository = &self.record.repository;
-        branch_in(&repository.folder).as_deref() == branch && repository.commit("HEAD").ok().as_deref() == commit
+        repository.branch().as_deref() == branch && repository.commit("HEAD").ok().as_deref() == commit
     }
 
     /// The person may have made the very same move. The reflog tells, and without one the lock does.

@@ -5,25 +5,32 @@ use std::fs;
 use std::path::{Component, Path};
 
 use super::entry::is_id;
-use super::{Git, Repository};
+use super::{Config, Repository};
 use crate::call::{Code, Fault, Result};
 
-/// The full name of the branch that the `HEAD` in this folder is on.
-pub(super) fn branch_in(folder: &Path) -> Option<String> {
-    let head = fs::read_to_string(folder.join("HEAD")).unwrap_or_default();
-    match head.trim_end().strip_prefix("ref: ") {
-        None if is_id(head.trim_end()) => None,
-        // With a reftable, the file only names a branch that cannot exist.
-        Some(name) if name != "refs/heads/.invalid" => Some(name.into()),
-        _ => Git::new(folder, ["symbolic-ref", "--quiet", "HEAD"]).text().ok(),
-    }
-}
-
 impl Repository {
+    /// The full name of the branch that `HEAD` is on.
+    pub(super) fn branch(&self) -> Option<String> {
+        self.branch_in(&self.folder)
+    }
+
+    fn branch_in(&self, folder: &Path) -> Option<String> {
+        let head = fs::read_to_string(folder.join("HEAD")).unwrap_or_default();
+        match head.trim_end().strip_prefix("ref: ") {
+            None if is_id(head.trim_end()) => None,
+            // With a reftable, the file only names a branch that cannot exist.
+            Some(name) if name != "refs/heads/.invalid" => Some(name.into()),
+            _ => self.git_in(folder, ["symbolic-ref", "--quiet", "HEAD"]).text().ok(),
+        }
+    }
+
     /// The id of the commit that a revision names.
     pub fn commit(&self, revision: &str) -> Result<String> {
         let ask = || self.git(["rev-parse", "--verify", "--end-of-options", &format!("{revision}^{{commit}}")]).text();
-        let missing = || Fault::new(Code::NotFound, "that revision names no commit: git_log shows the commits");
+        let missing = || match Config::current(self) {
+            Ok(_) => Fault::new(Code::NotFound, "that revision names no commit: git_log shows the commits"),
+            Err(refusal) => refusal,
+        };
         self.loose_ref(revision).or_else(|| ask().ok().filter(|id| is_id(id))).ok_or_else(missing)
     }
 
@@ -44,6 +51,6 @@ impl Repository {
         // A bare repository has a `HEAD` too, but no index.
         let main = self.common.join("index").exists();
         let others = self.linked().chain(main.then(|| self.common.clone())).filter(|folder| *folder != self.folder);
-        others.filter_map(|folder| branch_in(&folder)).any(|head| head.strip_prefix("refs/heads/") == Some(branch))
+        others.filter_map(|folder| self.branch_in(&folder)).any(|head| head.strip_prefix("refs/heads/") == Some(branch))
     }
 }

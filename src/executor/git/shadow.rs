@@ -7,16 +7,16 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
+use super::Repository;
 use super::config::Config;
 use super::history::{History, lacking, loose, plain_paths};
-use super::{Git, Repository};
+use super::stamps::Stamps;
 use crate::call::{Access, Code, Context, Digest, Result, secret};
 use crate::executor::sandbox::{Sandbox, Scratch};
-use crate::executor::workspace::{View, changed_at};
+use crate::executor::workspace::View;
 
 const OWN_FILES: &[&str] = &[
     "HEAD",
@@ -54,35 +54,7 @@ pub struct Shadow {
     masks: BTreeSet<PathBuf>,
     policy: Digest,
     sources: Stamps,
-    config_sources: Stamps,
     tracked_folders: OnceLock<BTreeSet<PathBuf>>,
-}
-
-/// When each of some paths had last changed.
-#[derive(Clone)]
-struct Stamps(Vec<(PathBuf, Option<SystemTime>)>);
-
-impl Stamps {
-    fn take(paths: impl IntoIterator<Item = PathBuf>) -> Self {
-        let stamps = Self(paths.into_iter().map(|path| (path.clone(), Self::of(&path))).collect());
-        // File times are coarse, so a second change within one tick would not show. What is copied
-        // after the tick has passed is sure to hold every change that has this time.
-        let newest = stamps.0.iter().filter_map(|(_, time)| time.as_ref()?.elapsed().ok()).min();
-        std::thread::sleep(newest.map_or(Duration::ZERO, |age| tick().saturating_sub(age)));
-        stamps
-    }
-
-    fn of(path: &Path) -> Option<SystemTime> {
-        path.metadata().ok().map(|entry| changed_at(&entry))
-    }
-
-    fn hold(&self) -> bool {
-        self.0.iter().all(|(path, then)| Self::of(path) == *then)
-    }
-}
-
-fn tick() -> Duration {
-    nix::time::clock_getres(nix::time::ClockId::CLOCK_REALTIME_COARSE).map_or(Duration::from_millis(10), Duration::from)
 }
 
 impl Shadows {
@@ -98,11 +70,12 @@ impl Shadows {
         let state = state.join(format!("git-{:.16}", Digest::of(repository.top.as_os_str().as_encoded_bytes())));
         let slot = self.0.lock().entry(state.clone()).or_default().clone();
         let mut latest = slot.lock();
-        let old = latest.take().filter(|old| old.repository == repository && old.config_sources.hold());
+        let config = Config::current(&repository)?;
+        let old = latest.take().filter(|old| old.repository == repository && old.config == config);
         let shadow = match old {
             Some(old) if old.policy == view.policy.digest() && old.masks == *masks && old.sources.hold() => old,
             old => {
-                let new = Shadow::cast(repository, view, masks, sandbox.scratch()?, &state, old.as_deref())?;
+                let new = Shadow::cast(repository, config, view, masks, sandbox.scratch()?, &state)?;
                 sandbox.discard(old);
                 Arc::new(new)
             }
@@ -114,17 +87,13 @@ impl Shadows {
 impl Shadow {
     fn cast(
         repository: Repository,
+        config: Arc<Config>,
         view: &View,
         masks: &BTreeSet<PathBuf>,
         scratch: Scratch,
         state: &Path,
-        old: Option<&Self>,
     ) -> Result<Self> {
-        let (config_sources, config) = match old {
-            Some(old) => (old.config_sources.clone(), old.config.clone()),
-            None => (Stamps::take(Config::files(&repository)), Arc::new(Config::read(&repository)?)),
-        };
-        let sources = Stamps::take(sources(&repository));
+        let sources = Stamps::before_reading(sources(&repository));
         let store = History::update(&repository, view, masks, state)?;
         let (masks, policy, tracked_folders) = (masks.clone(), view.policy.digest(), OnceLock::new());
         let mut shadow = Self {
@@ -137,7 +106,6 @@ impl Shadow {
             masks,
             policy,
             sources,
-            config_sources,
             tracked_folders,
         };
         shadow.fill(store).or_fault(Code::Io, "cannot prepare git for the sandbox")?;
@@ -225,7 +193,7 @@ impl Shadow {
             })
         };
         // A file in conflict cannot be skipped.
-        let tracked = Git::new(&folder, ["ls-files", "-t", "-z"]).bytes()?;
+        let tracked = self.repository.git_in(&folder, ["ls-files", "-t", "-z"]).bytes()?;
         let unseen: Vec<u8> = tracked
             .split(|byte| *byte == 0)
             .filter_map(|line| line.strip_prefix(b"H "))
@@ -235,7 +203,7 @@ impl Shadow {
         if unseen.is_empty() {
             return Ok(());
         }
-        Git::new(&folder, ["update-index", "--skip-worktree", "-z", "--stdin"]).input(unseen).bytes()?;
+        self.repository.git_in(&folder, ["update-index", "--skip-worktree", "-z", "--stdin"]).input(unseen).bytes()?;
         // Git distrusts entries as new as the index, so the index must not seem newer than it is.
         File::open(&index).and_then(|index| index.set_modified(modified)).or_fault(Code::Io, "the index")
     }
@@ -268,7 +236,7 @@ impl Shadow {
     /// Whether git tracks a file below this absolute path. If git cannot say, it may.
     pub fn tracks_below(&self, folder: &Path, view: &View) -> bool {
         let list = || {
-            let Ok(tracked) = Git::new(&self.folder(), ["ls-files", "-z"]).text() else {
+            let Ok(tracked) = self.repository.git_in(&self.folder(), ["ls-files", "-z"]).text() else {
                 return [self.repository.top.clone()].into();
             };
             let folders = tracked

@@ -16,7 +16,7 @@ pub use review::Range;
 pub use transport::{ALIAS, Exchange};
 pub use worktree::Worktree;
 
-use super::git::{Config, Git, Repository, without_user};
+use super::git::{Config, Repository, without_user};
 use super::workspace::View;
 use crate::call::{Code, Fault, Result};
 
@@ -42,6 +42,7 @@ impl Remote {
         check_name("remote", name)?;
         let original = repository_of(view.checkout())?.top;
         let (repository, invalid) = (repository_of(view.path())?, |why| Fault::new(Code::InvalidArguments, why));
+        let config = Config::read(&repository)?;
         let push = (direction == Direction::Push).then_some(["--push", "--all"]).into_iter().flatten();
         let Ok(url) = repository.git(["remote", "get-url"].into_iter().chain(push).chain([name])).text() else {
             let names = repository.git(["remote"]).text()?.replace('\n', ", ");
@@ -68,7 +69,7 @@ impl Remote {
                 if url.starts_with("file://") { url } else { end.real.to_string_lossy().into() }
             }
         };
-        Ok(Self { config: Config::read(&repository)?, repository, name: name.into(), url })
+        Ok(Self { config, repository, name: name.into(), url })
     }
 
     /// The address without its credentials.
@@ -133,13 +134,4 @@ pub fn check_name(what: &str, name: &str) -> Result<()> {
         return Err(Fault::new(Code::InvalidArguments, message));
     }
     Ok(())
-}
-
-/// Overrides settings. They go by the environment, where a key may hold any character.
-fn configured(git: Git, settings: &[(String, String)]) -> Git {
-    let set = |git: Git, (number, (key, value)): (usize, &(String, String))| {
-        git.env(&format!("GIT_CONFIG_KEY_{number}"), key).env(&format!("GIT_CONFIG_VALUE_{number}"), value)
-    };
-    let inherited = std::env::var("GIT_CONFIG_COUNT").ok().and_then(|count| count.parse().ok()).unwrap_or(0);
-    (inherited..).zip(settings).fold(git, set).env("GIT_CONFIG_COUNT", (inherited + settings.len()).to_string())
 }

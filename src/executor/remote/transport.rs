@@ -8,9 +8,9 @@ use std::process::Stdio;
 
 use percent_encoding::percent_decode_str;
 
-use super::{Remote, configured};
+use super::Remote;
 use crate::call::{Code, Context, Fault, Result, secret};
-use crate::executor::git::supervise;
+use crate::executor::git::{Git, supervise};
 use crate::executor::sandbox::Scratch;
 use crate::executor::workspace::View;
 use crate::executor::{Run, Vault};
@@ -19,14 +19,7 @@ use crate::policy::Limit;
 /// The remote's name in the arguments of [`Remote::exchange`]. No configured remote can have it.
 pub const ALIAS: &str = "grantgate:remote";
 
-const SETTINGS: &[(&str, &str)] = &[
-    ("core.alternateRefsCommand", "true"),
-    ("credential.interactive", "false"),
-    ("fetch.pruneTags", "false"),
-    ("protocol.ext.allow", "never"),
-    ("push.negotiate", "false"),
-    ("push.pushOption", ""),
-];
+const SETTINGS: &[(&str, &str)] = &[("credential.interactive", "false"), ("protocol.ext.allow", "never")];
 /// The keys of a remote that say how to reach it. The others would widen a push or a fetch.
 const REACH: &[&str] = &["proxy", "proxyauthmethod", "receivepack", "uploadpack"];
 /// An empty `GIT_ASKPASS` turns git's own asking off, and ssh asks `false` instead of the terminal.
@@ -59,11 +52,10 @@ impl Remote {
     pub fn exchange(&self, arguments: &[&str], view: &View, run: &Run) -> Result<Exchange> {
         let scratch = run.executor.sandbox.scratch()?;
         let file = |name| scratch.path().join(name);
-        let start = || {
+        let settings = self.settings(arguments.first() == Some(&"push"));
+        let mut git = configured(self.repository.git(arguments), &settings).into_command()?;
+        let mut start = || {
             File::create(file("packets"))?;
-            let mut git =
-                configured(self.repository.git(arguments), &self.settings(arguments.first() == Some(&"push")))
-                    .into_command();
             git.envs(NO_PROMPTS.iter().copied()).env("GIT_TRACE_PACKET", file("packets")).process_group(0);
             // Files, since a shared ssh connection would keep a pipe open after git has ended.
             git.stdin(Stdio::null()).stdout(File::create(file("out"))?).stderr(File::create(file("err"))?).spawn()
@@ -117,4 +109,12 @@ impl Remote {
         let is_fit = |line: &&str| !line.starts_with("hint:") && !secret::in_settings(line.as_bytes());
         text.lines().filter(is_fit).map(str::trim_end).collect::<Vec<_>>().join("\n")
     }
+}
+
+/// Overrides settings. They go by the environment, where a key may hold any character.
+fn configured(mut git: Git, settings: &[(String, String)]) -> Git {
+    for (number, (key, value)) in settings.iter().enumerate() {
+        git = git.env(&format!("GIT_CONFIG_KEY_{number}"), key).env(&format!("GIT_CONFIG_VALUE_{number}"), value);
+    }
+    git.env("GIT_CONFIG_COUNT", settings.len().to_string())
 }

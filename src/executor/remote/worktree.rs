@@ -1,11 +1,11 @@
-//! The linked worktree of a worktree session. It is made and removed outside the sandbox, so every
-//! filter is turned off: its files are as git stores them.
+//! The linked worktree of a worktree session. It is made and removed outside the sandbox, so no
+//! filter runs: its files are as git stores them.
 
 use std::path::{Path, PathBuf};
 
-use super::{commit_at, configured};
+use super::commit_at;
 use crate::call::{Code, Context, Fault, Result, random};
-use crate::executor::git::{Git, Repository};
+use crate::executor::git::{Config, Git, Repository};
 use crate::executor::workspace::{joined, remove_tree};
 
 pub struct Worktree {
@@ -17,12 +17,14 @@ impl Worktree {
     /// Makes one in `worktrees` from the checkout's last commit, and gives the folder in it that
     /// stands for the checkout.
     pub fn create(worktrees: &Path, checkout: &Path) -> Result<PathBuf> {
-        let unfit =
-            |why| Fault::new(Code::InvalidWorkspace, format!("{} cannot have a worktree: {why}", checkout.display()));
+        let unfit = |why: &str| {
+            Fault::new(Code::InvalidWorkspace, format!("{} cannot have a worktree: {why}", checkout.display()))
+        };
         let original = Repository::around(checkout).ok_or_else(|| unfit("it is not in a git repository"))?;
         if worktrees.starts_with(checkout) {
             return Err(unfit("it holds the broker's home"));
         }
+        Config::current(&original).map_err(|refusal| unfit(&refusal.message))?;
         let head = commit_at(&original, "HEAD").ok_or_else(|| unfit("it has no commit yet"))?;
         let worktree = Self { folder: worktrees.join(hex::encode(random::<4>()?)) };
         let top = worktree.folder.join(original.top.file_name().unwrap_or("top".as_ref()));
@@ -38,9 +40,13 @@ impl Worktree {
                 &top.to_string_lossy(),
                 &head,
             ];
+            // Git reaches this folder through a link, so it cannot make it.
+            let linked = original.common.join("worktrees");
+            std::fs::create_dir_all(&linked).or_fault(Code::Io, linked.display())?;
             original.git(add).bytes()?;
             let repository = worktree.repository().ok_or_else(|| unfit("git did not make it"))?;
-            on_files(&repository, &["read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"])?.bytes()?;
+            complete(&repository, &original).or_fault(Code::Io, top.display())?;
+            on_files(&repository, &["read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"]).bytes()?;
             // The checkout may be a folder with no tracked file, or one that a commit has as a link.
             let is_link = |folder: &Path| folder.starts_with(&top) && folder.is_symlink();
             if workspace.ancestors().any(is_link) {
@@ -77,7 +83,7 @@ impl Worktree {
             ".",
             ":!*__pycache__/*",
         ];
-        Ok(!on_files(repository, &status)?.bytes()?.is_empty())
+        Ok(!on_files(repository, &status).bytes()?.is_empty())
     }
 
     /// Its branch goes too, unless it has commits that the checkout lacks.
@@ -99,11 +105,21 @@ impl Worktree {
     }
 }
 
-/// Git on the working tree, with each configured filter turned off.
-fn on_files(repository: &Repository, arguments: &[&str]) -> Result<Git> {
-    let keys = repository.git(["config", "--list", "--name-only", "--null"]).bytes()?;
-    let keys = String::from_utf8(keys).or_fault(Code::GitFailed, "git's configuration is not UTF-8")?;
-    let off: Vec<_> =
-        keys.split('\0').filter(|key| key.starts_with("filter.")).map(|key| (key.into(), String::new())).collect();
-    Ok(configured(repository.git(arguments).env("GIT_WORK_TREE", &repository.top), &off))
+/// Does the steps of `git worktree add` that git gets wrong in a private common folder: it names that
+/// folder in `.git`, and does not see the original worktree's own settings.
+fn complete(new: &Repository, original: &Repository) -> std::io::Result<()> {
+    std::fs::write(new.top.join(".git"), [b"gitdir: ", new.folder.as_os_str().as_encoded_bytes(), b"\n"].concat())?;
+    let (theirs, ours) = (original.folder.join("config.worktree"), new.folder.join("config.worktree"));
+    if theirs.exists() {
+        std::fs::copy(theirs, &ours)?;
+        for key in ["core.bare", "core.worktree"] {
+            // This fails if the key is not set.
+            let _ = Git::config_file(&ours, &["--unset-all", key]).bytes();
+        }
+    }
+    Ok(())
+}
+
+fn on_files(repository: &Repository, arguments: &[&str]) -> Git {
+    repository.git(arguments).env("GIT_WORK_TREE", &repository.top)
 }

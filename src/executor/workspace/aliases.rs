@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use super::survey::below;
 use super::{Workspace, joined};
+use crate::executor::git::Git;
 use crate::policy::Policy;
 
 /// For each real path, the protected names that lead to it or through it.
@@ -92,11 +92,8 @@ fn named_by_git(workspace: &Workspace, path: &Path) -> Vec<(PathBuf, PathBuf)> {
     if memchr::memmem::find(&text, b"path").is_none() {
         return Vec::new();
     }
-    let mut git = Command::new("git");
-    git.args(["config", "--null", "--file"])
-        .arg(&absolute)
-        .args(["--get-regexp", r"^(core\.hookspath|include(if\..*)?\.path)$"]);
-    let listing = git.current_dir("/").stdin(Stdio::null()).output().map(|output| output.stdout).unwrap_or_default();
+    let query = ["--null", "--get-regexp", r"^(core\.hookspath|include(if\..*)?\.path)$"];
+    let listing = Git::config_file(&absolute, &query).bytes().unwrap_or_default();
     let top = folder.parent().unwrap_or(folder);
     let alias = |(key, value): (&str, &str)| match key {
         "core.hookspath" => (top.join(".githooks"), top.join(value)),

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use crate::call::{Access, Code, Facts, Fault, Result};
 use crate::executor::confined::Confined;
-use crate::executor::git::{Repository, Shadow};
+use crate::executor::git::{Config, Repository, Shadow};
 use crate::executor::sandbox::{Ending, Ran};
 use crate::executor::workspace::{View, shown};
 use crate::executor::{Names, Scope};
@@ -47,6 +47,10 @@ fn no_repository() -> Fault {
 }
 
 pub(super) fn shadow_of(confined: &Confined) -> Result<Arc<Shadow>> {
+    if confined.shadow().is_none() {
+        // This names the cause, if git refuses the repository or its configuration.
+        Config::current(&repository_of(&confined.view)?)?;
+    }
     let unreadable =
         || Fault::new(Code::GitFailed, "git cannot read this repository: ask the person to run `git status` in it");
     confined.shadow().cloned().ok_or_else(unreadable)

@@ -11,19 +11,27 @@ use crate::executor::tools::git::{has_succeeded, shadow_of};
 use crate::executor::workspace::View;
 use crate::executor::{Done, Run};
 
-/// `git hook run` can give a hook its input only from version 2.40.
+/// `git hook run` also runs the hooks in the configuration, but can give a hook its input only from
+/// version 2.40. An older git has only the file.
 const SCRIPT: &str = r#"cd "./$(git rev-parse --show-cdup)" || exit
-printf '%s\n' "$3" | "$(git rev-parse --git-path hooks/pre-push)" "$1" "$2" 2>&1"#;
+input=$4/pre-push.in
+printf '%s\n' "$3" > "$input" || exit
+case $(git hook -h 2>&1) in
+    *--to-stdin*) exec git hook run --ignore-missing --to-stdin="$input" pre-push -- "$1" "$2" 2>&1 ;;
+esac
+hook=$(git rev-parse --git-path hooks/pre-push) || exit
+[ ! -x "$hook" ] || "$hook" "$1" "$2" < "$input" 2>&1"#;
 
 /// The failed call, if the hook refuses. `update` is the line that git would give it.
 pub fn objection(remote: &Remote, update: &str, view: &View, run: &Run) -> Result<Option<Done>> {
-    if access(&remote.config.hooks(&remote.repository).join("pre-push"), AccessFlags::X_OK).is_err() {
+    let has_file = access(&remote.config.hooks(&remote.repository).join("pre-push"), AccessFlags::X_OK).is_ok();
+    if !has_file && !remote.config.has_hook_for("pre-push") {
         return Ok(None);
     }
     let mut confined = Confined::new(run, view)?;
     let draft = Draft::new(&*shadow_of(&confined)?, &remote.config, &confined.view, run.executor.sandbox.scratch()?)?;
     confined.draft = Some(draft.folder());
-    let argv = ["sh", "-c", SCRIPT, "git", &remote.name, &remote.address(), update];
+    let argv = ["sh", "-c", SCRIPT, "git", &remote.name, &remote.address(), update, &draft.path().to_string_lossy()];
     let ran = confined.run(Program { writable: vec![draft.path().into()], ..Program::new(view, argv) }, run.cancel)?;
     let refusal =
         Fault::new(Code::GitFailed, "nothing was pushed: the pre-push hook failed. Mend what `messages` tells of");
