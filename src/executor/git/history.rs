@@ -1,320 +1,225 @@
-//! Keeps credentials that were ever committed or staged away from the sandbox.
+//! Decides which objects the sandbox gets, and keeps its [`Store`] up to date.
 //!
-//! If a repository has none, the sandbox reads its objects directly. Otherwise it gets a store of its
-//! own, with every reachable object except those, and a placeholder under each of their names. So
-//! git works there, and no diff, log or hook can show such a file. A workspace that is a subfolder
-//! always gets such a store, without the files beside it.
+//! The sandbox never sees the repository's own objects, where anything may have been left or may
+//! appear while a command runs. It gets what the refs, the reflogs and the index reach, except:
+//!
+//! - a blob that stood under a protected name, or is the contents of a masked file;
+//! - a blob with a key, unless a branch, a tag or `HEAD` reaches it;
+//! - the files beside a workspace that is a subfolder.
+//!
+//! Each of those has a placeholder, so git works there, and no diff, log or hook can show such a file.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Git, Repository, lines, side_by_side};
-use crate::call::{Access, Code, Context, Digest, Json, Result, Touch, secret};
-use crate::executor::workspace::{View, remove_tree};
+use super::blobs::{self, Blob};
+use super::protected::{blobs_with_new_keys, protected_blobs, readable_anyway, stored_copies};
+use super::store::{Store, pack_indexes_of};
+use super::{Repository, side_by_side};
+use crate::call::{Code, Context, Digest, Json, Result};
+use crate::executor::workspace::View;
 use crate::home::{private_folder, write_durably};
 
-pub const PLACEHOLDER: &str = "This file is protected. Its contents are not shown.\n";
+const ALL_TIPS: &[&str] = &["--all", "--reflog", "ORIG_HEAD", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"];
+/// What a clone could have. A stash, a reflog and a tool's own refs are not among them.
+const COMMITTED_TIPS: &[&str] = &["--branches", "--tags", "--remotes", "HEAD"];
+
+type Ids = BTreeSet<String>;
 
 /// What has been looked at so far. It is stored, since the first look reads the whole history.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
     policy: Digest,
-    tips: BTreeSet<String>,
+    layout: Layout,
+    tips: Ids,
+    committed_tips: Ids,
+    /// The blobs of the index that `HEAD` lacks.
+    staged: Ids,
     /// Blobs that stood under a protected name, or are the contents of a masked file.
-    found: BTreeSet<String>,
-    /// Those of them that the store leaves out.
-    hidden: BTreeSet<String>,
+    protected: Ids,
+    /// Blobs with a key that are not committed.
+    with_keys: Ids,
+    /// Those of both that the store leaves out.
+    hidden: Ids,
+}
+
+/// What shows that objects have come or gone while the tips stayed.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Layout {
+    packs: BTreeSet<Digest>,
+    /// The packs that a partial clone has downloaded.
+    downloads: BTreeSet<Digest>,
+    shallow: Digest,
+}
+
+/// The objects that have come since some tips.
+struct Additions {
+    blobs: Vec<Blob>,
+    /// Commits, trees and tags, one to a line.
+    others: String,
 }
 
 impl History {
-    /// Brings the look up to date. Gives the store, if the sandbox needs one.
-    pub fn update(
-        repository: &Repository,
-        view: &View,
-        masks: &BTreeSet<PathBuf>,
-        state: &Path,
-    ) -> Result<Option<PathBuf>> {
-        let (file, store) = (state.join("history.json"), state.join("objects"));
+    /// Brings the store up to date. Says whether it leaves out a file that git knows by name.
+    pub fn update(store: &Store, view: &View, masks: &BTreeSet<PathBuf>, state: &Path) -> Result<bool> {
+        let repository = store.repository;
+        let file = state.join("history.json");
         let stored = fs::read(&file).ok().and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
-        let old = stored.filter(|old| old.policy == view.policy.digest()).unwrap_or_default();
-        let mut new = Self { policy: view.policy.digest(), ..old.clone() };
-        // The tips first: what arrives between the two is then looked at twice, and never missed.
-        let committed = || -> Result<_> {
-            let tips = repository.git(["rev-list", "--no-walk", "--all", "--reflog"]).text()?;
-            new.tips = tips.lines().map(String::from).collect();
-            if new.tips.is_subset(&old.tips) { Ok(Vec::new()) } else { committed_since(repository, &old.tips) }
+        let stored = stored.filter(|old| old.policy == view.policy.digest() && store.folder.exists());
+        let layout = Layout::of(repository);
+        let old = match stored {
+            Some(old) if layout.continues(&old.layout) => old,
+            Some(old) => Self { protected: old.protected, ..Self::default() },
+            None => Self::default(),
         };
-        let (staged, committed) = side_by_side(|| staged_anywhere(repository), committed);
-        let (staged, mut blobs) = (staged?, committed?);
-        blobs.extend(staged);
-        new.found.extend(protected_blobs(repository, view, &blobs)?);
-        new.found.extend(stored_copies(repository, view, masks)?);
-        new.hidden = &new.found - &readable_anyway(repository, view, &new.found)?;
+        let mut new = Self { policy: view.policy.digest(), layout, ..old.clone() };
 
-        let needs_store = !new.hidden.is_empty() || !repository.top.starts_with(view.path());
-        if needs_store {
-            let mut known_tips = old.tips.clone();
-            if new.hidden != old.hidden || old.tips.is_empty() || !store.exists() {
-                remove_tree(&store)
-                    .and_then(|()| private_folder(&store.join("pack")))
-                    .or_fault(Code::Io, store.display())?;
-                known_tips.clear();
-                blobs = committed_since(repository, &known_tips)?;
-                blobs.extend(staged_anywhere(repository)?);
-            }
-            new.fill(repository, view, &store, &blobs, &known_tips)?;
+        let read_index = || -> Result<_> { Ok((blobs::staged(repository)?, blobs::newly_staged(repository)?)) };
+        let read_refs = || {
+            new.committed_tips = tips(repository, COMMITTED_TIPS)?;
+            new.tips = &tips(repository, ALL_TIPS)? | &new.committed_tips;
+            Additions::between(repository, &new.tips, &old.tips)
+        };
+        let (in_index, additions) = side_by_side(read_index, read_refs);
+        let (index, staged) = in_index?;
+        let mut additions = additions?;
+        new.staged = staged.iter().map(|blob| blob.id.clone()).collect();
+
+        for blobs in [&additions.blobs, &index, &staged] {
+            new.protected.extend(protected_blobs(repository, view, blobs)?);
         }
-        if new != old {
+        new.protected.extend(stored_copies(repository, view, masks)?);
+        new.find_keys(&old, repository, view, &staged)?;
+        new.hidden = &(&new.protected - &readable_anyway(repository, view, &new.protected)?) | &new.with_keys;
+
+        let is_first = old.policy != new.policy;
+        if is_first || new.must_replace(&old, store)? {
+            if !is_first {
+                additions = Additions::between(repository, &new.tips, &Ids::new())?;
+            }
+            // If this is cut short, the next look starts afresh.
+            let _ = fs::remove_file(&file);
+            let shown = new.shown(repository, view, &additions, &staged);
+            store.replace(&shown)?;
+            store.add_placeholders(new.tips.iter().map(String::as_str).filter(|tip| !shown.contains(tip)))?;
+        } else if new.tips != old.tips || new.staged != old.staged {
+            let shown = new.shown(repository, view, &additions, &staged);
+            store.add(&shown)?;
+            let new_tips = new.tips.difference(&old.tips).map(String::as_str);
+            store.add_placeholders(new_tips.filter(|tip| !shown.contains(tip)))?;
+        }
+
+        let is_partial = !new.hidden.is_empty() || !repository.top.starts_with(view.path());
+        if is_partial {
+            // A commit can be made only if every entry of the index has an object. A commit of some
+            // paths takes the other entries from `HEAD`.
+            let replaced = blobs::replaced(repository);
+            let beside = index.iter().chain(&replaced).filter(|blob| !is_inside(repository, view, blob));
+            store.add_placeholders(beside.map(|blob| &blob.id).chain(&new.hidden).map(String::as_str))?;
+        }
+        if new != old || !file.exists() {
             private_folder(state).or_fault(Code::Io, state.display())?;
             write_durably(&file, Json::of(&new).text().as_bytes())?;
         }
-        Ok(needs_store.then_some(store))
+        Ok(is_partial)
     }
 
-    /// Adds to the store what has come since `tips`.
-    fn fill(
+    /// Searches the blobs that are new and not committed, and those that are committed no longer, as
+    /// after `git commit --amend`.
+    fn find_keys(&mut self, old: &Self, repository: &Repository, view: &View, staged: &[Blob]) -> Result<()> {
+        let tips = &(&self.tips - &old.tips) | &old.committed_tips;
+        let uncommitted = blobs::added(repository, &tips, &self.committed_tips)?;
+        let staged = staged.iter().filter(|blob| !old.staged.contains(&blob.id));
+        let found = blobs_with_new_keys(repository, view, &uncommitted.iter().chain(staged).collect::<Vec<_>>())?;
+        // Any commit may hold a blob that was found just now. Only a new one can hold the others.
+        let known = if found.is_subset(&self.with_keys) { &old.committed_tips } else { &Ids::new() };
+        self.with_keys.extend(found);
+        if !self.with_keys.is_empty() {
+            for blob in blobs::added(repository, &self.committed_tips, known)? {
+                self.with_keys.remove(&blob.id);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the store has a blob that is hidden now, or lacks one that is hidden no longer.
+    fn must_replace(&self, old: &Self, store: &Store) -> Result<bool> {
+        let newly_hidden: Vec<_> = self.hidden.difference(&old.hidden).map(String::as_str).collect();
+        Ok(!old.hidden.is_subset(&self.hidden)
+            || store.withheld(newly_hidden.iter().copied())?.len() < newly_hidden.len())
+    }
+
+    /// The objects among these that the sandbox gets.
+    fn shown<'a>(
         &self,
         repository: &Repository,
         view: &View,
-        store: &Path,
-        blobs: &[Blob],
-        tips: &BTreeSet<String>,
-    ) -> Result<()> {
-        // Git reads the rules above a subfolder from the index.
-        let is_ours = |path: &str| {
-            repository.top.join(path).starts_with(view.path())
-                || [".gitignore", ".gitattributes"].iter().any(|name| Path::new(path).ends_with(name))
+        additions: &'a Additions,
+        staged: &'a [Blob],
+    ) -> HashSet<&'a str> {
+        let blobs = additions.blobs.iter().chain(staged);
+        let blobs = blobs.filter(|blob| is_inside(repository, view, blob) && !self.hidden.contains(&blob.id));
+        blobs.map(|blob| blob.id.as_str()).chain(additions.others.lines()).collect()
+    }
+}
+
+impl Layout {
+    fn of(repository: &Repository) -> Self {
+        let mut layout = Self {
+            shallow: Digest::of(fs::read(repository.common.join("shallow")).unwrap_or_default()),
+            ..Self::default()
         };
-        let shown: BTreeSet<_> = blobs
-            .iter()
-            .filter(|blob| is_ours(&blob.path) && !self.hidden.contains(&blob.id))
-            .map(|blob| &blob.id)
-            .collect();
-        for id in &shown {
-            let _ = fs::remove_file(loose(store, id));
+        for index in pack_indexes_of(repository) {
+            let name = Digest::of(index.as_os_str().as_encoded_bytes());
+            layout.packs.insert(name);
+            if index.with_extension("promisor").exists() {
+                layout.downloads.insert(name);
+            }
         }
+        layout
+    }
+
+    /// After `git gc`, the store must not keep the old packs, or objects that the repository has dropped.
+    fn continues(&self, old: &Self) -> bool {
+        self.packs.is_superset(&old.packs) && self.downloads == old.downloads && self.shallow == old.shallow
+    }
+}
+
+impl Additions {
+    fn between(repository: &Repository, tips: &Ids, known: &Ids) -> Result<Self> {
+        if tips.is_subset(known) {
+            return Ok(Self { blobs: Vec::new(), others: String::new() });
+        }
+        // A ref can name a tree or a blob. A blob with no path cannot be judged, so it gets a placeholder.
         let list = [
             "rev-list",
             "--objects",
             "--no-object-names",
             "--filter=blob:none",
             "--filter-provided-objects",
-            "--all",
-            "--reflog",
-            "--indexed-objects",
             "--missing=allow-any",
             "--ignore-missing",
             "--stdin",
         ];
-        let others = repository.git(list).input(excluding(tips)).text()?;
-        let lacking = |ids| lacking(repository, store, ids);
-        // A partial clone lacks some blobs itself.
-        let wanted = lacking(lines(others.lines()))? + &lines(existing_blobs(repository, lacking(lines(&shown))?)?);
-        if !wanted.is_empty() {
-            repository
-                .git([
-                    "pack-objects".as_ref(),
-                    "-q".as_ref(),
-                    "--window=0".as_ref(),
-                    store.join("pack/pack").as_os_str(),
-                ])
-                .input(wanted)
-                .bytes()?;
-        }
-        // A commit can be made only if every entry of the index has an object.
-        // A commit of some paths takes the other entries from `HEAD`, if there is one.
-        let replaced = repository.git(["diff-index", "--cached", "-R", "-z", "HEAD", "--"]).text().unwrap_or_default();
-        let replaced = blobs_in_log(&replaced);
-        let staged = blobs.iter().filter(|blob| blob.is_staged).chain(&replaced).map(|blob| &blob.id);
-        write_placeholders(repository, store, &lacking(lines(staged.chain(&self.hidden)))?)
+        let others = || repository.git(list).input(blobs::range(tips, known)).text();
+        let (others, blobs) = side_by_side(others, || blobs::added(repository, tips, known));
+        Ok(Self { blobs: blobs?, others: others? })
     }
 }
 
-/// A file's contents, and one path at which they stood.
-pub struct Blob {
-    pub id: String,
-    pub path: String,
-    is_staged: bool,
+/// The objects that these revisions name, tags included.
+fn tips(repository: &Repository, revisions: &[&str]) -> Result<Ids> {
+    let list = ["rev-list", "--no-walk", "--ignore-missing", "--objects", "--no-object-names", "--filter=tree:0"];
+    let listing = repository.git(list.iter().chain(&["--missing=allow-any"]).chain(revisions).chain(&["--"])).text()?;
+    Ok(listing.lines().map(String::from).collect())
 }
 
-fn excluding(tips: &BTreeSet<String>) -> String {
-    lines(tips.iter().map(|tip| format!("^{tip}")))
-}
-
-/// The options with which `git log` lists every path of every blob, for [`blobs_in_log`].
-pub const RAW_LOG: [&str; 9] =
-    ["log", "--format=", "--raw", "-z", "--no-abbrev", "--no-renames", "-m", "--root", "--no-show-signature"];
-
-/// Reads `:MODE MODE ID ID STATUS`, NUL, path, NUL. Deletions and submodules have no blob.
-pub fn blobs_in_log(log: &str) -> Vec<Blob> {
-    let (mut fields, mut blobs) = (log.split('\0').filter(|field| !field.trim().is_empty()), Vec::new());
-    while let (Some(info), Some(path)) = (fields.next(), fields.next()) {
-        if let [_, mode, _, id, _] = info.split_whitespace().collect::<Vec<_>>()[..]
-            && !matches!(mode, "000000" | "160000")
-        {
-            blobs.push(Blob { id: id.into(), path: path.into(), is_staged: false });
-        }
-    }
-    blobs
-}
-
-/// The blobs of the commits since `tips`.
-fn committed_since(repository: &Repository, tips: &BTreeSet<String>) -> Result<Vec<Blob>> {
-    let log = repository
-        .git(RAW_LOG.iter().chain(&["--all", "--reflog", "--ignore-missing", "--stdin"]))
-        .input(excluding(tips));
-    Ok(blobs_in_log(&log.text()?))
-}
-
-/// The blobs of every worktree's index.
-fn staged_anywhere(repository: &Repository) -> Result<Vec<Blob>> {
-    let mut blobs = Vec::new();
-    for folder in repository.linked().chain([repository.common.clone()]).filter(|folder| folder.join("index").exists())
-    {
-        blobs.extend(staged(repository.git_in(&folder, ["ls-files", "--stage", "-z"]))?);
-    }
-    Ok(blobs)
-}
-
-/// Reads `MODE ID STAGE`, a tab, path, NUL.
-pub fn staged(ls_files: Git) -> Result<Vec<Blob>> {
-    let listing = ls_files.text()?;
-    let entries =
-        listing.split('\0').filter(|entry| !entry.starts_with("160000")).filter_map(|entry| entry.split_once('\t'));
-    Ok(entries
-        .filter_map(|(info, path)| {
-            Some(Blob { id: info.split(' ').nth(1)?.into(), path: path.into(), is_staged: true })
-        })
-        .collect())
-}
-
-/// Gives the facts about a path of the repository, by its name alone. A commit may have been made in
-/// any worktree, so the path has the marks that it has in all of them.
-pub fn touches_in(repository: &Repository, view: &View) -> impl Fn(&str) -> Touch {
-    let tops = repository.tops();
-    move |path| {
-        let touch = match repository.top.join(path).strip_prefix(view.path()) {
-            Ok(real) => view.name(real, Access::Read),
-            Err(_) => Touch { path: path.into(), ..Touch::default() },
-        };
-        Touch { mark: tops.iter().fold(touch.mark, |mark, top| mark.join(&view.mark_on(&top.join(path)))), ..touch }
-    }
-}
-
-/// Says quickly of most paths in a sorted listing that their names keep nobody from reading them.
-pub(super) fn plain_paths<'a>(repository: &'a Repository, view: &'a View) -> impl FnMut(&str) -> bool + 'a {
-    let subfolder = view.path().strip_prefix(&repository.top).ok().and_then(Path::to_str);
-    let subfolder = subfolder.filter(|_| repository.tops().iter().all(|top| view.is_unmarked(top)));
-    let mut last: Option<(String, bool)> = None;
-    move |path| {
-        let real = match subfolder {
-            Some("") => Some(path),
-            _ => subfolder.and_then(|subfolder| path.strip_prefix(subfolder)?.strip_prefix('/')),
-        };
-        let Some(real) = real else { return false };
-        let folder = real.rsplit_once('/').map_or("", |(folder, _)| folder);
-        last.take_if(|(known, _)| known != folder);
-        last.get_or_insert_with(|| (folder.into(), view.is_plain_folder(Path::new(folder)))).1
-            && view.is_plain_name(real)
-    }
-}
-
-/// The blobs among these that `fs_read` would refuse under the name that they had.
-fn protected_blobs(repository: &Repository, view: &View, blobs: &[Blob]) -> Result<Vec<String>> {
-    let (is_refused, touch_of) = (|touch: &Touch| !view.admits(touch), touches_in(repository, view));
-    let suspect =
-        |(id, path)| Some((id, Touch { holds_secret: true, ..touch_of(path) })).filter(|(_, touch)| is_refused(touch));
-    let mut is_plain = plain_paths(repository, view);
-    let suspects: Vec<(&str, Touch)> = blobs
-        .iter()
-        .filter(|blob| !is_plain(&blob.path))
-        .map(|blob| (blob.id.as_str(), blob.path.as_str()))
-        .filter_map(suspect)
-        .collect();
-    let blobs = existing_blobs(repository, lines(suspects.iter().map(|(id, _)| id)))?;
-    let mut protected = Vec::new();
-    for (id, touch) in suspects.into_iter().filter(|(id, _)| blobs.contains(*id)) {
-        if is_refused(&Touch { holds_secret: false, ..touch })
-            || secret::in_settings(&repository.git(["cat-file", "blob", id]).bytes()?)
-        {
-            protected.push(id.into());
-        }
-    }
-    Ok(protected)
-}
-
-/// Those of these objects that a store does not have, one to a line.
-pub(super) fn lacking(repository: &Repository, store: &Path, ids: String) -> Result<String> {
-    if ids.is_empty() {
-        return Ok(ids);
-    }
-    let known = repository
-        .git(["cat-file", "--batch-check=%(objectname)"])
-        .env("GIT_OBJECT_DIRECTORY", store)
-        .input(ids)
-        .text()?;
-    Ok(lines(known.lines().filter_map(|line| line.strip_suffix(" missing"))))
-}
-
-fn existing_blobs(repository: &Repository, ids: String) -> Result<BTreeSet<String>> {
-    if ids.is_empty() {
-        return Ok(BTreeSet::new());
-    }
-    let kinds = repository.git(["cat-file", "--batch-check=%(objecttype) %(objectname)"]).input(ids).text()?;
-    Ok(kinds.lines().filter_map(|line| line.strip_prefix("blob ")).map(String::from).collect())
-}
-
-fn hash_files(repository: &Repository, view: &View, files: impl IntoIterator<Item = PathBuf>) -> Result<String> {
-    let is_plain =
-        |file: &PathBuf| view.open_file(file).is_ok_and(|file| file.metadata().is_ok_and(|entry| entry.is_file()));
-    let files: Vec<_> = files
-        .into_iter()
-        .filter(is_plain)
-        .filter_map(|file| view.path().join(file).into_os_string().into_string().ok())
-        .collect();
-    let files = lines(files.iter().filter(|file| !file.contains('\n')));
-    if files.is_empty() {
-        Ok(files)
-    } else {
-        repository.git(["hash-object", "--no-filters", "--stdin-paths"]).input(files).text()
-    }
-}
-
-/// A masked file that was staged once and then reset is in no commit, and still among the objects.
-fn stored_copies(repository: &Repository, view: &View, masks: &BTreeSet<PathBuf>) -> Result<BTreeSet<String>> {
-    existing_blobs(repository, hash_files(repository, view, masks.iter().cloned())?)
-}
-
-/// An `.env` that is an untouched copy of `.env.example` must not hide the example.
-fn readable_anyway(repository: &Repository, view: &View, blobs: &BTreeSet<String>) -> Result<BTreeSet<String>> {
-    if blobs.is_empty() {
-        return Ok(BTreeSet::new());
-    }
-    let twins =
-        staged(repository.git(["ls-files", "--stage", "-z"]))?.into_iter().filter(|blob| blobs.contains(&blob.id));
-    let real = |blob: Blob| Some(repository.top.join(blob.path).strip_prefix(view.path()).ok()?.to_owned());
-    Ok(hash_files(repository, view, twins.filter_map(real).filter(|real| view.may_read(real)))?
-        .lines()
-        .map(String::from)
-        .collect())
-}
-
-pub fn loose(store: &Path, id: &str) -> PathBuf {
-    id.split_at_checked(2).map(|(folder, name)| store.join(folder).join(name)).unwrap_or_default()
-}
-
-/// Git does not check a blob's name against its contents when it reads one.
-fn write_placeholders(repository: &Repository, store: &Path, ids: &str) -> Result<()> {
-    if ids.is_empty() {
-        return Ok(());
-    }
-    let write = repository.git(["hash-object", "-w", "--stdin"]).env("GIT_OBJECT_DIRECTORY", store);
-    let placeholder =
-        fs::read(loose(store, &write.input(PLACEHOLDER).text()?)).or_fault(Code::Io, "the placeholder")?;
-    let copy =
-        |file: PathBuf| private_folder(file.parent().unwrap_or(store)).and_then(|()| fs::write(&file, &placeholder));
-    ids.lines().map(|id| loose(store, id)).try_for_each(copy).or_fault(Code::Io, "the placeholder")
+/// Git reads the rules above a subfolder from the index, so those count as inside.
+fn is_inside(repository: &Repository, view: &View, blob: &Blob) -> bool {
+    repository.top.starts_with(view.path())
+        || repository.top.join(&blob.path).starts_with(view.path())
+        || [".gitignore", ".gitattributes"].iter().any(|name| Path::new(&blob.path).ends_with(name))
 }

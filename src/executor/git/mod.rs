@@ -4,6 +4,7 @@
 //! filter and no file system monitor. All else runs in the sandbox, on a [`Shadow`].
 
 mod allowed;
+mod blobs;
 mod commit;
 mod config;
 mod draft;
@@ -12,11 +13,13 @@ mod history;
 mod intent;
 mod isolation;
 mod landing;
+mod protected;
 mod recovery;
 mod refs;
 mod run;
 mod shadow;
 mod stamps;
+mod store;
 mod watch;
 
 use std::collections::BTreeSet;
@@ -25,16 +28,18 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use blobs::read_each;
 pub use commit::Commit;
 pub use config::{Config, without_user};
 pub use draft::{Claim, Draft};
 pub use entry::Entry;
-pub use history::{PLACEHOLDER, touches_in};
 pub use intent::Intents;
 pub use isolation::Isolation;
 pub use landing::{Landing, Merge, Position, Switch};
+pub use protected::touches_in;
 pub use run::Git;
 pub use shadow::{Shadow, Shadows};
+pub use store::PLACEHOLDER;
 pub use watch::supervise;
 
 use crate::executor::workspace::View;

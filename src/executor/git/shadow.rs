@@ -12,8 +12,10 @@ use parking_lot::Mutex;
 
 use super::Repository;
 use super::config::Config;
-use super::history::{History, lacking, loose, plain_paths};
+use super::history::History;
+use super::protected::plain_paths;
 use super::stamps::Stamps;
+use super::store::{Store, loose};
 use crate::call::{Access, Code, Context, Digest, Result, secret};
 use crate::executor::sandbox::{Sandbox, Scratch};
 use crate::executor::workspace::View;
@@ -47,10 +49,8 @@ pub struct Shadow {
     /// Some tracked files may be out of sight.
     pub is_partial: bool,
     scratch: Scratch,
-    /// The objects that the sandbox gets, if it does not get them all.
-    filtered: Option<PathBuf>,
-    /// Links to the object stores that it borrows from.
-    stores: Vec<PathBuf>,
+    /// The folder of its [`Store`], which outlasts it.
+    objects: PathBuf,
     masks: BTreeSet<PathBuf>,
     policy: Digest,
     sources: Stamps,
@@ -94,21 +94,20 @@ impl Shadow {
         state: &Path,
     ) -> Result<Self> {
         let sources = Stamps::before_reading(sources(&repository));
-        let store = History::update(&repository, view, masks, state)?;
-        let (masks, policy, tracked_folders) = (masks.clone(), view.policy.digest(), OnceLock::new());
         let mut shadow = Self {
             repository,
             config,
-            is_partial: store.is_some() || masks.iter().any(|mask| !mask.ends_with(".git")),
+            is_partial: masks.iter().any(|mask| !mask.ends_with(".git")),
             scratch,
-            filtered: store.clone(),
-            stores: Vec::new(),
-            masks,
-            policy,
+            objects: state.join("objects"),
+            masks: masks.clone(),
+            policy: view.policy.digest(),
             sources,
-            tracked_folders,
+            tracked_folders: OnceLock::new(),
         };
-        shadow.fill(store).or_fault(Code::Io, "cannot prepare git for the sandbox")?;
+        // The refs come first, so that the store has what they name even if one moves meanwhile.
+        shadow.fill(view).or_fault(Code::Io, "cannot prepare git for the sandbox")?;
+        shadow.is_partial |= History::update(&shadow.store(), view, masks, state)?;
         if shadow.is_partial {
             shadow.skip_unseen(view)?;
         }
@@ -121,10 +120,19 @@ impl Shadow {
 
     /// All that the sandbox must be able to read.
     pub fn readable(&self) -> impl Iterator<Item = PathBuf> {
-        [self.folder()].into_iter().chain(self.stores.clone())
+        [self.folder(), self.link_to_objects()].into_iter()
     }
 
-    fn fill(&mut self, store: Option<PathBuf>) -> io::Result<()> {
+    /// The sandbox reaches the store by a link, since the rest of the workspace's state is out of sight.
+    fn link_to_objects(&self) -> PathBuf {
+        self.scratch.path().join("objects")
+    }
+
+    fn store(&self) -> Store<'_> {
+        Store { repository: &self.repository, folder: &self.objects }
+    }
+
+    fn fill(&self, view: &View) -> io::Result<()> {
         let (Repository { folder: own, common, .. }, folder) = (&self.repository, self.folder());
         ["objects/info", "info", "refs", "logs/refs"]
             .iter()
@@ -149,26 +157,31 @@ impl Shadow {
             folder.join("info/exclude"),
             self.config.excludes()
                 + "\n__pycache__/\n"
-                + &fs::read_to_string(common.join("info/exclude")).unwrap_or_default(),
+                + &fs::read_to_string(common.join("info/exclude")).unwrap_or_default()
+                + "\n"
+                + &self.mask_patterns(view),
         )?;
+        std::os::unix::fs::symlink(&self.objects, self.link_to_objects())?;
+        fs::write(folder.join("objects/info/alternates"), super::lines([self.link_to_objects().display()]))
+    }
 
-        let objects = common.join("objects");
-        let borrowed = fs::read_to_string(objects.join("info/alternates")).unwrap_or_default();
-        let all = || {
-            borrowed
-                .lines()
-                .filter(|line| !line.is_empty() && !line.starts_with('#'))
-                .map(|line| objects.join(line))
-                .chain([objects.clone()])
-                .collect()
-        };
-        for (number, store) in store.map_or_else(all, |store| vec![store]).into_iter().enumerate() {
-            // The real path may lie under the very `.git` that the shadow replaces.
-            let link = self.scratch.path().join(format!("objects{number}"));
-            std::os::unix::fs::symlink(store, &link)?;
-            self.stores.push(link);
+    /// Ignore rules for the masked files, so that `git add` does not take what stands in for one.
+    fn mask_patterns(&self, view: &View) -> String {
+        let mut patterns = String::new();
+        for mask in &self.masks {
+            let path = view.path().join(mask);
+            let Ok(path) = path.strip_prefix(&self.repository.top) else { continue };
+            patterns.push('/');
+            for character in path.to_string_lossy().chars() {
+                match character {
+                    '\n' | '\r' => patterns.push('?'),
+                    '*' | '?' | '[' | '\\' | ' ' => patterns.extend(['\\', character]),
+                    _ => patterns.push(character),
+                }
+            }
+            patterns.push('\n');
         }
-        fs::write(folder.join("objects/info/alternates"), super::lines(self.stores.iter().map(|store| store.display())))
+        patterns
     }
 
     /// Tracked files that the sandbox cannot see would pass for deleted.
@@ -215,7 +228,10 @@ impl Shadow {
         pack: Vec<u8>,
         sandbox: &Sandbox,
     ) -> Result<BTreeSet<String>> {
-        let Some(store) = &self.filtered else { return Ok(BTreeSet::new()) };
+        let mut unseen = self.store().withheld(ids)?;
+        if unseen.is_empty() {
+            return Ok(unseen);
+        }
         let made = sandbox.scratch()?;
         if !pack.is_empty() {
             self.repository
@@ -224,12 +240,7 @@ impl Shadow {
                 .input(pack)
                 .bytes()?;
         }
-        // The store's real objects are packed, and its placeholders are loose.
-        let (mut unseen, others): (BTreeSet<_>, _) = ids
-            .filter(|id| !loose(made.path(), id).exists())
-            .map(String::from)
-            .partition(|id| loose(store, id).exists());
-        unseen.extend(lacking(&self.repository, store, super::lines(others))?.lines().map(String::from));
+        unseen.retain(|id| !loose(made.path(), id).exists());
         Ok(unseen)
     }
 
@@ -284,7 +295,7 @@ fn sources(repository: &Repository) -> Vec<PathBuf> {
         );
         sources.push(folder);
     }
-    // A file staged in another worktree is among the objects too.
+    // A commit on a detached `HEAD` in another worktree moves no ref.
     sources.extend(fs::read_dir(common.join("worktrees")).into_iter().flatten().flatten().map(|entry| entry.path()));
     sources
 }

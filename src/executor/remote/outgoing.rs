@@ -5,14 +5,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::Range;
 use crate::call::{Code, Fault, Label, Place, Result, Touch};
-use crate::executor::git::{Repository, lines, touches_in};
+use crate::executor::git::{Repository, lines, read_each, touches_in};
 use crate::executor::vault::{Detector, values};
 use crate::executor::workspace::View;
 use crate::gate;
 use crate::policy::{On, Policy};
 
-/// How much is read from git at a time.
-const BATCH_BYTES: u64 = 32 << 20;
 /// A larger file cannot be checked, so it cannot be pushed.
 const MAX_FILE_BYTES: u64 = 512 << 20;
 /// Of the paths that the gate would judge alike, the facts list this many.
@@ -48,7 +46,15 @@ impl Outgoing {
         let names = lines(touches.keys());
         outgoing.credential = detector.find(names.as_bytes()).map(|kind| format!("{kind}, in a file's name"));
 
-        let wanted = range.commits.iter().chain(versions.keys()).filter_map(|id| Some((id, *sizes.get(id)?)));
+        let wanted: Vec<_> =
+            range.commits.iter().chain(versions.keys()).filter_map(|id| Some((id, *sizes.get(id)?))).collect();
+        if wanted.iter().any(|(_, size)| *size > MAX_FILE_BYTES) {
+            let message = format!(
+                "a commit holds a file over {} MiB, which cannot be checked: ask the person to push",
+                MAX_FILE_BYTES >> 20
+            );
+            return Err(Fault::new(Code::TooLarge, message));
+        }
         read_each(repository, wanted, |id, bytes| {
             let Some(versions) = versions.get(id) else {
                 let found = || Some(format!("{}, in the message of commit {id:.12}", detector.find(bytes)?));
@@ -149,36 +155,6 @@ fn versions(range: &Range) -> Result<BTreeMap<String, Vec<Version>>> {
         }
     }
     Ok(versions)
-}
-
-fn read_each<'a>(
-    repository: &Repository,
-    objects: impl Iterator<Item = (&'a String, u64)>,
-    mut take: impl FnMut(&str, &[u8]) -> Result<()>,
-) -> Result<()> {
-    let mut objects = objects.peekable();
-    while objects.peek().is_some() {
-        let (mut batch, mut total) = (Vec::new(), 0);
-        while let Some((id, size)) = objects.next_if(|_| total < BATCH_BYTES) {
-            if size > MAX_FILE_BYTES {
-                let message = format!(
-                    "a commit holds a file over {} MiB, which cannot be checked: ask the person to push",
-                    MAX_FILE_BYTES >> 20
-                );
-                return Err(Fault::new(Code::TooLarge, message));
-            }
-            total += size;
-            batch.push((id, size as usize));
-        }
-        // With an empty format, each object stands between two line breaks.
-        let output = repository.git(["cat-file", "--batch="]).input(lines(batch.iter().map(|(id, _)| id))).bytes()?;
-        let mut start = 1;
-        for (id, size) in batch {
-            take(id, output.get(start..start + size).ok_or_else(unreadable)?)?;
-            start += size + 2;
-        }
-    }
-    Ok(())
 }
 
 fn unreadable() -> Fault {

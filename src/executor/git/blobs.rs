@@ -1,0 +1,115 @@
+//! Lists the blobs of commits and of the index, and reads objects in batches.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Repository, lines};
+use crate::call::{Code, Fault, Result};
+
+/// How much is read from git at a time.
+const BATCH_BYTES: u64 = 32 << 20;
+
+/// A file's contents, and one path at which they stood.
+pub struct Blob {
+    pub id: String,
+    pub path: String,
+}
+
+/// For `--stdin`: the commits that `tips` reach and `known` do not.
+pub fn range<'a>(tips: impl IntoIterator<Item = &'a String>, known: &BTreeSet<String>) -> String {
+    lines(tips) + &lines(known.iter().map(|tip| format!("^{tip}")))
+}
+
+/// Every path of every blob that the commits from `known` to `tips` add.
+pub fn added(repository: &Repository, tips: &BTreeSet<String>, known: &BTreeSet<String>) -> Result<Vec<Blob>> {
+    if tips.is_subset(known) {
+        return Ok(Vec::new());
+    }
+    let log = ["log", "--format=", "--raw", "-z", "--no-abbrev", "--no-renames", "-m", "--root"];
+    let git = repository.git(log.iter().chain(&["--ignore-missing", "--stdin"]));
+    Ok(in_raw_diff(&git.input(range(tips, known)).text()?))
+}
+
+/// The blobs of the index.
+pub fn staged(repository: &Repository) -> Result<Vec<Blob>> {
+    Ok(in_index(&repository.git(["ls-files", "--stage", "-z"]).text()?))
+}
+
+/// The blobs of the index that `HEAD` does not have at the same path.
+pub fn newly_staged(repository: &Repository) -> Result<Vec<Blob>> {
+    // Before the first commit there is no `HEAD`.
+    let Ok(diff) = repository.git(["diff-index", "--cached", "-z", "HEAD", "--"]).text() else {
+        return staged(repository);
+    };
+    let mut blobs = in_raw_diff(&diff);
+    if diff.contains(" U\0") {
+        blobs.extend(in_index(&repository.git(["ls-files", "--unmerged", "-z"]).text()?));
+    }
+    Ok(blobs)
+}
+
+/// The blobs of `HEAD` that the index does not have at the same path.
+pub fn replaced(repository: &Repository) -> Vec<Blob> {
+    in_raw_diff(&repository.git(["diff-index", "--cached", "-R", "-z", "HEAD", "--"]).text().unwrap_or_default())
+}
+
+/// Reads `:MODE MODE ID ID STATUS`, NUL, path, NUL. Deletions and submodules have no blob.
+fn in_raw_diff(diff: &str) -> Vec<Blob> {
+    let mut fields = diff.split('\0');
+    let mut blobs = Vec::new();
+    while let (Some(info), Some(path)) = (fields.find(|field| !field.trim().is_empty()), fields.next()) {
+        if let [_, mode, _, id, _] = info.split_whitespace().collect::<Vec<_>>()[..]
+            && !matches!(mode, "000000" | "160000")
+        {
+            blobs.push(Blob { id: id.into(), path: path.into() });
+        }
+    }
+    blobs
+}
+
+/// Reads `MODE ID STAGE`, a tab, path, NUL.
+fn in_index(listing: &str) -> Vec<Blob> {
+    let entries =
+        listing.split('\0').filter(|entry| !entry.starts_with("160000")).filter_map(|entry| entry.split_once('\t'));
+    entries.filter_map(|(info, path)| Some(Blob { id: info.split(' ').nth(1)?.into(), path: path.into() })).collect()
+}
+
+/// The size of each of these that is a blob in the repository. A partial clone lacks some.
+pub fn sizes_of<'a>(repository: &Repository, ids: impl Iterator<Item = &'a str>) -> Result<BTreeMap<String, u64>> {
+    let ids = lines(ids);
+    if ids.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let check = ["cat-file", "--buffer", "--batch-check=%(objecttype) %(objectname) %(objectsize)"];
+    let listing = repository.git(check).input(ids).text()?;
+    let entries = listing.lines().filter_map(|line| line.strip_prefix("blob ")?.split_once(' '));
+    Ok(entries.filter_map(|(id, size)| Some((id.into(), size.parse().ok()?))).collect())
+}
+
+pub fn existing_blobs<'a>(repository: &Repository, ids: impl Iterator<Item = &'a str>) -> Result<BTreeSet<String>> {
+    Ok(sizes_of(repository, ids)?.into_keys().collect())
+}
+
+/// Hands the contents of each object to `take`. The objects come with their sizes.
+pub fn read_each(
+    repository: &Repository,
+    objects: Vec<(&String, u64)>,
+    mut take: impl FnMut(&str, &[u8]) -> Result<()>,
+) -> Result<()> {
+    let unreadable = || Fault::new(Code::GitFailed, "git cannot read an object that must be checked");
+    let mut objects = objects.into_iter().peekable();
+    while objects.peek().is_some() {
+        let (mut batch, mut total) = (Vec::new(), 0);
+        while let Some((id, size)) = objects.next_if(|_| total < BATCH_BYTES) {
+            total += size;
+            batch.push((id, size as usize));
+        }
+        // With an empty format, each object stands between two line breaks.
+        let output = repository.git(["cat-file", "--batch="]).input(lines(batch.iter().map(|(id, _)| id))).bytes()?;
+        let mut start = 1;
+        for (id, size) in batch {
+            take(id, output.get(start..start + size).ok_or_else(unreadable)?)?;
+            start += size + 2;
+        }
+    }
+    Ok(())
+}
