@@ -91,7 +91,12 @@ impl Harvest {
         masks: &BTreeSet<PathBuf>,
         kept: &mut HashSet<PathBuf>,
     ) -> Result<()> {
-        if let Some(reason) = view.withholds(&view.touch(top, Access::Delete)) {
+        // Even the names in a masked folder are hidden.
+        if top.ancestors().skip(1).any(|folder| masks.contains(folder)) {
+            kept.insert(top.into());
+            return Ok(());
+        }
+        if let Some(reason) = view.withholds(&view.touch_unread(top, Access::Delete)) {
             self.withhold(top, reason);
             kept.insert(top.into());
             return Ok(());
