@@ -59,18 +59,6 @@ pub fn one_line(text: &str) -> String {
     text.replace('\n', LINE_BREAK)
 }
 
-/// Whether a reader's program might make a link of something in a text, or fetch something for it. A
-/// file's name can look like a host, and then counts.
-pub fn has_link(text: &str) -> bool {
-    // A tag fetches nothing without an attribute.
-    let has_attribute =
-        |tag: &str| tag.starts_with(char::is_alphabetic) && tag.split('>').next().is_some_and(|tag| tag.contains('='));
-    let mut finder = linkify::LinkFinder::new();
-    finder.url_must_have_scheme(false).links(text).any(|link| *link.kind() == linkify::LinkKind::Url)
-        || ["//", "&#", "](", "\\\\"].iter().any(|sign| text.contains(sign))
-        || text.split('<').skip(1).any(has_attribute)
-}
-
 /// For names that the operator chooses, and that stand in paths and logs.
 pub fn check_name(name: &str) -> Result<(), String> {
     let is_plain = name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) && !name.starts_with('.');
