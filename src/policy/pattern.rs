@@ -1,7 +1,8 @@
-//! Path patterns. They match at any depth unless they start with `/`, in any letter case, and a
-//! pattern that matches a folder matches all below it.
+//! Path patterns. They match at any depth unless they start with `/`, in any letter case and
+//! Unicode normal form, and a pattern that matches a folder matches all below it.
 
 use globset::{Candidate, Glob, GlobBuilder, GlobSet};
+use unicode_normalization::UnicodeNormalization;
 
 /// Numbered patterns, matched together.
 #[derive(Debug, Default)]
@@ -42,14 +43,16 @@ pub(super) fn prefixes(path: &str) -> impl Iterator<Item = &str> {
     path.match_indices('/').filter_map(|(end, _)| path.get(..end)).chain([path])
 }
 
-/// The name that a file system which ignores case, and joiners as HFS+ does, would see.
+/// The name that a file system would see which ignores case, how an accent is encoded, and joiners
+/// as HFS+ does.
 pub(super) fn fold(path: &str) -> String {
     let path = path.trim_start_matches('/');
     if path.is_ascii() {
         return path.to_ascii_lowercase();
     }
     let ignored = |c: &char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-    path.chars().filter(|c| !ignored(c)).flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
+    let decomposed = path.chars().filter(|c| !ignored(c)).nfd();
+    decomposed.flat_map(char::to_uppercase).flat_map(char::to_lowercase).nfc().collect()
 }
 
 fn glob(pattern: &str) -> Result<Glob, globset::Error> {

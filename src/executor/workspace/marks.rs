@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::RwLock;
+use unicode_normalization::UnicodeNormalization;
 
 use crate::call::Label;
 
@@ -21,14 +22,23 @@ struct Shared {
 }
 
 impl Marks {
+    /// Some file systems open one file under both spellings of an accent, so a mark holds for both.
     pub fn on(&self, path: &Path) -> Label {
+        let label = self.on_spelling(path);
+        let Some(text) = path.to_str().filter(|text| !text.is_ascii()) else { return label };
+        let spellings: [String; 2] = [text.nfc().collect(), text.nfd().collect()];
+        spellings.iter().fold(label, |all, spelling| all.join(&self.on_spelling(Path::new(spelling))))
+    }
+
+    fn on_spelling(&self, path: &Path) -> Label {
         let labels = self.0.labels.read();
         path.ancestors().filter_map(|path| labels.get(path)).fold(Label::default(), |all, (label, _)| all.join(label))
     }
 
     /// Gives the new mark, unless the path was marked that high already.
     pub fn raise(&self, path: &Path, label: &Label) -> Option<Label> {
-        let old = self.on(path);
+        // Where two spellings are two files, commands are kept from each by its own mark.
+        let old = self.on_spelling(path);
         let new = Some(old.join(label)).filter(|_| !label.flows_to(&old))?;
         let mut labels = self.0.labels.write();
         labels.insert(path.into(), (new.clone(), self.0.generation.fetch_add(1, Ordering::SeqCst) + 1));
