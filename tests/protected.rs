@@ -150,7 +150,8 @@ fn a_move_is_judged_for_every_descendant_at_both_ends() {
     expect(&agent.call("fs_move", json!({ "from": "app", "to": "plain" })), "denied R4");
     expect(&agent.call("fs_delete", json!({ "path": "app", "recursive": true })), "denied R4");
     expect(&agent.call("fs_move", json!({ "from": "staging", "to": ".github" })), "pending R3");
-    expect(&agent.call("fs_move", json!({ "from": "link", "to": ".github" })), "pending R3");
+    // A link there would also decide what `.github/hooks` holds.
+    expect(&agent.call("fs_move", json!({ "from": "link", "to": ".github" })), "denied R4");
     // One level higher, the link would lead out.
     expect(&agent.call("fs_move", json!({ "from": "a/b", "to": "b" })), "pending R3");
     assert_eq!(world.snapshot(), before);
@@ -218,5 +219,49 @@ fn an_editors_copy_of_a_credential_is_one_too() {
     for path in [".env-example", ".envrc", "notes.md~"] {
         world.write(path, "DB_HOST=localhost\n");
         agent.done("fs_read", json!({ "path": path }));
+    }
+}
+
+#[test]
+fn what_runs_by_itself_or_instructs_a_later_agent_is_protected() {
+    let world = World::new();
+    let settings =
+        ".github/hooks/a.json .github/mcp.json .clinerules/hooks/TaskStart .qwen/settings.json .cursorignore";
+    let reviewed = ".github/skills/a/SKILL.md .rules MEMORY.md memory-bank/progress.md QWEN.md mise.local.toml \
+        .mise/config.toml .config/mise.toml mise/conf.d/a.toml lefthook.toml .lintstagedrc.json .helix/languages.toml";
+    for (paths, verdict) in [(settings, "denied R4"), (reviewed, "pending R3")] {
+        for path in paths.split_whitespace() {
+            expect(&world.agent().call("fs_write", write_to(path)), verdict);
+        }
+    }
+    assert_eq!(world.sh("ls -A"), ".git\nREADME.md\n");
+    let agent = world.agent();
+    for path in "docs/memory.md firestore.rules src/hooks/use.ts .github/SECURITY.md .nvmrc mise.lock".split(' ') {
+        agent.done("fs_write", write_to(path));
+    }
+}
+
+#[test]
+fn rules_roles_and_marks_hold_however_an_accent_is_encoded() {
+    let (composed, decomposed) = ("vertr\u{e4}ge", "vertra\u{308}ge");
+    for (written, stored) in [(composed, decomposed), (decomposed, composed)] {
+        let policy = format!(
+            "[[path]]\nname = 'contracts'\nclass = 'R4'\nmatch = ['/{written}/']\n\
+             [role.clerk]\ntools = ['fs_*']\nwrite = ['/new/{written}/']"
+        );
+        at_each_level(&policy, |world, _| {
+            let path = format!("{stored}/a.txt");
+            world.write(&path, SECRET);
+            let agent = world.agent();
+            expect(&agent.call("fs_read", json!({ "path": path })), "denied R4");
+            assert_eq!(agent.stdout("grep -rs swordfish .; :"), "");
+            world.session(json!({ "role": "clerk" })).done("fs_write", write_to(&format!("new/{path}")));
+
+            world.write("confidential/plan.txt", "merger");
+            agent.done("fs_read", json!({ "path": "confidential/plan.txt" }));
+            agent.done("fs_write", write_to(&format!("{written}.txt")));
+            world.write(&format!("{stored}.txt"), "merger");
+            assert_eq!(world.agent().result("fs_search", json!({ "pattern": "merger" }))["matches"], json!([]));
+        });
     }
 }

@@ -71,12 +71,13 @@ impl System {
         let watched =
             named.iter().chain(&setting_files).filter(|path| path.starts_with(&user_home) || path.ends_with("etc"));
         let watched = watched.map(|path| (path.clone(), stamp(path))).collect();
-        let without_secrets =
-            |text: String| text.split_inclusive('\n').filter(|line| !secret::in_settings(line.as_bytes())).collect();
-        let setting =
-            |(name, file): (&String, &PathBuf)| Some((name.into(), without_secrets(fs::read_to_string(file).ok()?)));
+        let setting = |(name, file): (&String, &PathBuf)| {
+            Some((name.into(), secret::without_credentials(&fs::read_to_string(file).ok()?)))
+        };
         let passed = |name: &String| {
-            Some((name.clone(), std::env::var(name).ok().filter(|value| !secret::in_settings(value.as_bytes()))?))
+            let value = std::env::var(name).ok()?;
+            let clean = secret::without_credentials(&value);
+            if clean.is_empty() && !value.is_empty() { None } else { Some((name.clone(), clean)) }
         };
         Self {
             policy: policy.digest(),

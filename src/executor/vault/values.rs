@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::call::secret;
+
 /// A shorter value could not be told from ordinary text.
 const MIN_BYTES: usize = 8;
 const MIN_URL_PASSWORD_BYTES: usize = 6;
@@ -81,7 +83,7 @@ impl Patterns {
         let name = self.name.captures(line).and_then(|found| found.get(1)).map_or("", |name| name.as_str());
         if !is_public(name) && !self.identifier.is_match(name) {
             let runs = self.run.find_iter(line).map(|run| run.as_str());
-            secrets.extend(runs.filter(|run| looks_random(run)).map(|run| (run, MIN_BYTES)));
+            secrets.extend(runs.filter(|run| secret::looks_random(run.as_bytes())).map(|run| (run, MIN_BYTES)));
         }
         secrets
     }
@@ -106,16 +108,4 @@ fn without_comment(line: &str) -> &str {
     let mut before = line.match_indices(" #").take(8).filter_map(|(at, _)| line.get(..at));
     let is_unquoted = |before: &&str| before.matches(['"', '\'']).count().is_multiple_of(2);
     if line.starts_with(['#', ';']) { "" } else { before.find(is_unquoted).unwrap_or(line) }
-}
-
-/// Names are made of words and numbers. In a key, digits and capitals turn up anywhere.
-fn looks_random(run: &str) -> bool {
-    let is_break = |(a, b): &(u8, u8)| {
-        let are_alphanumeric = a.is_ascii_alphanumeric() && b.is_ascii_alphanumeric();
-        are_alphanumeric
-            && (a.is_ascii_digit() != b.is_ascii_digit() || a.is_ascii_lowercase() && b.is_ascii_uppercase())
-    };
-    let is_random = |part: &str| part.bytes().zip(part.bytes().skip(1)).filter(is_break).count() * 5 >= part.len();
-    // The longest part of a UUID has twelve characters.
-    run.split(['-', '_']).any(|part| part.len() > 12 && is_random(part))
 }
