@@ -15,12 +15,15 @@ fn a_long_name_above_a_long_list_is_refused_and_many_small_members_are_shown() {
 
 #[test]
 fn a_backup_inside_the_home_is_refused_and_an_unfinished_one_is_not_restored() {
-    let world = World::new();
+    let mut world = World::new();
     world.agent().call("fs_write", json!({ "path": "a", "content": "x" }));
+    world.env.push(("GRANTGATE_BACKUP_PASSPHRASE".into(), "open sesame".into()));
     world.cli(&["backup", world.home("journal/copy").to_str().unwrap()]).fails_with("is inside");
-    world.cli(&["backup", "../whole"]).ok();
+    world.cli(&["backup", "../whole", "--plain"]).ok();
     std::fs::create_dir(world.home("journal/obstacle")).unwrap();
     world.cli(&["backup", "../part"]).fails_with("cannot copy");
+    assert!(!world.at("part").exists() && !world.home("backup-staging").exists());
+    world.cli(&["backup", "../part", "--plain"]).fails_with("cannot copy");
     World::stopped().cli(&["restore", world.at("part").to_str().unwrap()]).fails_with("not a finished backup");
 }
 

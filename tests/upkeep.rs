@@ -49,8 +49,8 @@ fn a_restored_backup_keeps_its_history_and_runs_no_old_approval() {
     let (written, agent) = (work(&world, "changed"), world.agent());
     let workflow = json!({ "path": ".ci/run", "content": "x" });
     world.approve(&agent.call("fs_write", workflow.clone()));
-    world.cli(&["backup", "../backup"]).ok();
-    world.cli(&["backup", "../backup"]).fails_with("not empty");
+    world.cli(&["backup", "../backup", "--plain"]).ok();
+    world.cli(&["backup", "../backup", "--plain"]).fails_with("not empty");
     world.stop();
     world.cli(&["restore", "../backup"]).fails_with("not empty");
     world.sh("mv ../home ../lost");
@@ -103,7 +103,7 @@ fn the_bash_completions_complete() {
 fn a_backup_in_the_workspace_is_out_of_the_agents_reach() {
     let world = World::new();
     world.operator().post("/v1/secrets", json!({ "name": "token", "value": "swordfish" })).ok();
-    world.cli(&["backup", "incident"]).ok();
+    world.cli(&["backup", "incident", "--plain"]).ok();
     let agent = world.agent();
     expect(&agent.call("fs_read", json!({ "path": "incident/grantgate-backup/secrets.json" })), "denied R4");
     assert_eq!(agent.stdout("find incident -type f"), "");

@@ -1,6 +1,7 @@
 //! The command line. It asks the broker and prints the answer; no rule lives here.
 
 mod audit;
+mod backup;
 mod calls;
 mod decide;
 mod doctor;
@@ -21,7 +22,6 @@ mod serve;
 mod server;
 mod upkeep;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -128,10 +128,10 @@ enum Command {
         #[arg(long)]
         reason: Option<String>,
     },
-    /// Copy the ledger, the keys, the secrets and the journal to an empty folder.
-    Backup { folder: PathBuf },
+    /// Write the ledger, the keys, the secrets and the journal to an empty folder, encrypted.
+    Backup(backup::Backup),
     /// Fill an empty home from a backup.
-    Restore { folder: PathBuf },
+    Restore(backup::Restore),
     /// Replace one of the broker's keys. The broker must be stopped.
     Rotate { key: Key },
     /// Print the completion script for a shell.
@@ -192,8 +192,8 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         Command::Server(command) => command.run(context),
         Command::Audit(audit) => audit.run(context),
         Command::Hold { session, reason } => decide::hold(context, session, reason),
-        Command::Backup { folder } => upkeep::back_up(context, &folder),
-        Command::Restore { folder } => upkeep::restore(context, &folder),
+        Command::Backup(backup) => backup.run(context),
+        Command::Restore(restore) => restore.run(context),
         Command::Rotate { key } => upkeep::rotate(context, key),
         Command::Completions { shell } => {
             let mut script = Vec::new();

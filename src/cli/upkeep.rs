@@ -1,11 +1,11 @@
-//! `backup`, `restore`, `rotate` and `audit archive`. They work on the home itself.
+//! `rotate` and `audit archive`. They work on the home itself.
 
 use std::fs::File;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use super::{Context, Exit};
-use crate::call::{Code, Context as _, Fault, Result, count, name_of};
+use crate::call::{Code, Context as _, Fault, Result, name_of};
 use crate::home::{Home, Key};
 use crate::ledger;
 
@@ -15,24 +15,6 @@ fn claim(context: &Context) -> Result<(Home, File)> {
         return Err(Fault::new(Code::AlreadyExists, "stop the broker first: this needs its home alone"));
     }
     ledger::Reader::open(&context.home).and_then(|_| context.home.claim())
-}
-
-pub(super) fn back_up(context: &Context, folder: &Path) -> Result<Exit> {
-    let report = ledger::back_up(&context.home, folder)?;
-    Ok(context.out.show(&report, |report| {
-        let records = count(report.head.seq as usize, "record");
-        vec![format!(
-            "{} holds {records}, verified. It has your keys and secrets, so keep it private.",
-            folder.display()
-        )]
-    }))
-}
-
-pub(super) fn restore(context: &Context, folder: &Path) -> Result<Exit> {
-    let report = ledger::restore(folder, &context.home)?;
-    Ok(context
-        .out
-        .show(&report, |report| vec![format!("Restored up to record {}. The broker starts on hold.", report.head.seq)]))
 }
 
 pub(super) fn rotate(context: &Context, key: Key) -> Result<Exit> {

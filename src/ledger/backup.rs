@@ -1,28 +1,55 @@
 //! Backups. One is a home of its own, without what can be rebuilt and without calls that are still open,
 //! since those may have run by the time that it is restored.
+//!
+//! An encrypted backup is put together, and taken apart, inside the home. No plain copy lies anywhere
+//! else at any moment.
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::Path;
 
+use super::encryption::{DecryptionKey, Encrypted, EncryptionKey, encrypt};
 use super::{AuditReport, Ledger, Queue, Reader, Shelf, Store, verify_home};
 use crate::call::{Code, Context, Fault, Result};
 use crate::home::{Home, Key, private_folder, write_durably_with};
 
 /// The folder that holds a backup. Its name is R4, in case it comes to lie in a workspace.
 const INNER: &str = "grantgate-backup";
-const FOLDERS: [&str; 2] = ["journal", "words"];
+/// The one file in that folder, unless the backup is plain.
+const ENCRYPTED: &str = "home.tar.age";
+/// The folder in the home that holds the plain copy meanwhile.
+const STAGING: &str = "backup-staging";
+const FOLDERS: [&str; 3] = ["journal", "words", "servers"];
 
-/// Works while the broker runs.
-pub fn back_up(home: &Home, to: &Path) -> Result<AuditReport> {
+/// Works while the broker runs. With no key, the backup is plain.
+pub fn back_up(home: &Home, to: &Path, key: Option<EncryptionKey>) -> Result<AuditReport> {
     require_room(home, to)?;
-    copy_home(home, &to.join(INNER), |_| Ok(()))
+    let inner = to.join(INNER);
+    let Some(key) = key else { return copy_home(home, &inner, |_| Ok(())) };
+    Reader::open(home)?;
+    with_staging(home, |staging| {
+        let report = copy_home(home, staging.path(), |_| Ok(()))?;
+        private_folder(&inner).or_fault(Code::Io, inner.display())?;
+        encrypt(staging.path(), key, &inner.join(ENCRYPTED)).inspect_err(|_| drop(fs::remove_dir(&inner)))?;
+        Ok(report)
+    })
+}
+
+/// Lends an empty folder in the home to one process at a time.
+fn with_staging<T>(home: &Home, work: impl FnOnce(&Home) -> Result<T>) -> Result<T> {
+    let lock = File::open(home.path()).or_fault(Code::Io, home.path().display())?;
+    lock.lock().or_fault(Code::Io, home.path().display())?;
+    // A process that was killed has left its copy.
+    let _ = fs::remove_dir_all(home.path().join(STAGING));
+    let staging = Home::at(home.folder(STAGING)?);
+    let done = work(&staging);
+    let _ = fs::remove_dir_all(staging.path());
+    done
 }
 
 fn require_room(home: &Home, to: &Path) -> Result<()> {
     let place = to.display();
-    if fs::read_dir(to)
-        .is_ok_and(|mut entries| entries.any(|entry| entry.is_ok_and(|entry| entry.file_name() != "lock")))
-    {
+    let mut entries = fs::read_dir(to).into_iter().flatten().flatten();
+    if entries.any(|entry| entry.file_name() != "lock" && entry.file_name() != STAGING) {
         return Err(Fault::new(Code::AlreadyExists, format!("{place} is not empty")));
     }
     let nearest = std::path::absolute(to).or_fault(Code::Io, &place)?.ancestors().find_map(|up| up.canonicalize().ok());
@@ -60,15 +87,41 @@ fn copy_home(home: &Home, to: &Path, amend: impl Fn(&Home) -> Result<()>) -> Res
 }
 
 /// Fills an empty home. It starts on hold, since it knows nothing of what happened after the backup.
-pub fn restore(backup: &Path, home: &Home) -> Result<AuditReport> {
-    let backup = Home::at(if backup.join(INNER).exists() { backup.join(INNER) } else { backup.into() });
+/// `ask_key` is called only for a backup that is encrypted.
+pub fn restore(
+    backup: &Path,
+    home: &Home,
+    ask_key: impl FnOnce(&Encrypted) -> Result<DecryptionKey>,
+) -> Result<AuditReport> {
+    let backup = if backup.join(INNER).exists() { backup.join(INNER) } else { backup.into() };
+    let file = if backup.is_file() { backup.clone() } else { backup.join(ENCRYPTED) };
+    if !file.exists() {
+        return restore_plain(&Home::at(backup), home);
+    }
+    require_room(&Home::at(backup), home.path())?;
+    let encrypted = Encrypted::open(&file)?;
+    let key = ask_key(&encrypted)?;
+    let unlocked = encrypted.unlock(key)?;
+    let is_new = !home.path().exists();
+    private_folder(home.path()).or_fault(Code::Io, home.path().display())?;
+    let restored = with_staging(home, |staging| {
+        unlocked.unpack(staging.path())?;
+        restore_plain(staging, home)
+    });
+    if restored.is_err() && is_new {
+        let _ = fs::remove_dir(home.path());
+    }
+    restored
+}
+
+fn restore_plain(backup: &Home, home: &Home) -> Result<AuditReport> {
     if backup.key_file(Key::Audit).try_exists().is_ok_and(|exists| !exists) {
         let why = format!("{} is not a finished backup: it has no audit.key", backup.path().display());
         return Err(Fault::new(Code::NotFound, why));
     }
-    verify_home(&backup, None)?;
-    require_room(&backup, home.path())?;
-    let report = copy_home(&backup, home.path(), |copy| {
+    verify_home(backup, None)?;
+    require_room(backup, home.path())?;
+    let report = copy_home(backup, home.path(), |copy| {
         let mut queue = Queue::default();
         queue.put(Shelf::Setting, "hold", &"restored from a backup: check the mandates and end the old sessions");
         Store::open(&copy.ledger())?.write(&queue.batch)
@@ -85,7 +138,7 @@ fn copy(from: &Path, to: &Path, is_wanted: &dyn Fn(&str) -> bool) -> Result<()> 
         for entry in fs::read_dir(from)? {
             let name = entry?.file_name();
             // The journal drops its oldest files meanwhile.
-            match name.to_str().is_some_and(is_wanted).then(|| fs::File::open(from.join(&name))) {
+            match name.to_str().is_some_and(is_wanted).then(|| File::open(from.join(&name))) {
                 Some(Err(error)) if error.kind() != std::io::ErrorKind::NotFound => return Err(error),
                 Some(Ok(mut file)) => drop(write_durably_with(&to.join(&name), |copy| std::io::copy(&mut file, copy))?),
                 _ => {}

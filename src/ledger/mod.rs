@@ -6,6 +6,7 @@
 mod archive;
 mod backup;
 mod checkpoint;
+mod encryption;
 mod judgements;
 mod proposal;
 mod reader;
@@ -24,6 +25,7 @@ use serde::Serialize;
 pub use archive::archive;
 pub use backup::{back_up, restore};
 use checkpoint::Checkpoints;
+pub use encryption::{DecryptionKey, Encrypted, EncryptionKey};
 pub use judgements::{Judgement, RawJudgement, judgements};
 pub use proposal::{Proposal, Stage};
 pub use reader::{Filter, Reader};
