@@ -1,9 +1,13 @@
 //! A machine and clients that misbehave.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use crate::support::*;
 
@@ -161,4 +165,97 @@ fn slow_vanishing_and_flooding_clients_do_not_stop_another_agent() {
     });
     assert_eq!(world.operator().get("/v1/overview").ok()["pending"], 33);
     assert!(!world.exists("late") && !world.exists(".ci"));
+}
+
+/// More connections than the broker serves at once, each of which has sent `request`.
+fn crowd(world: &World, request: &str) -> Vec<TcpStream> {
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).unwrap();
+    let address = world.url().replace("http://", "");
+    let connect = |_| {
+        let mut stream = TcpStream::connect(&address).unwrap();
+        stream.write_all(request.replace("ADDRESS", &address).as_bytes()).unwrap();
+        stream
+    };
+    (0..800).map(connect).collect()
+}
+
+/// The limit only tells an answer from a wait for the crowd, which stays for 30 seconds or more.
+fn assert_others_get_through(world: &World) {
+    let cli = |arguments: &[&str]| {
+        Ran::from(world.program("timeout").arg("15").arg(binary()).args(arguments).output().unwrap()).ok()
+    };
+    cli(&["hold"]);
+    assert!(cli(&["call", "fs_read", r#"{"path": "README.md"}"#]).contains("hello"));
+    let link = cli(&["open"]);
+    let host = link.split('/').nth(2).unwrap();
+    assert_eq!(world.caller("").send("GET", "/", &[("host", host)], "").status, 200);
+    cli(&["resume"]);
+}
+
+#[test]
+fn one_sessions_long_polls_keep_neither_the_operator_nor_another_session_out() {
+    let world = World::new();
+    let agent = world.agent();
+    let held = put(&agent, ".ci/run");
+    let (id, key) = (text(&held["id"]), &agent.key);
+    let poll =
+        format!("GET /v1/proposals/{id}?wait=120 HTTP/1.1\r\nHost: ADDRESS\r\nAuthorization: Bearer {key}\r\n\r\n");
+    let polls = crowd(&world, &poll);
+    assert_others_get_through(&world);
+
+    // Those within the session's share have waited, and the rest were told to come back.
+    world.cli(&["deny", id]).ok();
+    let status = |mut stream: &TcpStream| {
+        let mut line = [0; 12];
+        stream.read_exact(&mut line).map(|()| String::from_utf8_lossy(&line[9..]).into_owned()).unwrap_or_default()
+    };
+    let statuses: Vec<_> = polls.iter().map(status).collect();
+    assert!(statuses.iter().filter(|status| *status == "200").count() > 256 && statuses.contains(&"429".into()));
+}
+
+#[test]
+fn idle_and_slow_connections_keep_nobody_out_and_end_no_running_call() {
+    let world = World::new();
+    let (agent, sleep) = (world.agent(), world.marked_sleep());
+    let post = |path, more| format!("POST {path} HTTP/1.1\r\nHost: ADDRESS\r\n{more}Content-Length: 9\r\n\r\n{{");
+    let slow_body = post("/v1/calls", format!("Authorization: Bearer {}\r\n", world.agent().key));
+    let running = std::thread::spawn(move || agent.stdout(&format!("{sleep} 600 || true; echo finished")));
+    eventually("the command runs", || world.sleepers() == 1);
+    let silent = crowd(&world, "");
+    world.wake_sleepers();
+    assert_eq!(running.join().unwrap(), "finished\n");
+    assert_others_get_through(&world);
+    drop(silent);
+    for request in ["POST /v1/ca", "GET /healthz HTTP/1.1\r\nHost: ADDRESS\r\n\r\n", &slow_body] {
+        let _crowd = crowd(&world, request);
+        assert_others_get_through(&world);
+    }
+}
+
+#[test]
+fn a_panic_in_any_thread_ends_the_broker_and_the_next_start_goes_on() {
+    let mut world = World::new();
+    let written = put(&world.agent(), "before");
+    world.stop();
+    // The standard library panics if the kernel refuses a sleep, and the thread that commits for upkeep sleeps.
+    let mut serve = world.program("timeout");
+    serve.arg("20").arg(binary()).args(["serve", "--listen", "127.0.0.1:0"]);
+    let without_sleep = move || {
+        let calls = [(nix::libc::SYS_clock_nanosleep, Vec::new()), (nix::libc::SYS_nanosleep, Vec::new())];
+        let refuse = SeccompAction::Errno(nix::libc::EPERM as u32);
+        let filter =
+            SeccompFilter::new(calls.into(), SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into().unwrap());
+        seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+        serve.output().unwrap()
+    };
+    let output = std::thread::spawn(without_sleep).join().unwrap();
+    let log = String::from_utf8_lossy(&output.stderr);
+    assert!(log.contains("'<unnamed>'") && log.contains("panicked"), "{log}");
+    assert_eq!(output.status.signal(), Some(nix::libc::SIGABRT), "{log}");
+
+    world.start();
+    world.cli(&["undo", text(&written["id"])]).ok();
+    assert!(!world.exists("before"));
+    world.cli(&["audit", "verify"]).ok();
 }

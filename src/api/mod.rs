@@ -1,5 +1,6 @@
 //! The loopback HTTP API. It checks who is calling and hands over to the broker; no rule lives here.
 
+mod connections;
 mod guard;
 mod openapi;
 pub mod page;

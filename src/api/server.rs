@@ -18,11 +18,11 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Semaphore;
 
+use super::connections::{Connection, Connections};
 use super::{Problem, guard, page, routes};
 use crate::broker::Broker;
 use crate::call::{Code, Context, Fault, Probe, Result};
@@ -30,8 +30,8 @@ use crate::home::write_durably;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7421";
 
-/// Further connections wait in the kernel's queue.
-const MAX_CONNECTIONS: usize = 768;
+/// Connections that the kernel holds for us. A client that finds this queue full waits a whole second.
+const BACKLOG: u32 = 2048;
 /// How long a connection may take over a request's head, or sit idle.
 const HEAD_TIME: Duration = Duration::from_secs(30);
 const STOP_TIME: Duration = Duration::from_secs(10);
@@ -51,9 +51,8 @@ pub fn serve(broker: Broker, address: SocketAddr) -> Result<()> {
 }
 
 async fn listen(broker: &Arc<Broker>, address: SocketAddr) -> Result<()> {
-    let listener = TcpListener::bind(address)
-        .await
-        .or_fault(Code::Io, format_args!("cannot listen on {address} (choose another with --listen)"))?;
+    let listener =
+        bind(address).or_fault(Code::Io, format_args!("cannot listen on {address} (choose another with --listen)"))?;
     let address = listener.local_addr().or_fault(Code::Io, "cannot listen")?;
     let watch = |kind| signal(kind).or_fault(Code::Io, "cannot watch for signals");
     let (mut terminate, mut interrupt) = (watch(SignalKind::terminate())?, watch(SignalKind::interrupt())?);
@@ -82,31 +81,49 @@ async fn listen(broker: &Arc<Broker>, address: SocketAddr) -> Result<()> {
     Ok(())
 }
 
-async fn accept(listener: TcpListener, router: Router, connections: &GracefulShutdown) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
-        let (router, watcher) = (router.clone(), connections.watcher());
-        let started = listener.accept().await.and_then(|(stream, _)| {
-            let (stream, runtime) = (stream.into_std()?, runtime()?);
-            std::thread::Builder::new()
-                .spawn(move || drop((runtime.block_on(converse(stream, router, watcher)), place)))
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+async fn accept(listener: TcpListener, router: Router, shutdown: &GracefulShutdown) {
+    let connections = Arc::new(Connections::default());
+    loop {
+        let (router, watcher) = (router.clone(), shutdown.watcher());
+        let accepted = listener.accept().await;
+        connections.make_room().await;
+        let started = accepted.and_then(|(stream, _)| {
+            let (stream, runtime) = (Arc::new(stream.into_std()?), runtime()?);
+            let connection = connections.add(stream.clone());
+            std::thread::Builder::new().spawn(move || runtime.block_on(converse(stream, connection, router, watcher)))
         });
         if let Err(error) = started {
+            // Most likely there is no file or thread left.
             tracing::warn!(%error, "cannot accept a connection");
-            tokio::time::sleep(Duration::from_millis(50)).await;
+            connections.close_longest_idle();
+            tokio::time::sleep(Duration::from_millis(5)).await;
         }
     }
 }
 
-async fn converse(stream: std::net::TcpStream, router: Router, watcher: Watcher) -> io::Result<()> {
+async fn converse(
+    twin: Arc<std::net::TcpStream>,
+    connection: Connection,
+    router: Router,
+    watcher: Watcher,
+) -> io::Result<()> {
+    let stream = twin.try_clone()?;
     stream.set_nodelay(true)?;
-    let twin = stream.try_clone()?;
+    let connection = Arc::new(connection);
     let is_gone: Probe = Arc::new(move || {
         twin.peek(&mut [0]).map_or_else(|error| error.kind() != io::ErrorKind::WouldBlock, |read| read == 0)
     });
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: Request<Incoming>| {
         request.extensions_mut().insert(is_gone.clone());
+        request.extensions_mut().insert(connection.clone());
         router.call(request)
     });
     let mut http = http1::Builder::new();

@@ -14,6 +14,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::connections::Busy;
 use super::guard::Caller;
 use super::openapi::Document;
 use super::problem::Problem;
@@ -97,6 +98,7 @@ impl Table {
                             path: Result<Path<HashMap<String, String>>, _>,
                             request: Request| async move {
             let principal = caller.admit(&broker, request.headers())?;
+            let _busy = Busy::begin(&request, &principal)?;
             let id = path.ok().and_then(|Path(mut parts)| parts.remove("id")).unwrap_or_default();
             let cancel = request.extensions().get::<Probe>().cloned().map(Cancel::watching).unwrap_or_default();
             let body = Sent::read(request).await?;

@@ -26,6 +26,7 @@ pub struct Serve {
 impl Serve {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
         use tracing_subscriber::prelude::*;
+        abort_on_panic();
         // Libraries log what they send, so only our own events are written.
         let ours = tracing_subscriber::filter::Targets::new().with_target("grantgate", self.log);
         let log =
@@ -36,4 +37,16 @@ impl Serve {
             .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard.min(1 << 16), hard));
         api::serve(Broker::start(&context.home, self.policy.as_deref())?, self.listen).map(|()| Exit::Success)
     }
+}
+
+/// A thread that unwinds leaves what it shares half changed: a commit that all later ones wait for, or a
+/// call that runs for ever. A start recovers from a crash at any moment, so a panic becomes a crash.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        // A core dump would hold every key and secret.
+        let _ = nix::sys::prctl::set_dumpable(false);
+        report(panic);
+        std::process::abort();
+    }));
 }

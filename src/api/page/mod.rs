@@ -26,8 +26,9 @@ use serde_json::json;
 pub use history::steps;
 
 use super::Problem;
+use super::connections::Busy;
 use super::table::{json_response, read_body};
-use crate::broker::{Broker, Login};
+use crate::broker::{Broker, Login, Principal};
 use crate::call::{Code, Digest, Fault, Result};
 
 pub const STYLE: &str = include_str!("page.css");
@@ -93,6 +94,7 @@ fn login(headers: &HeaderMap) -> Login {
 async fn act(State(broker): Shared, request: Request) -> Result<Response, Problem> {
     let login = login(request.headers());
     let person = broker.logged_in(&login)?;
+    let _busy = Busy::begin(&request, &Principal::Operator)?;
     let message = read_body::<actions::Action>(request).await?.perform(&broker, &person, &login)?;
     Ok(json_response(json!({ "message": crate::call::visible(&message) }).to_string()))
 }
@@ -108,6 +110,7 @@ async fn view(
     request: Request,
 ) -> Result<Response, Problem> {
     let person = broker.logged_in(&login(request.headers()))?;
+    let _busy = Busy::begin(&request, &Principal::Operator)?;
     let markup: Markup = match view.as_str() {
         "pulse" => {
             let pulse = broker.pulse(read_body::<Seen>(request).await?.seen, PULSE_TIME);
