@@ -168,7 +168,7 @@ impl<'a> Deputy<'a> {
     }
 }
 
-fn errno(error: std::io::Error) -> Errno {
+pub fn errno(error: std::io::Error) -> Errno {
     Errno::try_from(error).unwrap_or(Errno::EIO)
 }
 
@@ -176,7 +176,7 @@ fn memory(request: &Request) -> Result<File, Errno> {
     File::open(format!("/proc/{}/mem", request.pid)).map_err(errno)
 }
 
-fn handle_path(file: &File) -> PathBuf {
+pub fn handle_path(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 

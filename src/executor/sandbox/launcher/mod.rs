@@ -8,6 +8,7 @@ mod forks;
 mod gateway;
 mod mounts;
 mod seccomp;
+mod sockets;
 mod supervise;
 mod sys;
 mod usage;
@@ -92,8 +93,16 @@ fn run(control: &UnixStream) -> Report {
     let _ = order.send(launch.clone());
     match starter.join().map_err(|_| "the confining thread failed")?? {
         (Ok(command), requests) => {
-            let deputy = requests.map(|requests| deputy::Deputy::new(requests, control, &stage, &launch));
-            let ending = supervise::watch(control, command, deputy.as_ref(), &listeners, &launch.limits);
+            let watch = |requests: &OwnedFd, answer_one: &dyn Fn()| {
+                supervise::watch(control, command, requests, answer_one, &listeners, &launch.limits)
+            };
+            let ending = if stage.level == Level::Overlay {
+                let guard = sockets::SocketGuard::new(requests);
+                watch(&guard.requests, &|| guard.answer_one())
+            } else {
+                let deputy = deputy::Deputy::new(requests, control, &stage, &launch);
+                watch(&deputy.requests, &|| deputy.answer_one())
+            };
             supervise::kill_all();
             ending
         }
@@ -158,17 +167,18 @@ fn furnish(home: &Path, stage: &Stage) -> Result<(), String> {
 }
 
 /// Confines this thread, and starts the command from it. Gives the command, and the queue of
-/// system calls that the deputy must answer.
-fn start(stage: &Stage, orders: &Receiver<Arc<Launch>>) -> Result<(io::Result<Pid>, Option<OwnedFd>), String> {
+/// system calls that the supervisor must answer.
+fn start(stage: &Stage, orders: &Receiver<Arc<Launch>>) -> Result<(io::Result<Pid>, OwnedFd), String> {
     // This much can be done while a spare launcher waits.
     seccomp::install(stage.level)?;
+    let guarded = (stage.level == Level::Overlay).then(seccomp::install_socket_guard).transpose()?;
     let launch = orders.recv().during("waiting for the command")?;
     std::env::set_current_dir(&launch.cwd).during("entering cwd")?;
     let input = launch.is_service.then(|| io::stdout().as_fd().try_clone_to_owned()).transpose().during("its input")?;
     // Landlock opens its paths, which root may need its capabilities for.
     confine::restrict_files(stage, &launch)?;
     sys::drop_capabilities().during("dropping capabilities")?;
-    let requests = (stage.level == Level::Copy).then(seccomp::install_deputy).transpose()?;
+    let requests = guarded.map_or_else(seccomp::install_deputy, Ok)?;
     SigSet::all().thread_unblock().during("unblocking signals")?;
 
     let (program, arguments) = launch.argv.split_first().ok_or("the command has no program")?;
@@ -182,7 +192,7 @@ fn start(stage: &Stage, orders: &Receiver<Arc<Launch>>) -> Result<(io::Result<Pi
         .process_group(0);
     // Naming the group makes std fork. Its other way, `posix_spawn`, runs no script that lacks `#!`. It also asks
     // for a resource limit on this thread, which would wait forever for a deputy that does not answer yet.
-    let spawned = requests.is_none().then(|| command.spawn().ok()).flatten();
+    let spawned = (stage.level == Level::Overlay).then(|| command.spawn().ok()).flatten();
     let child = spawned.map_or_else(|| command.gid(getegid().as_raw()).spawn(), Ok);
     Ok((child.map(|child| Pid::from_raw(child.id().cast_signed())), requests))
 }

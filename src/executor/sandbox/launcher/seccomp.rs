@@ -175,10 +175,23 @@ pub fn install_deputy() -> Result<OwnedFd, String> {
     // Copying tools take this answer for a file system without attributes, and go on.
     seccompiler::apply_filter(&compile(always(ATTRIBUTES), errno(libc::EOPNOTSUPP)).during("seccomp")?)
         .during("seccomp")?;
+    listen_for(always(&deputy::CALLS.concat()))
+}
 
-    // The library has no action for a deputy, so the filter is built with a stand-in.
+/// The overlay level's further filter: every call that can name a socket. Gives the socket guard's queue.
+pub fn install_socket_guard() -> Result<OwnedFd, String> {
+    // Some containers refuse this call. No command could connect then, so the level must not be chosen.
+    sys::open_process(std::process::id()).and_then(|own| sys::copy_handle(&own, 0)).during("pidfd_getfd")?;
+    let mut rules = always(&[libc::SYS_connect, libc::SYS_sendmsg, libc::SYS_sendmmsg]);
+    let has_address = SeccompCondition::new(4, SeccompCmpArgLen::Qword, SeccompCmpOp::Ne, 0).during("seccomp")?;
+    rules.insert(libc::SYS_sendto, vec![SeccompRule::new(vec![has_address]).during("seccomp")?]);
+    listen_for(rules)
+}
+
+fn listen_for(rules: Rules) -> Result<OwnedFd, String> {
+    // The library has no action for a listener, so the filter is built with a stand-in.
     let stand_in = SeccompAction::Trace(0);
-    let mut program = compile(always(&deputy::CALLS.concat()), stand_in.clone()).during("seccomp")?;
+    let mut program = compile(rules, stand_in.clone()).during("seccomp")?;
     let is_stand_in = |step: &&mut sock_filter| {
         u32::from(step.code) == libc::BPF_RET | libc::BPF_K && step.k == u32::from(stand_in.clone())
     };

@@ -2,7 +2,7 @@
 //! limit, or when the broker closes the socket or dies.
 
 use std::net::TcpListener;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -13,18 +13,18 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpid};
 
-use super::deputy::Deputy;
 use super::{Ending, Report, Step, gateway, usage};
 use crate::call::{Code, Fault};
 use crate::executor::sandbox::protocol::Limits;
 
 const TICK_MILLIS: u8 = 50;
 
-/// The caller must [`kill_all`] afterwards.
+/// `answer_one` is called whenever a system call waits in `requests`. The caller must [`kill_all`] afterwards.
 pub fn watch(
     control: &UnixStream,
     command: Pid,
-    deputy: Option<&Deputy>,
+    requests: &OwnedFd,
+    answer_one: &dyn Fn(),
     listeners: &[TcpListener],
     limits: &Limits,
 ) -> Report {
@@ -42,17 +42,15 @@ pub fn watch(
                 _ => {}
             }
         }
-        let sources = [control.as_fd(), exits.as_fd()].into_iter().chain(deputy.map(|deputy| deputy.requests.as_fd()));
+        let sources = [control.as_fd(), exits.as_fd(), requests.as_fd()].into_iter();
         let mut polled: Vec<_> =
             sources.chain(listeners.iter().map(AsFd::as_fd)).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let _ = poll(&mut polled, TICK_MILLIS);
         if polled.first().and_then(PollFd::any) == Some(true) {
             return Ok(Ending::Killed(Fault::new(Code::Cancelled, "the command was stopped")));
         }
-        if let Some(deputy) = deputy.filter(|_| {
-            polled.get(2).and_then(PollFd::revents).is_some_and(|events| events.contains(PollFlags::POLLIN))
-        }) {
-            deputy.answer_one();
+        if polled.get(2).and_then(PollFd::revents).is_some_and(|events| events.contains(PollFlags::POLLIN)) {
+            answer_one();
         }
         for (listener, _) in listeners.iter().rev().zip(polled.iter().rev()).filter(|(_, fd)| fd.any() == Some(true)) {
             gateway::accept(listener, control);

@@ -79,7 +79,34 @@ pub fn install_listening_filter(program: &[seccompiler::sock_filter]) -> nix::Re
     Ok(unsafe { OwnedFd::from_raw_fd(handle as RawFd) })
 }
 
-/// A system call that waits for the deputy.
+pub fn open_process(id: u32) -> nix::Result<OwnedFd> {
+    // SAFETY: the call takes no pointer, and returns a new handle, which nothing else owns.
+    unsafe { Errno::result(libc::syscall(libc::SYS_pidfd_open, id, 0)).map(|new| OwnedFd::from_raw_fd(new as RawFd)) }
+}
+
+/// A copy of one of another process's handles.
+pub fn copy_handle(process: &OwnedFd, number: RawFd) -> nix::Result<OwnedFd> {
+    // SAFETY: the call takes no pointer.
+    let handle = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), number, 0) })?;
+    // SAFETY: the call returned a new handle, which nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(handle as RawFd) })
+}
+
+/// The file that a Unix socket is bound to. The kernel gives it only for a network namespace that we own.
+pub fn bound_file(unix_socket: &OwnedFd) -> nix::Result<OwnedFd> {
+    const SIOCUNIXFILE: libc::Ioctl = 0x89e0;
+    // SAFETY: on a Unix socket this request takes no argument, and returns a new handle, which nothing else owns.
+    unsafe { Errno::result(libc::ioctl(unix_socket.as_raw_fd(), SIOCUNIXFILE)).map(|new| OwnedFd::from_raw_fd(new)) }
+}
+
+/// Connects to an address of any family, as the command wrote it.
+pub fn connect(socket: &OwnedFd, address: &[u8]) -> nix::Result<()> {
+    // SAFETY: the kernel copies exactly these bytes, and asks for no alignment.
+    Errno::result(unsafe { libc::connect(socket.as_raw_fd(), address.as_ptr().cast(), address.len() as _) }).map(drop)
+}
+
+/// A system call that waits for the supervisor.
+#[derive(Clone, Copy)]
 pub struct Request {
     id: u64,
     pub pid: u32,

@@ -1,0 +1,190 @@
+//! At the overlay level, keeps a command from the host's Unix sockets. A network namespace does not cover
+//! a socket that has a path, and a read-only mount does not stop a connection. Landlock cannot tell either:
+//! it allows all below the home and `/tmp`, where the host's folders are mounted too.
+//!
+//! So a path counts only if one of the command's own processes holds the socket that is bound there. Any
+//! other gets the answer of a socket that nobody listens on.
+//!
+//! An address lives in the command's memory, which can change after we read it, so the supervisor makes
+//! each connection itself. A datagram's address is checked, and then the kernel sends it.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::IoSliceMut;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
+use nix::libc;
+use nix::sys::socket::{UnixAddr, connect, getsockname};
+use nix::sys::stat::Mode;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+
+use super::deputy::{errno, handle_path};
+use super::sys::{self, Answer, Request};
+use super::usage;
+
+/// The most sockets that are remembered. Each takes a handle.
+const MAX_KNOWN: usize = 128;
+/// The most messages that the kernel takes in one `sendmmsg`.
+const MAX_MESSAGES: u32 = 1024;
+
+pub struct SocketGuard {
+    pub requests: Arc<OwnedFd>,
+    /// The command's own socket files, by device and inode. The handle keeps that number from being reused.
+    known: RefCell<HashMap<(u64, u64), File>>,
+}
+
+impl SocketGuard {
+    pub fn new(requests: OwnedFd) -> Self {
+        Self { requests: Arc::new(requests), known: RefCell::default() }
+    }
+
+    pub fn answer_one(&self) {
+        // A request is gone if its process was killed or interrupted meanwhile.
+        let Ok(request) = sys::next_request(&self.requests) else { return };
+        if request.call != libc::SYS_connect {
+            let answer = self.check_send(&request).map_or_else(Answer::Fail, |()| Answer::Proceed);
+            sys::answer(&self.requests, &request, answer);
+        } else if let Err(errno) = self.start_connecting(request) {
+            sys::answer(&self.requests, &request, Answer::Fail(errno));
+        }
+    }
+
+    /// A connection may have to wait for its listener, so a thread makes it and answers.
+    fn start_connecting(&self, request: Request) -> Result<(), Errno> {
+        let [number, address, length, ..] = request.args;
+        let process = sys::open_process(status_field(request.pid, "Tgid:").ok_or(Errno::ESRCH)?)?;
+        let socket = sys::copy_handle(&process, number as i32)?;
+        let address = read_address(&request, address, length as u32)?;
+        let file = path_in(&address).map(|path| self.open_own(&request, path)).transpose()?;
+        let requests = self.requests.clone();
+        let work = move || {
+            let connected = match &file {
+                Some(file) => UnixAddr::new(&handle_path(file)).and_then(|own| connect(socket.as_raw_fd(), &own)),
+                None => sys::connect(&socket, &address),
+            };
+            // Our copy must not keep the connection open once the command has closed it.
+            drop(socket);
+            sys::answer(&requests, &request, connected.map_or_else(Answer::Fail, |()| Answer::Done));
+        };
+        std::thread::Builder::new().spawn(work).map(drop).map_err(errno)
+    }
+
+    fn check_send(&self, request: &Request) -> Result<(), Errno> {
+        let [_, messages, count, _, address, length] = request.args;
+        let count = match request.call {
+            libc::SYS_sendto => return self.check_address(request, address, length as u32),
+            libc::SYS_sendmsg => 1,
+            _ => MAX_MESSAGES.min(count as u32),
+        };
+        for index in 0..u64::from(count) {
+            // Each header starts with a pointer to its address, and that address's length.
+            let header = messages.wrapping_add(index * size_of::<libc::mmsghdr>() as u64);
+            let mut bytes = [0; 12];
+            read_memory(request, header, &mut bytes)?;
+            let [address @ .., a, b, c, d] = bytes;
+            // The kernel cuts a longer address here, where `sendto` refuses it.
+            let length = u32::from_ne_bytes([a, b, c, d]).min(size_of::<libc::sockaddr_storage>() as u32);
+            self.check_address(request, u64::from_ne_bytes(address), length)?;
+        }
+        Ok(())
+    }
+
+    fn check_address(&self, request: &Request, address: u64, length: u32) -> Result<(), Errno> {
+        if address != 0
+            && let Some(path) = path_in(&read_address(request, address, length)?)
+        {
+            self.open_own(request, path)?;
+        }
+        Ok(())
+    }
+
+    /// Opens the file that the command means, if it is the file of one of its own sockets.
+    fn open_own(&self, request: &Request, path: &Path) -> Result<File, Errno> {
+        let file = open_as(request.pid, path)?;
+        let metadata = file.metadata().map_err(errno)?;
+        let identity = (metadata.dev(), metadata.ino());
+        let mut known = self.known.borrow_mut();
+        if known.contains_key(&identity) {
+            return Ok(file);
+        }
+        if !metadata.file_type().is_socket() || !is_bound_by_command(identity) {
+            return Err(Errno::ECONNREFUSED);
+        }
+        if known.len() >= MAX_KNOWN {
+            known.clear();
+        }
+        known.insert(identity, file.try_clone().map_err(errno)?);
+        Ok(file)
+    }
+}
+
+/// Links in `/proc` lead elsewhere for us than for the command, so none is followed. The exception is
+/// `/proc/self/fd/N` at the start, by which programs reach a socket whose path is too long.
+fn open_as(thread: u32, path: &Path) -> Result<File, Errno> {
+    let process = PathBuf::from(format!("/proc/{thread}"));
+    let (base, rest) = match path.strip_prefix("/proc/self/fd") {
+        Ok(below) => {
+            let mut parts = below.iter();
+            (process.join("fd").join(parts.next().ok_or(Errno::ECONNREFUSED)?), parts.as_path())
+        }
+        Err(_) => (process.join("cwd"), path),
+    };
+    let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
+    let base = open(&base, flags, Mode::empty())?;
+    if rest.as_os_str().is_empty() {
+        return Ok(base.into());
+    }
+    openat2(base, rest, OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_MAGICLINKS)).map(File::from)
+}
+
+fn is_bound_by_command(identity: (u64, u64)) -> bool {
+    for id in usage::descendants().iter().map(|process| process.id.cast_unsigned()) {
+        let Ok(process) = sys::open_process(id) else { continue };
+        // A process that guards its memory, as ssh-agent does, has no list of handles for us to read.
+        for number in 0..status_field(id, "FDSize:").unwrap_or(0) {
+            let Ok(handle) = sys::copy_handle(&process, number.cast_signed()) else { continue };
+            if getsockname::<UnixAddr>(handle.as_raw_fd()).is_ok_and(|address| address.path().is_some())
+                && let Ok(file) = sys::bound_file(&handle)
+                && File::from(file).metadata().is_ok_and(|bound| (bound.dev(), bound.ino()) == identity)
+            {
+                return true;
+            }
+        }
+    }
+    false
+}
+
+fn status_field(thread: u32, name: &str) -> Option<u32> {
+    let status = fs::read(format!("/proc/{thread}/status")).ok()?;
+    String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix(name))?.trim().parse().ok()
+}
+
+/// Absent for another family's address, and for an abstract one, which the network namespace keeps in.
+fn path_in(address: &[u8]) -> Option<&Path> {
+    let name = address.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes())?;
+    let path = name.split(|byte| *byte == 0).next().filter(|path| !path.is_empty())?;
+    Some(Path::new(OsStr::from_bytes(path)))
+}
+
+fn read_address(request: &Request, address: u64, length: u32) -> Result<Vec<u8>, Errno> {
+    if length as usize > size_of::<libc::sockaddr_storage>() {
+        return Err(Errno::EINVAL);
+    }
+    let mut bytes = vec![0; length as usize];
+    read_memory(request, address, &mut bytes).map(|()| bytes)
+}
+
+fn read_memory(request: &Request, address: u64, bytes: &mut [u8]) -> Result<(), Errno> {
+    let remote = RemoteIoVec { base: address as usize, len: bytes.len() };
+    let read = process_vm_readv(Pid::from_raw(request.pid.cast_signed()), &mut [IoSliceMut::new(bytes)], &[remote])?;
+    if read == remote.len { Ok(()) } else { Err(Errno::EFAULT) }
+}
