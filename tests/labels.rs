@@ -133,9 +133,9 @@ fn a_repository_is_marked_only_when_something_lands_in_it() {
 fn a_command_that_misses_a_labelled_file_is_told_to_read_it() {
     let world = World::new();
     world.write("confidential/p.txt", "merger");
-    world.write(".env", "");
+    world.write("tests/id_rsa", "");
     let notes = |script| world.agent().shell(script)["result"]["notes"].to_string();
     let labelled = notes("cat confidential/p.txt");
     assert!(labelled.contains("fs_read") && !labelled.contains("fixtures"), "{labelled}");
-    assert!(notes("cat .env").contains("fixtures"));
+    assert!(notes("cat tests/id_rsa").contains("fixtures"));
 }

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use super::git::{Repository, Shadow};
 use super::sandbox::{Gateway, Job, Ran, Site};
-use super::workspace::{Built, Harvest, View, shown};
+use super::secrets::{Exposure, StandIns};
+use super::workspace::{Built, Harvest, View};
 use super::{Executor, Run};
-use crate::call::{Cancel, Code, Digest, Fault, Level, Result};
+use crate::call::{Cancel, Code, Digest, Fault, Result};
 use crate::ledger::EffectToken;
 use crate::policy::Limit;
 
@@ -20,7 +21,9 @@ pub struct Confined<'a> {
     token: EffectToken,
     pub view: View,
     state: PathBuf,
+    /// What it may not read. It gets a stand-in for each dotenv file among them.
     pub masks: BTreeSet<PathBuf>,
+    pub stand_ins: StandIns,
     /// The workspace's own repository first, if it has one.
     shadows: Vec<Arc<Shadow>>,
     /// The folders of every repository, whether or not it has a shadow.
@@ -81,7 +84,8 @@ impl<'a> Confined<'a> {
                 }
             }
         }
-        Ok(Self { executor, token, view, state, masks: masks.hidden, shadows, repositories, draft: None })
+        let stand_ins = StandIns::new(&view, &masks.hidden);
+        Ok(Self { executor, token, view, state, masks: masks.hidden, stand_ins, shadows, repositories, draft: None })
     }
 
     /// The repository that the workspace belongs to.
@@ -104,44 +108,37 @@ impl<'a> Confined<'a> {
                 .masks
                 .iter()
                 .filter(|mask| !links.iter().any(|(link, _)| *link == self.view.path().join(mask)))
+                .filter(|mask| !self.stand_ins.files.contains_key(*mask))
                 .cloned()
                 .collect(),
             readable: self.shadows.iter().flat_map(|shadow| shadow.readable()).collect(),
             links,
         };
-        // An overlay shows a file that the person makes meanwhile. If that is a credential, the
-        // command may have read it, so nothing that it wrote or printed may leave.
-        let (watch, exposed) = (RefCell::new(self.view.clone()), RefCell::new(None));
-        let is_overlay = self.executor.sandbox.level_for(self.view.path())? == Level::Overlay;
-        let exposure = |thoroughly: bool| {
-            let mut exposed = exposed.borrow_mut();
-            if is_overlay && exposed.is_none() {
-                *exposed = watch.borrow_mut().newly_protected(&self.masks, thoroughly).map(|path| {
-                    let message = format!("{} became protected while the command ran, so its output and changes are dropped: run it again", shown(&path));
-                    Fault::new(Code::Clash, message)
-                });
-            }
-            exposed.clone()
-        };
+        let level = self.executor.sandbox.level_for(self.view.path())?;
+        let exposure = RefCell::new(Exposure::new(&self.view, &self.masks, &self.stand_ins, level));
         let interrupt = || {
-            exposure(false).or_else(|| cancel.poll().then(|| Fault::new(Code::Cancelled, "the command was cancelled")))
+            let cancelled = || cancel.poll().then(|| Fault::new(Code::Cancelled, "the command was cancelled"));
+            exposure.borrow_mut().poll().or_else(cancelled)
         };
         let Program { argv, cwd, env, writable, timeout, output_bytes, gateway } = program;
-        let ran = self.executor.sandbox.run(
-            &self.token,
-            &site,
-            &Job { argv, cwd, env, writable, timeout, output_bytes, gateway, interrupt: &interrupt },
-        )?;
+        let job = Job { argv, cwd, env, writable, timeout, output_bytes, gateway, interrupt: &interrupt };
+        let mut ran = self.executor.sandbox.run(&self.token, level, &site, &self.stand_ins.files, &job)?;
         if self.shadows.iter().any(|shadow| shadow.repository.is_above(&self.view)) {
             let message = "a repository became protected while the command ran, so its output and changes are dropped";
             return Err(Fault::new(Code::Clash, message));
         }
-        exposure(true).map_or(Ok(ran), Err)
+        exposure.borrow_mut().conclude()?;
+        ran.stand_ins_read = self.stand_ins.remove_unchanged(&mut ran.layer);
+        for output in [&mut ran.stdout, &mut ran.stderr] {
+            output.rewrite(|text| self.view.placeholders.stand_in(text).into_owned());
+        }
+        Ok(ran)
     }
 
     /// Sorts what a program changed into source and build folders. A killed one changed no source.
     pub fn harvest(&self, ran: &mut Ran) -> Result<(Harvest, Built)> {
         let view = self.view.refreshed();
+        self.stand_ins.restore(&view, &self.masks, &ran.layer)?;
         let is_tracked =
             |folder: &Path| self.shadows.iter().any(|shadow| shadow.tracks_below(&view.path().join(folder), &view));
         let built = Built::split_off(&view, &mut ran.layer, is_tracked);

@@ -12,6 +12,7 @@ mod remote;
 mod sandbox;
 mod sanitize;
 mod scope;
+mod secrets;
 mod smtp;
 mod tools;
 mod upstream;
@@ -60,6 +61,7 @@ pub struct Executor {
     /// Changes by commands, while the gate or a person decides on them.
     held: PathBuf,
     sandbox: Arc<Sandbox>,
+    placeholders: Arc<secrets::Placeholders>,
     shadows: git::Shadows,
     landings: git::Intents,
     /// Kept for as long as git may run outside the sandbox.
@@ -154,6 +156,7 @@ impl Executor {
             nowhere: home.folder("nowhere")?,
             _git_isolation: git::Isolation::start(sandbox.scratch()?),
             sandbox: sandbox.into(),
+            placeholders: secrets::Placeholders::new(home)?.into(),
             servers: upstream::Servers::new(home.folder("servers")?),
             held: home.folder("held")?,
             shadows: Default::default(),
@@ -252,7 +255,7 @@ impl Executor {
 
     /// One diff for these changes to a workspace, and those of them that have left the journal.
     pub fn diff(&self, workspace: &Path, ids: &[ProposalId]) -> Result<(String, Vec<ProposalId>)> {
-        self.journal.diff(workspace, ids)
+        self.journal.diff(workspace, ids, &self.placeholders)
     }
 
     pub fn prune(&self, policy: &Policy, is_open: impl Fn(ProposalId) -> bool) {

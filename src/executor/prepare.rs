@@ -58,7 +58,11 @@ impl Executor {
                 if effect == Some(Effect::Change) {
                     resolved.turn = Some(self.turns.take(workspace.path()));
                 }
-                let names = resolved.names.insert(Names::new(self, View::new(workspace, setting), is_agents));
+                let names = resolved.names.insert(Names::new(
+                    self,
+                    View::new(workspace, setting, self.placeholders.clone()),
+                    is_agents,
+                ));
                 sanitize::resolve(call, names, &mut resolved.facts)
             });
         }

@@ -84,6 +84,11 @@ impl<'a> Names<'a> {
         self.executor.sandbox.level_for(self.view.path()).map(drop)
     }
 
+    /// The names that a dotenv file sets, which any command of the session could list. Absent for other files.
+    pub fn dotenv_variables(&self, real: &Path) -> Option<Vec<String>> {
+        super::secrets::variables_of(&self.view, real)
+    }
+
     /// Finds credentials in the call's own arguments.
     pub fn detector(&self) -> Detector {
         self.executor.detector(&self.view)

@@ -53,8 +53,11 @@ impl Checker<'_> {
         }
     }
 
-    /// Fixtures are the one way to narrow an R4 rule, so they must lie in a named subfolder.
+    /// Fixtures are the one way to narrow an R4 rule, so the operator's must lie in a named subfolder.
     pub fn fixture(&mut self, fixture: &Spanned<String>) {
+        if self.layer != Layer::Operator {
+            return;
+        }
         let folder = fixture.get_ref().trim_start_matches('/').split_once('/').map(|(folder, _)| folder);
         if folder.is_none_or(|folder| folder.starts_with('.') || folder.contains(['*', '?', '[', '{'])) {
             let hint = "start with the folder that holds your test data, as in `tests/keys/*.pem`";

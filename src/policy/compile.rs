@@ -85,6 +85,14 @@ impl Policy {
     }
 }
 
+/// `NAME` or `FILE:NAME`, with no pattern in either.
+fn is_variable(entry: &str) -> bool {
+    let (file, name) = entry.rsplit_once(':').unwrap_or((".env", entry));
+    !name.is_empty()
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+        && file.split('/').all(|part| !matches!(part, "" | "." | "..") && !part.contains('*'))
+}
+
 impl Draft {
     fn add(&mut self, mut document: Document, check: &mut Checker) {
         self.policy.outward.add(&mut document, check);
@@ -120,6 +128,11 @@ impl Draft {
             check.fixture(&fixture);
             self.fixtures.push(format!("/{}", fixture.get_ref().trim_start_matches('/')));
         }
+        self.policy.development_values.extend(check.each(
+            document.development_values,
+            is_variable,
+            "write a file's path from the top of the workspace and a variable's name, as in `.env:DATABASE_URL`",
+        ));
         let starts: Vec<_> = document.role.values().flat_map(|rule| rule.starts.clone()).collect();
         for (name, rule) in document.role {
             self.policy.roles.insert(name.to_string(), super::Role::new(&name, rule, check));

@@ -26,6 +26,9 @@ pub struct Document {
     /// Folders of test data whose keys are not credentials.
     #[schemars(with = "Vec<String>")]
     pub fixtures: Words,
+    /// Variables of dotenv files whose values are no secret, as `FILE:NAME`, or `NAME` for every such file.
+    #[schemars(with = "Vec<String>")]
+    pub development_values: Words,
     #[schemars(with = "BTreeMap<Limit, u64>")]
     pub limits: BTreeMap<Limit, Spanned<u64>>,
     pub path: Vec<PathRule>,

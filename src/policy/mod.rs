@@ -54,6 +54,7 @@ pub struct Policy {
     commands: BTreeMap<String, Command>,
     sandbox: SandboxRules,
     build_folders: Vec<String>,
+    development_values: Vec<String>,
     schemas: BTreeMap<String, Schema>,
     roles: BTreeMap<String, Role>,
     sanitizers: BTreeMap<String, Sanitizer>,
@@ -104,6 +105,7 @@ impl Policy {
             commands: BTreeMap::new(),
             sandbox: SandboxRules::default(),
             build_folders: Vec::new(),
+            development_values: Vec::new(),
             schemas: BTreeMap::new(),
             roles: BTreeMap::new(),
             sanitizers: BTreeMap::new(),
@@ -189,6 +191,11 @@ impl Policy {
     /// Whether some part of this path has a build folder's name.
     pub fn has_build_name(&self, path: &std::path::Path) -> bool {
         path.iter().any(|part| self.build_folders.iter().any(|name| part == name.as_str()))
+    }
+
+    /// Whether the operator has declared that a variable of a dotenv file holds no secret.
+    pub fn is_development_value(&self, file: &str, name: &str) -> bool {
+        self.development_values.iter().any(|entry| entry == name || entry.rsplit_once(':') == Some((file, name)))
     }
 
     pub fn tool(&self, name: &str) -> Option<&ToolRule> {

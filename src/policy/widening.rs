@@ -133,9 +133,9 @@ impl Slot {
             // A server's tool would stay, without its contract.
             ("tool", Some(rule), None) => rule.get("executor").is_some(),
             (
-                "mandate" | "contact" | "me" | "fixtures" | "build_folders" | "command" | "role" | "server"
-                | "sanitizer" | "mail" | "network.private" | "network.ca" | "sandbox.read" | "sandbox.caches"
-                | "sandbox.settings" | "sandbox.env",
+                "mandate" | "contact" | "me" | "fixtures" | "development_values" | "build_folders" | "command" | "role"
+                | "server" | "sanitizer" | "mail" | "network.private" | "network.ca" | "sandbox.read"
+                | "sandbox.caches" | "sandbox.settings" | "sandbox.env",
                 _,
                 None,
             ) => true,

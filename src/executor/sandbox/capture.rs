@@ -1,7 +1,6 @@
 //! Keeps the head and the tail of a stream, in memory that does not grow with it.
 
 use std::collections::VecDeque;
-use std::path::Path;
 
 pub struct Captured {
     head: Vec<u8>,
@@ -24,13 +23,13 @@ impl Captured {
         self.dropped += excess as u64;
     }
 
-    /// Writes one path for another, so that output names the real workspace and not its copy.
-    pub(super) fn replace(&mut self, from: &Path, to: &Path) {
+    /// Rewrites each unbroken piece of the stream.
+    pub fn rewrite(&mut self, rewrite: impl Fn(&[u8]) -> Vec<u8>) {
         if self.dropped == 0 {
             self.head.extend(self.tail.drain(..));
         }
-        self.head = super::copy::translate(&self.head, from, to);
-        self.tail = super::copy::translate(self.tail.make_contiguous(), from, to).into();
+        self.head = rewrite(&self.head);
+        self.tail = rewrite(self.tail.make_contiguous()).into();
     }
 
     pub fn bytes(&self) -> Vec<u8> {

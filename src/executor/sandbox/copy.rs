@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
-use super::Site;
+use super::{Site, StandInFiles};
 use crate::executor::workspace::{Layer, Root, changed_at, remove_tree};
 use crate::home::private_folder;
 
@@ -20,6 +20,8 @@ const TICK: Duration = Duration::from_millis(10);
 const MAX_TRANSLATED_BYTES: u64 = 1 << 20;
 
 type Stamp = (u64, SystemTime);
+/// For a stand-in, which is always handed back with the command's changes, and never kept in step.
+const NO_STAMP: Stamp = (0, SystemTime::UNIX_EPOCH);
 /// For each path: the real file's stamp, if it could be trusted, and the copy's.
 type Manifest = BTreeMap<PathBuf, (Option<Stamp>, Stamp)>;
 /// Each copy's manifest, or nothing while a command uses it.
@@ -41,14 +43,14 @@ fn stamp(metadata: &Metadata) -> Stamp {
 
 impl Pool {
     /// The first copy that no command is using, up to date.
-    pub fn take(&self, site: &Site) -> io::Result<Slot> {
+    pub fn take(&self, site: &Site, stand_ins: &StandInFiles) -> io::Result<Slot> {
         let mut pool = self.0.lock();
         let mut folders = (0..).map(|number| site.state.join(format!("copy{number}")));
         let folder = folders.find(|folder| !matches!(pool.get(folder), Some(None))).unwrap_or_default();
         let manifest = pool.insert(folder.clone(), None).flatten().unwrap_or_default();
         drop(pool);
         let mut slot = Slot { pool: self.0.clone(), folder, workspace: site.workspace.into(), manifest };
-        slot.sync(site).map(|()| slot)
+        slot.sync(site, stand_ins).map(|()| slot)
     }
 
     pub fn forget(&self, state: &Path) {
@@ -90,7 +92,7 @@ impl Slot {
         self.mirror().join(path.strip_prefix("/").unwrap_or(path))
     }
 
-    fn sync(&mut self, site: &Site) -> io::Result<()> {
+    fn sync(&mut self, site: &Site, stand_ins: &StandInFiles) -> io::Result<()> {
         let (real, tree, began) = (Root::open(site.workspace)?, self.tree(), SystemTime::now());
         private_folder(&tree)?;
         for fresh in [self.home(), self.folder.join("tmp")] {
@@ -111,6 +113,11 @@ impl Slot {
                 }
                 let trusted = (changed_at(&source) + TICK < began).then(|| stamp(&source));
                 let ours = present.remove(&path);
+                if let Some(stand_in) = stand_ins.get(&path) {
+                    remove_tree(&copy).and_then(|()| stand_in.write_to(&copy))?;
+                    self.manifest.insert(path, (None, NO_STAMP));
+                    continue;
+                }
                 if !ours.as_ref().is_some_and(|ours| is_in_step(&path, &source, ours, old.get(&path))) {
                     // A change that did not land is taken back to an older time, which cargo would not notice.
                     if ours.is_some_and(|ours| ours.is_file() && ours.modified().ok() > source.modified().ok())
@@ -194,6 +201,9 @@ impl Slot {
 fn is_in_step(path: &Path, source: &Metadata, ours: &Metadata, last: Option<&(Option<Stamp>, Stamp)>) -> bool {
     if source.is_dir() || ours.is_dir() {
         return source.is_dir() && ours.is_dir();
+    }
+    if last.is_some_and(|(_, copy)| *copy == NO_STAMP) {
+        return false;
     }
     match last.map(|(real, copy)| (*real == Some(stamp(source)), *copy == stamp(ours))) {
         Some((true, true)) => true,

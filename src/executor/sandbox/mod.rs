@@ -18,7 +18,7 @@ mod protocol;
 mod service;
 mod spares;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -37,6 +37,7 @@ pub use protocol::Ending;
 use protocol::{Launch, Limits};
 pub use service::Lodging;
 
+use super::secrets::StandIn;
 use super::workspace::{Layer, remove_tree};
 use crate::call::{Code, Context, Digest, Fault, Level, Result};
 use crate::ledger::EffectToken;
@@ -78,6 +79,9 @@ pub struct Site<'a> {
     pub readable: Vec<PathBuf>,
 }
 
+/// Workspace paths at which a command finds other contents than the real ones.
+type StandInFiles = BTreeMap<PathBuf, StandIn>;
+
 pub struct Job<'a> {
     pub argv: Vec<String>,
     /// Relative to the workspace.
@@ -110,6 +114,8 @@ pub struct Ran {
     pub stdout: Captured,
     pub stderr: Captured,
     pub layer: Layer,
+    /// The stand-ins that it may have read.
+    pub stand_ins_read: BTreeSet<PathBuf>,
 }
 
 impl Sandbox {
@@ -182,7 +188,7 @@ impl Sandbox {
             gateway: None,
             interrupt: &|| None,
         };
-        let ran = self.run_at(level, &site, &job, false)?;
+        let ran = self.run_at(level, &site, &StandInFiles::new(), &job, false)?;
         self.copies.forget(&site.state);
         match ran.ending {
             Ending::Exited(0) => Ok(()),
@@ -238,33 +244,38 @@ impl Sandbox {
     }
 
     /// An error means that the command did not start.
-    pub fn run(&self, _: &EffectToken, site: &Site, job: &Job) -> Result<Ran> {
-        self.run_at(self.level_for(site.workspace)?, site, job, true)
+    pub fn run(&self, _: &EffectToken, level: Level, site: &Site, stand_ins: &StandInFiles, job: &Job) -> Result<Ran> {
+        self.run_at(level, site, stand_ins, job, true)
     }
 
     /// For a site that is never used again, and whose changes are dropped. Gives the standard output.
     pub fn run_once(&self, site: &Site, job: &Job) -> Result<(Ending, Captured)> {
-        let ran = self.run_at(self.level_for(site.workspace)?, site, job, false).map(|ran| (ran.ending, ran.stdout));
+        let level = self.level_for(site.workspace)?;
+        let ran = self.run_at(level, site, &StandInFiles::new(), job, false).map(|ran| (ran.ending, ran.stdout));
         self.copies.forget(&site.state);
         self.lent.forget(&site.state);
         ran
     }
 
-    fn run_at(&self, level: Level, site: &Site, job: &Job, expect_more: bool) -> Result<Ran> {
+    fn run_at(&self, level: Level, site: &Site, stand_ins: &StandInFiles, job: &Job, expect_more: bool) -> Result<Ran> {
         let failed = "the sandbox could not be set up";
         let started = SystemTime::now();
         let system = self.system(site.policy);
         self.lent.refresh(site, &system).or_fault(Code::SandboxFailed, "cannot prepare the package caches")?;
         let slot = (level == Level::Copy)
-            .then(|| self.copies.take(site))
+            .then(|| self.copies.take(site, stand_ins))
             .transpose()
             .or_fault(Code::SandboxFailed, "cannot copy the workspace")?;
+        // A secret may have appeared while the copy was made.
+        if let Some(fault) = slot.as_ref().and_then(|_| (job.interrupt)()) {
+            return Err(fault);
+        }
         let stage = system.stage(site, level, slot.as_ref().map(copy::Slot::home));
         let mut launcher = self.spares.take(&stage)?;
 
         let tree = match &slot {
             Some(slot) => slot.tree(),
-            None => overlay::prepare(launcher.scratch(), site)
+            None => overlay::prepare(launcher.scratch(), site, stand_ins)
                 .map(|()| site.workspace.into())
                 .or_fault(Code::SandboxFailed, failed)?,
         };
@@ -306,7 +317,9 @@ impl Sandbox {
         }
         let layer = match slot {
             Some(slot) => {
-                [&mut stdout, &mut stderr].into_iter().for_each(|output| output.replace(&tree, site.workspace));
+                for output in [&mut stdout, &mut stderr] {
+                    output.rewrite(|text| copy::translate(text, &tree, site.workspace));
+                }
                 slot.into_layer(started)
             }
             None => overlay::into_layer(launcher.scratch(), site, started),
@@ -316,7 +329,7 @@ impl Sandbox {
         if layer.bytes > limits.disk_bytes {
             ending = Ending::Killed(limits.disk_breach());
         }
-        Ok(Ran { level, ending, stdout, stderr, layer })
+        Ok(Ran { level, ending, stdout, stderr, layer, stand_ins_read: BTreeSet::new() })
     }
 
     fn group(&self, limits: &Limits) -> Result<Option<cgroup::Group>> {

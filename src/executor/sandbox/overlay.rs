@@ -1,4 +1,4 @@
-//! The overlay level's upper layer: seeded with the masks before a command, and read after it.
+//! The overlay level's upper layer: seeded with the masks and stand-ins before a command, and read after it.
 
 use std::collections::HashMap;
 use std::fs;
@@ -10,38 +10,45 @@ use std::time::SystemTime;
 use nix::sys::stat::{Mode, SFlag, mknod};
 use nix::unistd::{getegid, geteuid};
 
-use super::Site;
-use crate::executor::workspace::Layer;
+use super::{Site, StandInFiles};
+use crate::executor::workspace::{Layer, mounts_of, open_up};
 
 /// A user namespace maps one user and one group, and the overlay cannot copy up anyone else's files.
-/// Nor may its layers contain each other.
+/// Nor may its layers contain each other, and it does not show what is mounted inside the workspace.
+/// It shows a secret that appears meanwhile, so it needs a file system on which that is noticed.
 pub fn suits(workspace: &Path, sandbox: &Path) -> bool {
     let is_ours = |owner: fs::Metadata| (owner.uid(), owner.gid()) == (geteuid().as_raw(), getegid().as_raw());
-    workspace.metadata().is_ok_and(is_ours) && !sandbox.starts_with(workspace)
+    workspace.metadata().is_ok_and(is_ours)
+        && !sandbox.starts_with(workspace)
+        && matches!(mounts_of(workspace).as_slice(), [only] if only.is_watchable)
 }
 
 fn inner_links<'a>(site: &'a Site) -> impl Iterator<Item = (&'a Path, &'a PathBuf)> {
     site.links.iter().filter_map(|(path, target)| Some((path.strip_prefix(site.workspace).ok()?, target)))
 }
 
-/// A whiteout hides the name whatever the person saves there later, and tools that would fail on an
-/// unreadable `.env` get on well with an absent one.
-pub fn prepare(scratch: &Path, site: &Site) -> io::Result<()> {
+/// A whiteout or a stand-in covers its name whatever the person saves there later.
+pub fn prepare(scratch: &Path, site: &Site, stand_ins: &StandInFiles) -> io::Result<()> {
     let upper = scratch.join("upper");
     let mirror =
         |folder: &Path| fs::set_permissions(upper.join(folder), site.workspace.join(folder).metadata()?.permissions());
     mirror(Path::new(""))?;
-    let masks = site.masks.iter().map(|path| (path.as_path(), None));
-    for (path, target) in masks.chain(inner_links(site).map(|(path, target)| (path, Some(target)))) {
+    let make_room_for = |path: &Path| {
         let missing: Vec<_> = path.ancestors().skip(1).take_while(|folder| !upper.join(folder).exists()).collect();
         missing.iter().rev().try_for_each(|folder| fs::create_dir(upper.join(folder)).and_then(|()| mirror(folder)))?;
         if let Some(folder) = path.parent() {
-            crate::executor::workspace::open_up(&upper.join(folder))?;
+            open_up(&upper.join(folder))?;
         }
-        match target {
-            Some(target) => symlink(target, upper.join(path))?,
-            None => mknod(&upper.join(path), SFlag::S_IFCHR, Mode::empty(), 0)?,
-        }
+        io::Result::Ok(upper.join(path))
+    };
+    for path in &site.masks {
+        mknod(&make_room_for(path)?, SFlag::S_IFCHR, Mode::empty(), 0)?;
+    }
+    for (path, target) in inner_links(site) {
+        symlink(target, make_room_for(path)?)?;
+    }
+    for (path, stand_in) in stand_ins {
+        stand_in.write_to(&make_room_for(path)?)?;
     }
     Ok(())
 }

@@ -12,12 +12,13 @@ use super::{Forms, values};
 use crate::call::{Access, Class, Touch, secret};
 use crate::executor::Executor;
 use crate::executor::git::Repository;
+use crate::executor::secrets::{development_values, example_names};
 use crate::executor::workspace::{View, shown};
 use crate::gate;
+use crate::policy::Policy;
 
 /// Of a credential file, this much is searched for values.
 const MAX_FILE_BYTES: u64 = 1 << 20;
-const EXAMPLES: [&str; 4] = [".env.example", ".env.sample", ".env.template", ".env.dist"];
 
 static ENCODED: LazyLock<Option<regex::bytes::Regex>> =
     LazyLock::new(|| regex::bytes::Regex::new(r"(?-u)(?:[A-Za-z0-9+/]\r?\n?){24,}").ok());
@@ -28,6 +29,15 @@ pub struct Detector {
     masked: Option<Forms>,
     /// The file of each of those values.
     files: Vec<String>,
+    /// The declared development values that look like keys.
+    declared: Option<Forms>,
+}
+
+#[derive(Default)]
+struct Values {
+    /// Each after the name of its file.
+    guarded: Vec<(String, String)>,
+    declared: Vec<String>,
 }
 
 impl Executor {
@@ -35,33 +45,37 @@ impl Executor {
     pub(in crate::executor) fn detector(&self, view: &View) -> Detector {
         let checkout = view.is_worktree().then(|| self.workspace(view.checkout()).ok()).flatten();
         let checkout = checkout.map(|checkout| view.moved_to(checkout));
-        let (files, values): (Vec<_>, Vec<_>) =
-            checkout.iter().chain([view]).flat_map(|view| [values_inside(view), values_above(view)].concat()).unzip();
-        Detector { own: self.vault.stored.read().forms.clone(), masked: Forms::of(values).ok(), files }
+        let mut values = Values::default();
+        for view in checkout.iter().chain([view]) {
+            add_values_inside(view, &mut values);
+            add_values_above(view, &mut values);
+        }
+        let (files, guarded): (Vec<_>, Vec<_>) = values.guarded.into_iter().unzip();
+        values.declared.retain(|value| secret::has_key(value.as_bytes()));
+        let declared = if values.declared.is_empty() { None } else { Forms::of(values.declared).ok() };
+        Detector { own: self.vault.stored.read().forms.clone(), masked: Forms::of(guarded).ok(), files, declared }
     }
 }
 
-/// The values of the workspace's credential files, each after the name of its file.
-fn values_inside(view: &View) -> Vec<(String, String)> {
+/// The values of the workspace's credential files.
+fn add_values_inside(view: &View, values: &mut Values) {
     let is_credential = |path: &Path| {
         !path.iter().any(|part| part == ".git")
             && gate::class_of(&view.policy, &view.touch(path, Access::Read)) == Some(Class::R4)
     };
-    let values = |path: &Path| {
+    for path in view.guarded().iter().filter(|path| is_credential(path)) {
         let name = if view.hides_name(path) { "a credential file".into() } else { shown(path) };
-        values_of(path, &name, |path| view.open_file(path))
-    };
-    view.guarded().iter().filter(|path| is_credential(path)).flat_map(|path| values(path)).collect()
+        values.add_file(&view.policy, path, &name, |path| view.open_file(path));
+    }
 }
 
 /// The same for the files in the folders above the workspace, up to the top of its repository.
-fn values_above(view: &View) -> Vec<(String, String)> {
+fn add_values_above(view: &View, values: &mut Values) {
     // The stand-in for no workspace lies in the broker's home, which may lie in a repository.
     let Some(repository) = Repository::around(view.path()).filter(|_| view.checkout().is_absolute()) else {
-        return Vec::new();
+        return;
     };
     let open = |path: &Path| if path.is_file() { File::open(path) } else { Err(io::ErrorKind::NotFound.into()) };
-    let mut values = Vec::new();
     for (depth, folder) in view.path().ancestors().enumerate().skip(1) {
         let Ok(inside) = folder.strip_prefix(&repository.top) else { break };
         for entry in
@@ -71,33 +85,42 @@ fn values_above(view: &View) -> Vec<(String, String)> {
                 (entry.path(), Touch { path: shown(&inside.join(entry.file_name())), ..Touch::default() });
             touch.holds_secret = view.finds_secret(&touch, || open(&path));
             if gate::class_of(&view.policy, &touch) == Some(Class::R4) {
-                values.extend(values_of(&path, &("../".repeat(depth) + &entry.file_name().to_string_lossy()), open));
+                let name = "../".repeat(depth) + &entry.file_name().to_string_lossy();
+                values.add_file(&view.policy, &path, &name, open);
             }
         }
     }
-    values
 }
 
-fn values_of(path: &Path, name: &str, open: impl Fn(&Path) -> io::Result<File>) -> Vec<(String, String)> {
-    let read = |path: &Path| {
-        let mut bytes = Vec::new();
-        let file = open(path).ok().filter(|file| file.metadata().is_ok_and(|entry| entry.is_file()))?;
-        file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).into_owned())
-    };
-    // What an example file shows to everyone is no secret.
-    let examples: String = EXAMPLES.iter().filter_map(|name| read(&path.with_file_name(name))).collect();
-    let text = read(path).unwrap_or_default();
-    let values = values::worth_guarding(&text).into_iter().filter(|value| !examples.contains(value));
-    values.map(|value| (name.into(), value.into())).collect()
+impl Values {
+    fn add_file(&mut self, policy: &Policy, path: &Path, name: &str, open: impl Fn(&Path) -> io::Result<File>) {
+        let read = |path: &Path| {
+            let mut bytes = Vec::new();
+            let file = open(path).ok().filter(|file| file.metadata().is_ok_and(|entry| entry.is_file()))?;
+            file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+            Some(String::from_utf8_lossy(&bytes).into_owned())
+        };
+        // What an example file shows to everyone is no secret.
+        let examples: String = example_names().filter_map(|name| read(&path.with_file_name(name))).collect();
+        let text = read(path).unwrap_or_default();
+        let (rest, declared) = development_values(policy, path, &text);
+        for value in values::worth_guarding(&rest).into_iter().filter(|value| !examples.contains(value)) {
+            self.guarded.push((name.into(), value.into()));
+        }
+        self.declared.extend(declared);
+    }
 }
 
 impl Detector {
     /// What kind of credential the bytes hold, if any.
     pub fn find(&self, bytes: &[u8]) -> Option<String> {
         Self::in_any_encoding(bytes, |bytes| {
-            self.known_in(bytes).or_else(|| secret::has_key(bytes).then(|| "a key or a token".into()))
+            self.known_in(bytes).or_else(|| self.has_undeclared_key(bytes).then(|| "a key or a token".into()))
         })
+    }
+
+    fn has_undeclared_key(&self, bytes: &[u8]) -> bool {
+        secret::has_key(bytes) && self.declared.as_ref().is_none_or(|declared| secret::has_key(&declared.scrub(bytes)))
     }
 
     /// The text with `[secret]` for each credential that can be located in it.

@@ -8,6 +8,7 @@ use similar::{DiffOp, DiffTag, TextDiff};
 
 use super::{ChangeSet, Node, Step, Workspace, shown};
 use crate::call::{Change, ChangeKind, one_line};
+use crate::executor::secrets::Placeholders;
 
 /// Larger files are described by size and digest.
 const MAX_TEXT_BYTES: u64 = 32 << 20;
@@ -86,7 +87,9 @@ impl ChangeSet {
     }
 
     /// A unified diff. A line that starts with `#` tells of a step; contents always have a prefix.
-    pub fn diff(&self, workspace: &Workspace) -> String {
+    /// Keys are taken out of the whole texts first, since a hunk may show only the middle of one.
+    pub fn diff(&self, workspace: &Workspace, placeholders: &Placeholders) -> String {
+        let redacted = |text: &str| String::from_utf8_lossy(&placeholders.redact(text.as_bytes())).into_owned();
         let mut out = String::new();
         let name = |path: &std::path::Path| one_line(&shown(path));
         for step in &self.steps {
@@ -97,7 +100,7 @@ impl ChangeSet {
                 Step::Replace { path, before, after } => {
                     let _ = writeln!(out, "# {}: {} → {}", name(path), brief(before), one_line(&brief(after)));
                     match self.text(workspace, before).zip(self.text(workspace, after)) {
-                        Some((old, new)) => write!(out, "{}", unified(&old, &new)),
+                        Some((old, new)) => write!(out, "{}", unified(&redacted(&old), &redacted(&new))),
                         None => writeln!(out, "# the contents are binary or over 32 MiB, and are not shown"),
                     }
                 }

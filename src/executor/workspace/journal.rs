@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::fold::Fold;
 use super::{Blob, ChangeSet, Node, Step, View, Workspace};
 use crate::call::{Change, Code, Context, Fault, ProposalId, Result};
+use crate::executor::secrets::Placeholders;
 use crate::ledger::EffectToken;
 use crate::policy::{Limit, Policy};
 
@@ -72,7 +73,12 @@ impl Journal {
     }
 
     /// One diff for several changes to a workspace, and those of them that have left the journal.
-    pub fn diff(&self, workspace: &Path, ids: &[ProposalId]) -> Result<(String, Vec<ProposalId>)> {
+    pub fn diff(
+        &self,
+        workspace: &Path,
+        ids: &[ProposalId],
+        placeholders: &Placeholders,
+    ) -> Result<(String, Vec<ProposalId>)> {
         let (mut fold, mut pruned) = (Fold::default(), Vec::new());
         for &id in ids {
             match self.load(workspace, id)? {
@@ -82,7 +88,7 @@ impl Journal {
             }
         }
         // Saved sets hold their own contents, so the workspace itself may be gone.
-        Ok((fold.finish().diff(&Workspace::open(&self.0)?), pruned))
+        Ok((fold.finish().diff(&Workspace::open(&self.0)?, placeholders), pruned))
     }
 
     /// Drops the oldest changes beyond the policy's age and size, but none that is still open.

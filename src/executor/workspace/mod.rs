@@ -10,6 +10,7 @@ mod journal;
 mod layer;
 mod marks;
 mod masks;
+mod mounts;
 mod pack;
 mod rebuildable;
 mod resolve;
@@ -31,6 +32,7 @@ pub use harvest::Harvest;
 pub use journal::Journal;
 pub use layer::Layer;
 pub use marks::Marks;
+pub use mounts::mounts_of;
 pub use rebuildable::Built;
 pub use resolve::Resolved;
 pub use root::{Root, changed_at, identity, open_up, remove_tree};
@@ -40,23 +42,32 @@ pub use turn::{Turn, Turns};
 pub use view::View;
 
 use crate::call::{Code, Context, Fault, Result};
+use crate::executor::secrets::{Committed, Index};
 use crate::policy::Policy;
 
 pub struct Workspace {
     root: Root,
     survey: Mutex<Survey>,
+    /// Each is locked before the survey.
+    pub secrets: Mutex<Index>,
+    pub committed: Mutex<Committed>,
 }
 
 impl Workspace {
     pub fn open(path: &Path) -> Result<Self> {
         let root = Root::open(path)
             .or_fault(Code::InvalidWorkspace, format_args!("cannot open the workspace {}", path.display()))?;
-        Ok(Self { root, survey: Mutex::default() })
+        Ok(Self { root, survey: Mutex::default(), secrets: Mutex::default(), committed: Mutex::default() })
     }
 
     /// The entries that fall under a rule about reading, as they are now.
     pub fn guarded_names(&self, policy: &Policy) -> BTreeSet<PathBuf> {
         self.survey.lock().refresh(self, policy).0.guarded.clone()
+    }
+
+    /// The paths at or below which contents may have changed, from the last call until the latest view.
+    pub fn take_written(&self) -> BTreeSet<PathBuf> {
+        std::mem::take(&mut self.survey.lock().written)
     }
 }
 

@@ -31,11 +31,10 @@ impl ChangeSet {
         }
         let is_split = !grave.steps.is_empty() && !others.steps.is_empty();
         let [first, second] = if is_split { ["Protected files", "Other changes"] } else { ["Changes"; 2] };
-        preview.with("Files", Format::Text, list(&self.summary(view))).with(first, Format::Diff, grave.diff(view)).with(
-            second,
-            Format::Diff,
-            others.diff(view),
-        )
+        preview
+            .with("Files", Format::Text, list(&self.summary(view)))
+            .with(first, Format::Diff, grave.diff(view, &view.placeholders))
+            .with(second, Format::Diff, others.diff(view, &view.placeholders))
     }
 
     /// A file that is moved or linked to a protected name is as new there as one that is written.

@@ -1,7 +1,8 @@
-//! Keeps track of a workspace's links and guarded files, so that no call has to walk it.
+//! Keeps track of a workspace's links, guarded files and writes, so that no call has to walk it.
 //!
 //! The kernel queues an inotify event before the change's system call returns, so draining the queue
 //! gives the present state. Whenever watching fails, the survey walks everything again instead.
+//! So it does, each time, on a file system where inotify misses changes.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fs::{self, DirEntry, FileType};
@@ -16,12 +17,18 @@ use nix::sys::inotify::{AddWatchFlags as Watch, InitFlags, Inotify, WatchDescrip
 
 use super::Workspace;
 use super::aliases::Aliases;
+use super::mounts::{Mount, mounts_of};
 use crate::call::Digest;
 use crate::policy::Policy;
 
 const MAX_SIGHTED: usize = 4096;
+/// Beyond this, the whole workspace counts as written.
+const MAX_WRITTEN: usize = 65_536;
 /// Leaves room, within the kernel's 4,096 bytes, for a name and for the path of a layer.
 const MAX_FOLDER_BYTES: usize = 3000;
+
+/// A writer may keep its file open, and a write through a map shows only when the file is closed.
+const WRITES: Watch = Watch::IN_MODIFY.union(Watch::IN_CLOSE_WRITE);
 
 fn is_too_deep(folder: &Path) -> bool {
     folder.as_os_str().len() > MAX_FOLDER_BYTES
@@ -55,6 +62,7 @@ pub(super) struct Survey {
     policy: Digest,
     /// Absent if some folder could not be watched.
     inotify: Option<Inotify>,
+    mounts: Vec<Mount>,
     folders: HashMap<WatchDescriptor, PathBuf>,
     links: BTreeSet<PathBuf>,
     closed: BTreeSet<PathBuf>,
@@ -64,17 +72,27 @@ pub(super) struct Survey {
     sightings: usize,
     /// The latest paths that were removed, and when that was noticed.
     pub vanished: VecDeque<(SystemTime, PathBuf)>,
+    /// Paths at or below which contents may have changed.
+    pub written: BTreeSet<PathBuf>,
     /// Absent when the sets above have changed.
     landmarks: Option<Arc<Landmarks>>,
 }
 
 impl Survey {
     pub fn refresh(&mut self, workspace: &Workspace, policy: &Policy) -> (Arc<Landmarks>, usize) {
-        match self.changed_paths().filter(|_| self.policy == policy.digest()) {
-            Some(paths) => paths.iter().for_each(|path| self.revisit(workspace, policy, path)),
+        let mounts = mounts_of(workspace.path());
+        match self.changed_paths().filter(|_| self.policy == policy.digest() && self.mounts == mounts) {
+            Some(mut paths) => {
+                paths.extend(mounts.into_iter().filter(|mount| !mount.is_watchable).map(|mount| mount.path));
+                for path in paths {
+                    self.revisit(workspace, policy, &path);
+                    self.note_written(path);
+                }
+            }
             None => {
                 let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok();
-                *self = Self { policy: policy.digest(), inotify, sightings: self.sightings, ..Self::default() };
+                *self = Self { policy: policy.digest(), inotify, mounts, sightings: self.sightings, ..Self::default() };
+                self.note_written(PathBuf::new());
                 self.walk(workspace, policy, PathBuf::new());
             }
         }
@@ -106,9 +124,22 @@ impl Survey {
                 } else if event.mask.contains(Watch::IN_IGNORED) {
                     self.folders.remove(&event.wd);
                 } else if let (Some(folder), Some(name)) = (self.folders.get(&event.wd), event.name) {
-                    paths.insert(folder.join(name));
+                    let path = folder.join(name);
+                    if event.mask.intersects(WRITES) && !folder.ends_with(".git") {
+                        self.note_written(path);
+                    } else {
+                        paths.insert(path);
+                    }
                 }
             }
+        }
+    }
+
+    fn note_written(&mut self, path: PathBuf) {
+        if path.as_os_str().is_empty() || self.written.len() >= MAX_WRITTEN {
+            self.written = [PathBuf::new()].into();
+        } else if !path.ancestors().any(|folder| self.written.contains(folder)) {
+            self.written.insert(path);
         }
     }
 
@@ -145,7 +176,7 @@ impl Survey {
             let absolute = workspace.path().join(&folder);
             // Watch first: an entry made during the listing is then seen one way or the other.
             if !is_too_deep(&absolute) {
-                self.watch(&absolute, &folder);
+                self.watch(policy, &absolute, &folder);
             }
             let (entries, is_closed) = list_folder(&absolute);
             if is_closed {
@@ -161,15 +192,19 @@ impl Survey {
         }
     }
 
-    fn watch(&mut self, absolute: &Path, folder: &Path) {
-        let events = Watch::IN_CREATE
+    fn watch(&mut self, policy: &Policy, absolute: &Path, folder: &Path) {
+        let mut events = Watch::IN_CREATE
             | Watch::IN_DELETE
             | Watch::IN_MOVE
             | Watch::IN_ATTRIB
             | Watch::IN_DONT_FOLLOW
             | Watch::IN_ONLYDIR;
-        // An editor may save git's configuration in place.
-        let events = if folder.ends_with(".git") { events | Watch::IN_CLOSE_WRITE } else { events };
+        if folder.ends_with(".git") {
+            // An editor may save git's configuration in place.
+            events |= Watch::IN_CLOSE_WRITE;
+        } else if !policy.paths().is_fixture(&folder.to_string_lossy()) {
+            events |= WRITES;
+        }
         match self.inotify.as_ref().map(|inotify| inotify.add_watch(absolute, events)) {
             Some(Ok(watch)) => drop(self.folders.insert(watch, folder.into())),
             // The folder is gone or closed to us. Its parent reports when that changes.

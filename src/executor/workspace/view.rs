@@ -12,6 +12,7 @@ use super::survey::Landmarks;
 use super::{Marks, Resolved, Workspace, identity, joined, shown};
 use crate::call::{Access, Label, Place, Result, Touch, secret};
 use crate::executor::Setting;
+use crate::executor::secrets::Placeholders;
 use crate::policy::{On, Policy};
 
 /// A key file or settings file larger than this counts as holding a secret.
@@ -22,6 +23,7 @@ const MAX_SNIFFED_BYTES: u64 = 16 << 20;
 pub struct View {
     workspace: Arc<Workspace>,
     pub policy: Arc<Policy>,
+    pub placeholders: Arc<Placeholders>,
     /// The session's label.
     pub label: Label,
     roles: Vec<String>,
@@ -47,10 +49,11 @@ impl Deref for View {
 
 impl View {
     /// The workspace as it is now.
-    pub fn new(workspace: Arc<Workspace>, setting: &Setting) -> Self {
+    pub fn new(workspace: Arc<Workspace>, setting: &Setting, placeholders: Arc<Placeholders>) -> Self {
         let (landmarks, sightings) = workspace.survey.lock().refresh(&workspace, &setting.policy);
         Self {
             policy: setting.policy.clone(),
+            placeholders,
             label: setting.standing.label.clone(),
             roles: setting.standing.roles.clone(),
             own: setting.own.clone(),

@@ -1,11 +1,20 @@
 //! Says when the sandbox is the likely cause of a failure, and what to do. These are guesses from
 //! the command's output, and decide nothing.
 
-use crate::call::{Access, Class, Level, Secrecy};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::call::{Access, Class, Level, Secrecy, Touch};
 use crate::executor::confined::Confined;
 use crate::executor::git::Repository;
+use crate::executor::secrets::{StandIn, StandIns};
 use crate::executor::workspace::shown;
 use crate::gate;
+use crate::policy::{On, Policy};
+
+/// How many files and variables the hints about stand-ins name.
+const MAX_FILES: usize = 3;
+const MAX_VARIABLES: usize = 12;
 
 const NETWORK: &[&str] = &[
     "could not resolve",
@@ -72,20 +81,21 @@ pub fn for_failure(output: &str, level: Level, confined: &Confined) -> Vec<Strin
     if says(&["not a git repository"]) && repository.is_some_and(|repository| repository.is_above(view)) {
         hints.push("A session with a higher label wrote to the repository, so it does not exist for this session's commands. Call git_status, which raises this session to that label, or ask the person to run `grantgate label clear` on its `.git`.".into());
     }
-    let is_named = |mask: &&std::path::PathBuf| {
+    let is_named = |mask: &&PathBuf| {
         !mask.ends_with(".git")
             && mask.file_name().is_some_and(|name| output.contains(&name.to_string_lossy().to_lowercase()))
     };
     // A test that lacks its file seldom names it.
-    let is_test_data = |mask: &&std::path::PathBuf| {
+    let is_test_data = |mask: &&PathBuf| {
         output.contains("test")
             && !mask.ends_with(".git")
             && mask.iter().any(|part| TEST_FOLDERS.iter().any(|name| part == *name))
     };
-    if let Some(mask) = confined.masks.iter().find(is_named).or_else(|| confined.masks.iter().find(is_test_data)) {
+    let absent = || confined.masks.iter().filter(|mask| !confined.stand_ins.files.contains_key(*mask));
+    if let Some(mask) = absent().find(is_named).or_else(|| absent().find(is_test_data)) {
         let touch = view.touch(mask, Access::Read);
         let (kind, advice) = if gate::class_of(&view.policy, &touch) != Some(Class::R0) {
-            ("protected", "If it is test data, the person can list it under `fixtures` in the policy")
+            ("protected", advice_for_protected(&view.policy, &touch))
         } else if gate::label_of(&view.policy, &touch).class == Secrecy::Restricted {
             ("restricted", "No agent is given it")
         } else {
@@ -97,4 +107,52 @@ pub fn for_failure(output: &str, level: Level, confined: &Confined) -> Vec<Strin
         hints.push(format!("{} is {kind}, so it does not exist in the sandbox. {advice}.", shown(mask)));
     }
     hints
+}
+
+/// `fixtures` exempts only credentials, and only in a folder with a plain name.
+fn advice_for_protected(policy: &Policy, touch: &Touch) -> &'static str {
+    let mut rules = touch.names().flat_map(|name| policy.paths().matching(name));
+    if !touch.aliases.is_empty() || rules.any(|rule| rule.on == On::Any && rule.class.is_some() && !rule.credential) {
+        "No command is given it"
+    } else if touch.path.contains('/') && !touch.path.starts_with('.') {
+        "If it is test data, the person can list it under `fixtures` in the policy"
+    } else {
+        "If it is test data, the person can move it into a folder such as `tests`, and list it under `fixtures` in the policy"
+    }
+}
+
+/// For a failed command: the stand-ins that it read, or whose placeholders it printed.
+pub fn for_stand_ins(output: &str, read: &BTreeSet<PathBuf>, stand_ins: &StandIns) -> Vec<String> {
+    let mut hints = Vec::new();
+    for (path, stand_in) in stand_ins.files.iter().filter(|(_, stand_in)| !stand_in.placeholders.is_empty()) {
+        if hints.len() == MAX_FILES || !read.contains(path) && !stand_in.is_quoted_in(output.as_bytes()) {
+            continue;
+        }
+        hints.push(match &stand_in.dotenv {
+            Some(real) => for_dotenv(output, real, stand_in),
+            None => format!(
+                "The command got {} with a placeholder for its token or key, which may be why it failed. If that is \
+                 test data, the person can commit the file.",
+                shown(path)
+            ),
+        });
+    }
+    hints
+}
+
+fn for_dotenv(output: &str, real: &Path, stand_in: &StandIn) -> String {
+    // The variables that the output tells of come first.
+    let mut variables: Vec<_> = stand_in.placeholders.iter().collect();
+    variables.sort_by_cached_key(|(name, placeholder)| {
+        (!output.contains(&*String::from_utf8_lossy(placeholder)), !output.contains(name))
+    });
+    let names: Vec<_> = variables.iter().take(MAX_VARIABLES).map(|(name, _)| name.as_str()).collect();
+    let entry = serde_json::json!([format!("{}:{}", shown(real), names.first().copied().unwrap_or_default())]);
+    format!(
+        "The command got {} with placeholders for {}{}, which may be why it failed. If it needs a value that is only \
+         for development, the person can activate a policy that names the variable, as in `development_values = {entry}`.",
+        shown(real),
+        names.join(", "),
+        if variables.len() > names.len() { " and more" } else { "" },
+    )
 }

@@ -32,7 +32,8 @@ const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
 
 /// Run a declared command in a sandbox, with no standard input, and no network but `hosts`. What it changes in
 /// the workspace is applied when it ends, and listed in `changes`. Processes that it leaves running
-/// are killed. Credential files do not exist for it, and git is read-only.
+/// are killed. Secrets in files such as `.env` are placeholders for it, other credential files do not
+/// exist, and git is read-only.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CommandRun {
@@ -194,6 +195,9 @@ impl Report {
         let output = if error.is_some() { [stdout.as_str(), &stderr].join("\n") } else { String::new() };
         let (hosts, mut notes) = downloads.close(&output);
         notes.extend(hints::for_failure(&output, ran.level, confined));
+        if error.is_some() {
+            notes.extend(hints::for_stand_ins(&output, &ran.stand_ins_read, &confined.stand_ins));
+        }
         let mut result = Map::from_iter([
             ("exit_code".into(), json!(exit_code)),
             ("stdout".into(), stdout.into()),

@@ -14,6 +14,7 @@ use similar::{DiffOp, DiffTag, TextDiff};
 
 use super::{open, require_text};
 use crate::call::{Access, Code, Digest, Facts, Fault, Result};
+use crate::executor::secrets::edit_stand_in;
 use crate::executor::tools::changing::changing;
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::{ChangeSet, Node, io_fault, shown};
@@ -47,8 +48,9 @@ impl Arguments for Edit {
         let mut bytes = Vec::new();
         file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(io_fault(&real))?;
         require_text(&real, &bytes, metadata.len())?;
-        let edited =
-            self.apply(&bytes).map_err(|fault| Fault::new(fault.code, format!("{}: {fault}", shown(&real))))?;
+        let edited = edit_stand_in(view, &real, &bytes, |text| {
+            self.apply(text).map_err(|fault| Fault::new(fault.code, format!("{}: {fault}", shown(&real))))
+        })?;
 
         let mut set = ChangeSet::default();
         let before =

@@ -1,20 +1,23 @@
 //! `fs_read`.
 
-use std::io::{self, BufRead, BufReader, Read as _};
+use std::io::{self, BufRead, BufReader, Read as _, Seek};
 use std::ops::Not;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{open, require_text};
-use crate::call::{Access, Code, Digest, Facts, Fault, Preview, Result};
+use crate::call::{Access, Class, Code, Digest, Facts, Fault, Objection, Preview, Result};
+use crate::executor::secrets::StandInReader;
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::{io_fault, shown};
 use crate::executor::{Done, Filter, Names, Run, Scope, sanitize};
 
 const MAX_BYTES: usize = 256 << 10;
+/// How many of a dotenv file's variables a refusal names.
+const MAX_VARIABLES: usize = 100;
 
 /// Read a text file in the workspace. A long file comes in pages. If more remains, the result gives the
 /// next `offset` (and `column`, inside a very long line): pass them to read on.
@@ -58,38 +61,63 @@ impl Arguments for Read {
     type Resolved = PathBuf;
 
     fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
-        names.target(&self.path, true, Access::Read, facts)
+        let real = names.target(&self.path, true, Access::Read, facts)?;
+        if let Some(variables) = names.dotenv_variables(&real) {
+            facts.objections.push(dotenv_objection(&real, &variables));
+        }
+        Ok(real)
     }
 
     fn inspect(self, real: Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
         let (file, metadata) = open(&scope.view, &real)?;
         facts.state = Digest::of_value(&(metadata.ino(), metadata.size(), metadata.mtime(), metadata.mtime_nsec()));
-        let mut file = BufReader::with_capacity(16 << 10, file);
-        require_text(&real, file.fill_buf().map_err(io_fault(&real))?, metadata.len())?;
+        let mut lines = BufReader::with_capacity(16 << 10, &file);
+        require_text(&real, lines.fill_buf().map_err(io_fault(&real))?, metadata.len())?;
         if let Some(name) = &facts.sanitizer {
             if self.column.is_some() {
                 return Err(Fault::new(Code::InvalidArguments, "`column` cannot be used with `sanitizer`"));
             }
             let (filter, mut bytes) = (Filter::new(&scope.names, &facts.tool, name)?, Vec::new());
             // One byte more than a sanitizer takes, so that it refuses a longer file.
-            file.take(sanitize::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(io_fault(&real))?;
+            StandInReader::new(&scope.view, &real, &file, 0)
+                .take(sanitize::MAX_BYTES as u64 + 1)
+                .read_to_end(&mut bytes)
+                .map_err(io_fault(&real))?;
             return Ok(Box::new(Unsanitized { read: self, path: shown(&real), bytes, filter }));
         }
-        let excerpt = self.excerpt(file).map_err(io_fault(&real))?;
+        let start = self.skip_to_start(&mut lines).map_err(io_fault(&real))?;
+        let stand_in = BufReader::new(StandInReader::new(&scope.view, &real, &file, start));
+        let excerpt = self.excerpt(stand_in).map_err(io_fault(&real))?;
         Ok(Box::new(Excerpt { path: shown(&real), size: metadata.len(), ..excerpt }))
     }
 }
 
+/// Tells the agent what it most likely wanted to know, and how to go on.
+fn dotenv_objection(real: &Path, variables: &[String]) -> Objection {
+    let mut names = variables.iter().take(MAX_VARIABLES).cloned().collect::<Vec<_>>().join(", ");
+    if variables.len() > MAX_VARIABLES {
+        names += ", and more";
+    } else if variables.is_empty() {
+        names += "no variable";
+    }
+    let message = format!("{} sets {names}. Commands get a copy with a placeholder for each secret", shown(real));
+    Objection { rule: "dotenv".into(), class: Class::R4, message }
+}
+
 impl Read {
-    fn excerpt(&self, mut file: impl BufRead) -> io::Result<Excerpt> {
-        let (first, column) = (self.offset.unwrap_or(1).max(1), self.column.unwrap_or(0));
-        for _ in 1..first {
+    /// Gives the position at which the excerpt starts. A stand-in has its lines where the file has them.
+    fn skip_to_start(&self, file: &mut (impl BufRead + Seek)) -> io::Result<u64> {
+        for _ in 1..self.offset.unwrap_or(1) {
             if file.skip_until(b'\n')? == 0 {
                 break;
             }
         }
-        io::copy(&mut file.by_ref().take(column), &mut io::sink())?;
+        io::copy(&mut file.by_ref().take(self.column.unwrap_or(0)), &mut io::sink())?;
+        file.stream_position()
+    }
 
+    fn excerpt(&self, mut file: impl BufRead) -> io::Result<Excerpt> {
+        let (first, column) = (self.offset.unwrap_or(1).max(1), self.column.unwrap_or(0));
         let (mut bytes, mut lines, mut excerpt) = (Vec::new(), 0, Excerpt::default());
         while lines < self.limit.map_or(u64::MAX, u64::from) {
             let start = bytes.len();
@@ -137,7 +165,12 @@ impl Action for Unsanitized {
     fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
         let raw = String::from_utf8_lossy(&self.bytes);
         let text = self.filter.text(run.executor, &raw, run.cancel)?;
-        let excerpt = self.read.excerpt(text.as_bytes()).map_err(io_fault(self.path.as_ref()))?;
+        let mut lines = io::Cursor::new(text.as_bytes());
+        let excerpt = self
+            .read
+            .skip_to_start(&mut lines)
+            .and_then(|_| self.read.excerpt(lines))
+            .map_err(io_fault(self.path.as_ref()))?;
         if excerpt.next_column.is_some() {
             return Err(Fault::new(Code::TooLarge, "a sanitized line can have 256 KiB: skip this one with `offset`"));
         }

@@ -1,5 +1,5 @@
 //! `fs_search`. Nothing about a file that `fs_read` would refuse reaches the result, not even that
-//! it matched.
+//! it matched. It searches stand-ins, so no pattern can confirm a guess at a secret.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -18,6 +18,7 @@ use serde_json::json;
 use super::walk::Walk;
 use super::{open, require_text};
 use crate::call::{Access, Code, Facts, Fault, Preview, Result};
+use crate::executor::secrets::StandInReader;
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::{io_fault, shown};
 use crate::executor::{Done, Names, Run, Scope};
@@ -104,7 +105,7 @@ impl Searching {
             Ok(true)
         });
         // A file that cannot be read to its end has given what it could.
-        let _ = searcher.search_file(matcher, &file, sink);
+        let _ = searcher.search_reader(matcher, StandInReader::new(&self.walk.view, real, &file, 0), sink);
     }
 }
 

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::not_a_file;
 use crate::call::{Access, Code, Facts, Fault, Label, Result, count};
+use crate::executor::secrets::{check_move, restore_written};
 use crate::executor::tools::changing::changing;
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::{ChangeSet, Node, View, io_fault, joined, shown};
@@ -55,7 +56,7 @@ impl Arguments for Write {
         };
         let mut set = ChangeSet::default();
         set.make_parents(view, &real, 0o777 & !umask)?;
-        let after = set.file(self.content.into_bytes(), mode);
+        let after = set.file(restore_written(view, &real, self.content.into_bytes())?, mode);
         set.replace(&real, before, after);
         changing(format!("{verb} {}", shown(&real)), view, set, facts)
     }
@@ -89,6 +90,7 @@ impl Arguments for Move {
         }
         let mut set = ChangeSet::default();
         set.make_parents(view, &to, 0o777 & !scope.umask())?;
+        check_move(view, &from, &to)?;
         set.rename(view, &from, &to)?;
         changing(format!("Move {} to {}", shown(&from), shown(&to)), view, set, facts)
     }

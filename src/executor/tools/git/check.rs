@@ -9,6 +9,7 @@ use super::operation::{Aim, Operation};
 use crate::call::{Access, Code, Digest, Fault, Result, secret};
 use crate::executor::Run;
 use crate::executor::git::{Claim, Commit, Config, Entry, Landing, Merge, PLACEHOLDER, Position, Shadow};
+use crate::executor::secrets::{StandIns, read_blobs};
 use crate::executor::workspace::{ChangeSet, Node, Step, View, io_fault, shown};
 use crate::gate;
 use crate::policy::Limit;
@@ -18,6 +19,7 @@ const UNSEEN: &str = "this session may not read it";
 pub struct Check<'a> {
     pub view: &'a View,
     pub masks: &'a BTreeSet<PathBuf>,
+    pub stand_ins: &'a StandIns,
     pub shadow: &'a Shadow,
     pub config: &'a Config,
     pub run: &'a Run<'a>,
@@ -75,7 +77,11 @@ impl Check<'_> {
         let staged = entries.iter().filter(|entry| !entry.is_removal() || !present.contains(&entry.path));
         let changed: Vec<_> = staged.chain(made.iter().flat_map(|commit| &commit.entries)).collect();
         changed.iter().try_for_each(|entry| self.entry(entry, set))?;
+        let has_new_objects = !pack.is_empty();
         self.contents(&changed, pack, set)?;
+        if let Some(commit) = made.as_ref().filter(|_| has_new_objects && matches!(operation.aim, Aim::Commit)) {
+            self.refuse_placeholders(&commit.entries)?;
+        }
         if let Some(commit) = made {
             new = Some(commit.sign(
                 repository,
@@ -130,6 +136,24 @@ impl Check<'_> {
         is_as_it_stands.then_some(()).ok_or_else(|| {
             refusal(&shown(real), "it is protected, and git takes it only as it stands in the working files")
         })
+    }
+
+    /// Git saw a stand-in, so it would commit the placeholder and not the file that the person has.
+    fn refuse_placeholders(&self, entries: &[Entry]) -> Result<()> {
+        let entries: Vec<_> = entries.iter().filter(|entry| entry.has_blob()).collect();
+        let ids: Vec<_> = entries.iter().map(|entry| entry.id.clone()).collect();
+        for (entry, blob) in entries.iter().zip(read_blobs(&self.shadow.repository, &ids)?) {
+            if self.stand_ins.finds_placeholder(self.view, &blob.unwrap_or_default()) {
+                let message = format!(
+                    "{} holds a placeholder for a secret, so no commit was made. Take the placeholder out and read \
+                     the secret from the environment, or commit the other files with `paths`. If it is test data, \
+                     the person can commit the file, or list its folder under `fixtures` in the policy",
+                    shown(entry.path())
+                );
+                return Err(Fault::new(Code::Forbidden, message));
+            }
+        }
+        Ok(())
     }
 
     /// The sandbox knows the ids of contents that it cannot read, and must not give them a new name.

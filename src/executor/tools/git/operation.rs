@@ -80,7 +80,14 @@ impl Action for Operation {
             Map::from_iter([("output".into(), output.into()), ("truncated".into(), (ran.stdout.dropped > 0).into())]);
         let mut report = Report { done: Done { sandbox: Some(ran.level), ..Done::succeeded(&()) }, result };
         let view = confined.view.refreshed();
-        let check = Check { view: &view, masks: &confined.masks, shadow: &shadow, config: &config, run };
+        let check = Check {
+            view: &view,
+            masks: &confined.masks,
+            stand_ins: &confined.stand_ins,
+            shadow: &shadow,
+            config: &config,
+            run,
+        };
         let error = self.conclude(&check, &draft, &mut ran, &mut report).err();
         run.executor.sandbox.discard(draft);
         if error.as_ref().is_some_and(|fault| matches!(fault.code, Code::Forbidden | Code::Clash)) {
@@ -166,6 +173,7 @@ impl Operation {
                 || claim.entries.iter().any(|entry| top.join(entry.path()).starts_with(&folder))
                 || Repository::around(&folder).is_some_and(|nested| nested.top != *top)
         };
+        check.stand_ins.restore(view, masks, &ran.layer)?;
         let built = Built::split_off(view, &mut ran.layer, is_tracked);
         let Harvest { set, mut withheld, clashes, .. } = Harvest::gather(view, &ran.layer, masks)?;
         if let Some(path) = clashes.first() {

@@ -1,0 +1,131 @@
+//! Which of a workspace's ordinary files hold a recognised key. Only what the watcher reports as
+//! written is read again, so a command costs the same among any number of files.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, RandomState};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxFlags, statx};
+
+use crate::call::Digest;
+use crate::executor::workspace::{View, list_folder, shown};
+use crate::policy::Policy;
+
+/// A larger file is data, which commands get as it is.
+const MAX_SCANNED_BYTES: u64 = 64 << 20;
+/// As git does, a NUL among this many first bytes marks a binary file.
+const SNIFFED_BYTES: usize = 8000;
+/// File times can be this coarse, so a file that has just changed may change again and keep its time.
+const COARSEST_TICK: Duration = Duration::from_secs(2);
+
+/// For each file that holds keys, the digests of their bodies.
+pub(super) type Holders = BTreeMap<PathBuf, Vec<Digest>>;
+
+#[derive(Default)]
+pub struct Index {
+    /// The policy says which files are fixtures.
+    policy: Digest,
+    holders: Arc<Holders>,
+    /// Files known to hold no key, so that lost events do not have them all read again. For the hash of
+    /// each path, the hash of its inode, size and time.
+    clean: HashMap<u64, u64>,
+    hasher: RandomState,
+}
+
+/// Whether keys are looked for at this path. Fixtures include all installed dependencies.
+pub(super) fn is_scanned_path(policy: &Policy, path: &Path) -> bool {
+    !path.iter().any(|part| part == ".git") && !policy.paths().is_fixture(&shown(path))
+}
+
+pub(super) fn is_scanned_text(bytes: &[u8]) -> bool {
+    bytes.len() as u64 <= MAX_SCANNED_BYTES && !bytes.get(..SNIFFED_BYTES).unwrap_or(bytes).contains(&0)
+}
+
+/// The contents of a regular file, if keys are looked for in such contents.
+pub(super) fn read_text(file: std::io::Result<std::fs::File>) -> Option<Vec<u8>> {
+    let file = file.ok()?;
+    let entry = file.metadata().ok().filter(|entry| entry.is_file() && entry.len() <= MAX_SCANNED_BYTES)?;
+    let mut bytes = Vec::with_capacity(SNIFFED_BYTES);
+    let length = (&file).take(SNIFFED_BYTES as u64).read_to_end(&mut bytes).ok()?;
+    if length == SNIFFED_BYTES && is_scanned_text(&bytes) {
+        bytes.reserve(entry.len() as usize);
+        file.take(MAX_SCANNED_BYTES).read_to_end(&mut bytes).ok()?;
+    }
+    is_scanned_text(&bytes).then_some(bytes)
+}
+
+impl Index {
+    /// The files that hold keys, as of a view that was just taken.
+    pub(super) fn holders(view: &View) -> Arc<Holders> {
+        let mut index = view.secrets.lock();
+        let mut has_other_names = false;
+        let mut written = view.take_written();
+        if index.policy != view.policy.digest() {
+            index.policy = view.policy.digest();
+            written = [PathBuf::new()].into();
+        }
+        for path in written {
+            // A write through a map may leave a file's time as it was.
+            let name = index.hasher.hash_one(&path);
+            index.clean.remove(&name);
+            has_other_names |= index.scan_below(view, &path) && !path.as_os_str().is_empty();
+        }
+        // A write is reported under only one of a file's names.
+        if has_other_names {
+            index.scan_below(view, Path::new(""));
+        }
+        index.holders.clone()
+    }
+
+    /// Forgets all at and below a path, and looks again. Says whether a key is in a hard-linked file.
+    fn scan_below(&mut self, view: &View, top: &Path) -> bool {
+        let below = self.holders.range(top.to_owned()..).take_while(|(path, _)| path.starts_with(top));
+        for path in below.map(|(path, _)| path.clone()).collect::<Vec<_>>() {
+            Arc::make_mut(&mut self.holders).remove(&path);
+        }
+        let mut has_other_names = false;
+        let mut ahead = vec![top.to_owned()];
+        while let Some(path) = ahead.pop() {
+            if !is_scanned_path(&view.policy, &path) {
+                continue;
+            }
+            let absolute = view.path().join(&path);
+            // A FUSE or network file system would otherwise answer from its cache.
+            let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_FORCE_SYNC;
+            let Ok(entry) = statx(CWD, &absolute, flags, StatxFlags::BASIC_STATS) else {
+                self.clean.remove(&self.hasher.hash_one(&path));
+                continue;
+            };
+            match FileType::from_raw_mode(entry.stx_mode.into()) {
+                FileType::Directory => ahead.extend(list_folder(&absolute).0.map(|child| path.join(child.file_name()))),
+                FileType::RegularFile => has_other_names |= self.scan_file(view, path, &entry) && entry.stx_nlink > 1,
+                _ => {}
+            }
+        }
+        has_other_names
+    }
+
+    /// Says whether it holds a key.
+    fn scan_file(&mut self, view: &View, path: PathBuf, entry: &Statx) -> bool {
+        let (name, time) = (self.hasher.hash_one(&path), entry.stx_ctime);
+        let stamp = self.hasher.hash_one((entry.stx_ino, entry.stx_size, time.tv_sec, time.tv_nsec));
+        if self.clean.get(&name) == Some(&stamp) {
+            return false;
+        }
+        let changed = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(time.tv_sec.unsigned_abs()));
+        let has_settled = changed.and_then(|changed| changed.elapsed().ok()).is_some_and(|age| age > COARSEST_TICK);
+        let text = read_text(view.open_file(&path)).unwrap_or_default();
+        let keys: Vec<_> = view.placeholders.secrets_in(&text).iter().map(|key| Digest::of(key.body(&text))).collect();
+        if keys.is_empty() {
+            if has_settled {
+                self.clean.insert(name, stamp);
+            }
+            return false;
+        }
+        Arc::make_mut(&mut self.holders).insert(path, keys);
+        true
+    }
+}

@@ -1,0 +1,250 @@
+//! The stand-ins that one command gets, and what becomes of them when it has ended.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File, FileTimes, Metadata, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use memchr::memmem;
+use nix::sys::statvfs::{FsFlags, statvfs};
+
+use super::index::{Holders, is_scanned_path, read_text};
+use super::restore::{Secret, refusal, restore, uncovered};
+use super::{Index, dotenv};
+use crate::call::{Digest, Result};
+use crate::executor::workspace::{Layer, View, io_fault, shown};
+
+/// A shorter placeholder could stand in a text by chance.
+const MIN_TELLING_BYTES: usize = 12;
+
+pub struct StandIn {
+    text: Vec<u8>,
+    mode: u32,
+    modified: SystemTime,
+    /// The real path of a dotenv file, which may be reached through a link.
+    pub dotenv: Option<PathBuf>,
+    /// Each placeholder, after the name of its variable if it has one.
+    pub placeholders: Vec<(String, Vec<u8>)>,
+}
+
+pub struct StandIns {
+    pub files: BTreeMap<PathBuf, StandIn>,
+    /// The files that held keys when the stand-ins were made, committed keys too.
+    holders: Arc<Holders>,
+}
+
+impl StandIn {
+    fn new(text: Vec<u8>, real: &Metadata, dotenv: Option<PathBuf>, placeholders: Vec<(String, Vec<u8>)>) -> Self {
+        // With the real file's time and size, it would share that file's entries in caches such as Python's.
+        let modified = real.modified().ok().and_then(|time| time.checked_add(Duration::from_secs(1)));
+        let mode = real.mode() & 0o777 | 0o400;
+        Self { text, mode, modified: modified.unwrap_or_else(SystemTime::now), dotenv, placeholders }
+    }
+
+    /// Whether a text holds one of its longer placeholders.
+    pub fn is_quoted_in(&self, text: &[u8]) -> bool {
+        self.placeholders.iter().any(|(_, known)| is_telling(known) && memmem::find(text, known).is_some())
+    }
+
+    /// Makes the file. Its access time will tell whether it was read.
+    pub fn write_to(&self, file: &Path) -> io::Result<()> {
+        let times = FileTimes::new().set_modified(self.modified).set_accessed(SystemTime::UNIX_EPOCH);
+        write_new(file, &self.text, self.mode, times)
+    }
+}
+
+fn write_new(file: &Path, text: &[u8], mode: u32, times: FileTimes) -> io::Result<()> {
+    let mut file = File::create_new(file)?;
+    file.write_all(text)?;
+    file.set_permissions(Permissions::from_mode(mode))?;
+    file.set_times(times)
+}
+
+fn is_covered(path: &Path, masks: &BTreeSet<PathBuf>) -> bool {
+    path.ancestors().any(|folder| masks.contains(folder))
+}
+
+impl StandIns {
+    /// For the dotenv files among `masks`, and for the files in sight that hold an uncommitted key.
+    pub fn new(view: &View, masks: &BTreeSet<PathBuf>) -> Self {
+        let mut holders = Index::holders(view);
+        let mut files = BTreeMap::new();
+        for path in masks {
+            if let Some(stand_in) = of_dotenv(view, path) {
+                files.insert(path.clone(), stand_in);
+            }
+        }
+        for (path, keys) in holders.clone().iter().filter(|(path, _)| !is_covered(path, masks)) {
+            let committed = view.committed.lock().among(view, path, keys);
+            if keys.iter().all(|key| committed.contains(key)) {
+                continue;
+            }
+            if let Some(stand_in) = of_holder(view, path, &committed) {
+                files.insert(path.clone(), stand_in);
+            } else {
+                // It is being replaced. If it comes back with its key, that must count as an exposure.
+                Arc::make_mut(&mut holders).remove(path);
+            }
+        }
+        Self { files, holders }
+    }
+
+    /// A file in the command's sight that has gained a key since the stand-ins were made.
+    pub(super) fn newly_exposed(&self, view: &View, masks: &BTreeSet<PathBuf>) -> Option<PathBuf> {
+        let now = Index::holders(view);
+        let has_new_key = |path: &Path, keys: &[Digest]| {
+            let earlier = self.holders.get(path).map(Vec::as_slice).unwrap_or_default();
+            let new: Vec<_> = keys.iter().filter(|key| !earlier.contains(key)).copied().collect();
+            !new.is_empty() && {
+                let committed = view.committed.lock().among(view, path, &new);
+                new.iter().any(|key| !committed.contains(key))
+            }
+        };
+        let is_in_sight = |path: &Path| !self.files.contains_key(path) && !is_covered(path, masks);
+        now.iter().find(|(path, keys)| is_in_sight(path) && has_new_key(path, keys)).map(|(path, _)| path.clone())
+    }
+
+    /// Takes the stand-ins that are unchanged out of a layer. Gives those that may have been read.
+    pub fn remove_unchanged(&self, layer: &mut Layer) -> BTreeSet<PathBuf> {
+        let mut read = BTreeSet::new();
+        for (path, stand_in) in &self.files {
+            let Some(entry) = layer.present.get(path) else { continue };
+            let file = layer.folder.join(path);
+            if entry.atime() != 0 || statvfs(&file).is_ok_and(|mount| mount.flags().contains(FsFlags::ST_NOATIME)) {
+                read.insert(path.clone());
+            }
+            let looks_same =
+                entry.is_file() && entry.len() == stand_in.text.len() as u64 && entry.mode() & 0o777 == stand_in.mode;
+            if looks_same && fs::read(&file).is_ok_and(|text| text == stand_in.text) {
+                layer.present.remove(path);
+            }
+        }
+        read
+    }
+
+    /// Puts the secrets back into the files that a command rewrote or moved.
+    pub fn restore(&self, view: &View, masks: &BTreeSet<PathBuf>, layer: &Layer) -> Result<()> {
+        let is_removed = |path: &Path| {
+            path.ancestors().any(|part| {
+                layer.removed.iter().any(|gone| gone == part)
+                    || layer
+                        .present
+                        .get(part)
+                        .is_some_and(|now| if part == path { !now.is_file() } else { !now.is_dir() })
+            })
+        };
+        let (mut rewritten, mut dropped) = (BTreeMap::new(), Vec::new());
+        for path in self.holders.keys().filter(|path| !is_covered(path, masks)) {
+            if !layer.present.contains_key(path) && !is_removed(path) {
+                continue;
+            }
+            let old = read_text(view.open_file(path)).unwrap_or_default();
+            let mut secrets = Secret::all_in(&view.placeholders, &old);
+            if !is_removed(path) {
+                let new = fs::read(layer.folder.join(path)).map_err(io_fault(path))?;
+                let new = restore(&view.placeholders, path, &secrets, &old, new)?;
+                let kept: Vec<_> = Secret::all_in(&view.placeholders, &new).into_iter().map(|kept| kept.body).collect();
+                secrets.retain(|secret| !kept.contains(&secret.body));
+                rewritten.insert(path.clone(), new);
+            }
+            if !secrets.is_empty() {
+                dropped.push((path, old, secrets));
+            }
+        }
+        let mut claimed = BTreeSet::new();
+        for (path, old, secrets) in &dropped {
+            let mut heirs = heirs(view, layer, old, secrets, &rewritten);
+            // Files that held the same secret, and moved together, each keep their name.
+            if heirs.len() > 1 && dropped.len() > 1 {
+                heirs.retain(|(heir, _)| !claimed.contains(heir));
+                heirs.sort_by_key(|(heir, _)| heir.file_name() != path.file_name());
+                heirs.truncate(1);
+            }
+            let Some((heir, text)) = heirs.pop() else { continue };
+            if !heirs.is_empty() || !is_removed(path) {
+                let why = format!(
+                    "this change would take the secret out and leave only its placeholder, in {}. \
+                     A secret moves only with its whole file: use `mv` or fs_move",
+                    shown(&heir)
+                );
+                return Err(refusal(path, &why));
+            }
+            if !is_scanned_path(&view.policy, &heir) {
+                return Err(uncovered(path, &heir));
+            }
+            rewritten.insert(heir.clone(), restore(&view.placeholders, path, secrets, old, text)?);
+            claimed.insert(heir);
+        }
+        rewritten.iter().try_for_each(|(path, text)| rewrite(layer, path, text).map_err(io_fault(path)))
+    }
+
+    /// Whether a text holds the placeholder of a key, or of a long value of one of these dotenv files.
+    pub fn finds_placeholder(&self, view: &View, text: &[u8]) -> bool {
+        !view.placeholders.placeholders_in(text).is_empty()
+            || self.files.values().any(|stand_in| stand_in.is_quoted_in(text))
+    }
+}
+
+/// A value that mostly refers to other variables could be anyone's.
+fn is_telling(placeholder: &[u8]) -> bool {
+    placeholder.len() >= MIN_TELLING_BYTES && memmem::find(placeholder, b"${").is_none()
+}
+
+fn of_dotenv(view: &View, path: &Path) -> Option<StandIn> {
+    let (real, text) = dotenv::read(view, path)?;
+    let examples = view.committed.lock().examples(view, &real);
+    let dotenv = dotenv::stand_in(view, &real, &text, &examples)?;
+    Some(StandIn::new(dotenv.text, &view.metadata(&real).ok()??, Some(real), dotenv.replaced))
+}
+
+fn of_holder(view: &View, path: &Path, committed: &BTreeSet<Digest>) -> Option<StandIn> {
+    let real = view.metadata(path).ok()??;
+    let (mut text, mut placeholders) = (read_text(view.open_file(path))?, Vec::new());
+    for key in view.placeholders.secrets_in(&text) {
+        let body = key.body(&text);
+        if !committed.contains(&Digest::of(&body)) {
+            let placeholder = view.placeholders.of_key(&body);
+            key.put(&placeholder, &mut text);
+            placeholders.push((String::new(), placeholder));
+        }
+    }
+    Some(StandIn::new(text, &real, None, placeholders))
+}
+
+/// The changed files that hold the placeholders of secrets which a file has lost, each with its text.
+/// What was merely built from the file does not count.
+fn heirs(
+    view: &View,
+    layer: &Layer,
+    old: &[u8],
+    secrets: &[Secret],
+    rewritten: &BTreeMap<PathBuf, Vec<u8>>,
+) -> Vec<(PathBuf, Vec<u8>)> {
+    let mut heirs = Vec::new();
+    for (path, entry) in layer.present.iter().filter(|(_, entry)| entry.is_file()) {
+        if view.policy.has_build_name(path) && entry.len() != old.len() as u64 {
+            continue;
+        }
+        let text = rewritten.get(path).cloned().or_else(|| read_text(File::open(layer.folder.join(path))));
+        let Some(text) = text else { continue };
+        let is_new_there = |secret: &Secret| {
+            secret.has_left_trace_in(&text)
+                && !read_text(view.open_file(path)).is_some_and(|before| secret.has_left_trace_in(&before))
+        };
+        if secrets.iter().any(is_new_there) {
+            heirs.push((path.clone(), text));
+        }
+    }
+    heirs
+}
+
+/// Makes a new file, since the command may have given the old one a second name.
+fn rewrite(layer: &Layer, path: &Path, text: &[u8]) -> io::Result<()> {
+    let file = layer.folder.join(path);
+    let entry = file.symlink_metadata()?;
+    fs::remove_file(&file)?;
+    write_new(&file, text, entry.mode() & 0o777, FileTimes::new().set_modified(entry.modified()?))
+}
