@@ -6,6 +6,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
 
 use super::connections::{Connection, Connections};
 use super::{Problem, guard, page, routes};
@@ -88,24 +90,51 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
+/// A connection gets its thread with its first byte, so a flood of silent ones is cheap to clear.
 async fn accept(listener: TcpListener, router: Router, shutdown: &GracefulShutdown) {
     let connections = Arc::new(Connections::default());
+    let mut silent = JoinSet::new();
     loop {
-        let (router, watcher) = (router.clone(), shutdown.watcher());
-        let accepted = listener.accept().await;
-        connections.make_room().await;
-        let started = accepted.and_then(|(stream, _)| {
-            let (stream, runtime) = (Arc::new(stream.into_std()?), runtime()?);
-            let connection = connections.add(stream.clone());
-            std::thread::Builder::new().spawn(move || runtime.block_on(converse(stream, connection, router, watcher)))
-        });
-        if let Err(error) = started {
+        let outcome = tokio::select! {
+            biased;
+            Some(Ok(spoken)) = silent.join_next() => match spoken {
+                Some((stream, connection)) => start_thread(stream, connection, router.clone(), shutdown.watcher()),
+                None => Ok(()),
+            },
+            accepted = next_connection(&listener, &connections) => {
+                accepted.and_then(|(stream, _)| {
+                    let twin = Arc::new(std::net::TcpStream::from(stream.as_fd().try_clone_to_owned()?));
+                    let connection = connections.add(twin.clone());
+                    silent.spawn(async move {
+                        let first = tokio::time::timeout(HEAD_TIME, stream.peek(&mut [0])).await;
+                        matches!(first, Ok(Ok(1))).then_some((twin, connection))
+                    });
+                    Ok(())
+                })
+            }
+        };
+        if let Err(error) = outcome {
             // Most likely there is no file or thread left.
             tracing::warn!(%error, "cannot accept a connection");
             connections.close_longest_idle();
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     }
+}
+
+async fn next_connection(listener: &TcpListener, connections: &Connections) -> io::Result<(TcpStream, SocketAddr)> {
+    connections.make_room().await;
+    listener.accept().await
+}
+
+fn start_thread(
+    stream: Arc<std::net::TcpStream>,
+    connection: Connection,
+    router: Router,
+    watcher: Watcher,
+) -> io::Result<()> {
+    let serve = move || runtime()?.block_on(converse(stream, connection, router, watcher));
+    std::thread::Builder::new().spawn(serve).map(drop)
 }
 
 async fn converse(
