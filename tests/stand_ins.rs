@@ -131,6 +131,8 @@ fn fs_read_refuses_a_dotenv_file_and_names_its_variables() {
     let answer = world.agent().call("fs_read", json!({ "path": ".env" }));
     expect(&answer, "denied R4");
     assert!(answer.to_string().contains("PORT, DB_PASSWORD") && !answer.to_string().contains(PASSWORD), "{answer}");
+    world.write(".env.example", "PORT=1\n");
+    assert_eq!(read(&world.agent(), ".env.example"), "PORT=1\n");
     let labelled = world.agent().call("fs_read", json!({ "path": "confidential/.env" }));
     assert!(!labelled.to_string().contains("DB_PASSWORD"), "{labelled}");
 }

@@ -70,7 +70,8 @@ pub fn example_names() -> impl Iterator<Item = &'static String> {
 
 /// The real path and the text of a file that is kept from the session only for being a dotenv file.
 pub(super) fn read(view: &View, path: &Path) -> Option<(PathBuf, Vec<u8>)> {
-    if !has_dotenv_name(path) {
+    // An example, or a fixture, has such a name and is not kept from anyone.
+    if !has_dotenv_name(path) || view.admits(&view.name(path, Access::Read)) {
         return None;
     }
     let real = view.resolve(path, true).ok()?.real;
