@@ -56,9 +56,10 @@ pub fn protected_blobs(repository: &Repository, view: &View, blobs: &[Blob]) -> 
         .collect();
     let blobs = existing_blobs(repository, suspects.iter().map(|(id, _)| *id))?;
     let mut protected = Vec::new();
+    let mut searched = BTreeSet::new();
     for (id, touch) in suspects.into_iter().filter(|(id, _)| blobs.contains(*id)) {
         if is_refused(&Touch { holds_secret: false, ..touch })
-            || secret::in_settings(&repository.git(["cat-file", "blob", id]).bytes()?)
+            || (searched.insert(id) && secret::in_settings(&repository.git(["cat-file", "blob", id]).bytes()?))
         {
             protected.push(id.into());
         }

@@ -15,7 +15,7 @@ use super::config::Config;
 use super::history::History;
 use super::protected::plain_paths;
 use super::stamps::Stamps;
-use super::store::{Store, loose};
+use super::store::Store;
 use crate::call::{Access, Code, Context, Digest, Result, secret};
 use crate::executor::sandbox::{Sandbox, Scratch};
 use crate::executor::workspace::View;
@@ -228,20 +228,15 @@ impl Shadow {
         pack: Vec<u8>,
         sandbox: &Sandbox,
     ) -> Result<BTreeSet<String>> {
-        let mut unseen = self.store().withheld(ids)?;
-        if unseen.is_empty() {
+        let unseen = self.store().withheld(ids)?;
+        if unseen.is_empty() || pack.is_empty() {
             return Ok(unseen);
         }
-        let made = sandbox.scratch()?;
-        if !pack.is_empty() {
-            self.repository
-                .git(["unpack-objects", "-q"])
-                .env("GIT_OBJECT_DIRECTORY", made.path())
-                .input(pack)
-                .bytes()?;
-        }
-        unseen.retain(|id| !loose(made.path(), id).exists());
-        Ok(unseen)
+        let scratch = sandbox.scratch()?;
+        let index_pack = self.repository.git(["-c", "core.fsync=none", "index-pack", "--stdin"]);
+        index_pack.env("GIT_OBJECT_DIRECTORY", scratch.path()).input(pack).bytes()?;
+        let made = Store { repository: &self.repository, folder: scratch.path() };
+        made.withheld(unseen.iter().map(String::as_str))
     }
 
     /// Whether git tracks a file below this absolute path. If git cannot say, it may.

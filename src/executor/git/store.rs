@@ -174,7 +174,7 @@ impl Store<'_> {
     }
 }
 
-pub fn loose(store: &Path, id: &str) -> PathBuf {
+fn loose(store: &Path, id: &str) -> PathBuf {
     id.split_at_checked(2).map(|(folder, name)| store.join(folder).join(name)).unwrap_or_default()
 }
 
