@@ -197,6 +197,17 @@ fn files_that_packages_ship_are_installed_whole() {
 }
 
 #[test]
+fn a_local_package_that_was_copied_among_the_dependencies_keeps_its_credentials_hidden() {
+    at_each_level("", |world, _| {
+        world.write("packages/db/.env", format!("SECRET={PASSWORD}\n"));
+        world.sh("mkdir node_modules; cp -r packages/db node_modules/");
+        let agent = world.agent();
+        expect(&agent.call("fs_read", json!({ "path": "node_modules/db/.env" })), "denied R4");
+        assert_eq!(agent.stdout("ls -A node_modules/db"), "");
+    });
+}
+
+#[test]
 fn a_token_that_no_commit_holds_is_a_placeholder_everywhere() {
     at_each_level("", |world, _| {
         let agent = world.agent();

@@ -13,6 +13,7 @@ use super::{Marks, Resolved, Workspace, identity, joined, shown};
 use crate::call::{Access, Label, Place, Result, Touch, secret};
 use crate::executor::Setting;
 use crate::executor::secrets::Placeholders;
+use crate::gate;
 use crate::policy::{On, Policy};
 
 /// A key file or settings file larger than this counts as holding a secret.
@@ -182,7 +183,8 @@ impl View {
         }
         let Ok(Some(metadata)) = self.metadata(real) else { return touch };
         touch.is_folder = metadata.is_dir() && access == Access::Read;
-        if let Some(other) = self.hard_link(&metadata).filter(|other| *other != real) {
+        let linked = self.hard_link(&metadata).filter(|other| *other != real);
+        if let Some(other) = linked.or_else(|| self.original_of(real, &metadata)) {
             let other = self.name(other, access);
             touch.aliases.extend(other.names().map(String::from));
             touch.mark = touch.mark.join(&other.mark);
@@ -308,6 +310,20 @@ impl View {
             key.symlink_metadata().ok().filter(|key| key.is_file() && key.nlink() > 1).map(|key| key.ino())
         };
         self.keys().filter_map(linked).collect()
+    }
+
+    /// A package manager may copy a local package among the dependencies, credentials and all. Such a copy
+    /// is known by its name and size: comparing contents would confirm an agent's guess at them.
+    fn original_of(&self, copy: &Path, entry: &Metadata) -> Option<&PathBuf> {
+        let is_fixture = |path: &Path| self.policy.paths().is_fixture(&shown(path));
+        let is_shipped = self.landmarks.guarded.contains(copy) && self.policy.has_build_name(copy) && is_fixture(copy);
+        if !is_shipped || !entry.is_file() || entry.len() == 0 {
+            return None;
+        }
+        let has_same_size = |path: &Path| matches!(self.metadata(path), Ok(Some(other)) if other.is_file() && other.len() == entry.len());
+        let is_known = |path: &Path| gate::label_of(&self.policy, &self.name(path, Access::Read)).flows_to(&self.label);
+        let mut namesakes = self.landmarks.guarded.iter().filter(|path| path.file_name() == copy.file_name());
+        namesakes.find(|path| !is_fixture(path) && is_known(path) && has_same_size(path))
     }
 
     fn hard_link(&self, metadata: &Metadata) -> Option<&PathBuf> {
