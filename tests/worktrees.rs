@@ -112,7 +112,9 @@ fn a_promotion_brings_the_commits_into_the_checkout() {
     assert_eq!(done["status"], "succeeded", "{done}");
     assert_eq!((world.read("src/a.txt"), world.git("status --short")), ("alpha\n".into(), String::new()));
     assert_eq!(world.git("log -1 --format=%s"), "write src/a.txt");
-    world.cli(&["undo", text(&done["id"])]).fails_with("git");
+    let undone = world.cli(&["undo", text(&done["id"]), "--json"]).json();
+    assert_eq!((world.git("log -1 --format=%s"), world.git("status --short")), ("first".into(), String::new()));
+    world.cli(&["undo", text(&undone["id"])]).ok();
 
     world.write("mine.txt", "mine\n");
     world.commit("mine");

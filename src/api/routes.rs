@@ -171,7 +171,7 @@ fn for_operators(api: &mut Table) {
         "POST /v1/proposals/{id}/undo",
         Operator,
         "Take back what a call changed",
-        |broker, input: Input<Nothing>| broker.undo(OPERATOR, input.id.parse()?),
+        |broker, input: Input<crate::broker::UndoRequest>| broker.undo(OPERATOR, input.id.parse()?, &input.body),
     );
     api.route("GET /v1/log", Operator, "Proposals, newest first", |broker, input: Input<Filter>| {
         broker.log(&input.body)

@@ -73,7 +73,7 @@ impl Answer {
 
 pub(super) fn held(proposal: &Proposal) -> Option<ProposalId> {
     let outcome = proposal.outcome.as_ref().filter(|outcome| outcome.status == Status::Succeeded)?;
-    outcome.follow_up.filter(|_| outcome.changes.is_empty())
+    outcome.follow_up.filter(|_| outcome.changes.is_empty() && !outcome.has_landed)
 }
 
 /// Where a proposal stands, in one or two sentences.
@@ -95,7 +95,8 @@ pub(super) fn headline(proposal: &Proposal) -> String {
         (Stage::Running, _) => "It is running.".into(),
         (Stage::Succeeded, _) => match held(proposal) {
             Some(held) => format!("The command ran, but its changes are not applied: they are in safe hold as {held}."),
-            None => "Done.".into(),
+            None if error.is_empty() => "Done.".into(),
+            None => format!("Done, but {error}."),
         },
         (Stage::Failed, _) => format!("It failed: {error}."),
         (Stage::Unknown, _) => {

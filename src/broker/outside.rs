@@ -43,7 +43,7 @@ impl Broker {
                 let open = state.open_mut(proposal.id)?;
                 (open.deadline, open.redeemer) = (Some(deadline), Some(executor.into()));
             }
-            spent.release()?;
+            spent.release().1.token()?;
             self.answer(proposal.id)
         });
         self.note_refusal(None, redeemed)

@@ -1,5 +1,6 @@
 //! The main path: proposed, identified, classified, decided, granted, executed.
 
+use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
 use schemars::JsonSchema;
@@ -9,7 +10,7 @@ use super::outside::executor_of;
 use super::payloads::Waiting;
 use super::{Answer, Broker};
 use crate::call::{Call, Cancel, Code, Digest, Fault, Json, ProposalId, Result, Secrecy, SessionId, Status, Timestamp};
-use crate::executor::{Done, Errand, Prepared, Setting, Undo};
+use crate::executor::{Done, Errand, Prepared, Setting};
 use crate::gate::{self, Decision, Remedy};
 use crate::grant::{self, Presented};
 use crate::ledger::{Origin, Outcome, Proposal, Reach, Receipt, Spent, Stage, Step};
@@ -48,6 +49,8 @@ pub(super) struct Submission {
     pub call: Call,
     pub reason: Option<String>,
     pub idempotency: Option<Digest>,
+    /// Where an undo or a rewind works, which may not be where the session does.
+    pub workspace: Option<PathBuf>,
 }
 
 /// A call that the gate has decided.
@@ -104,23 +107,6 @@ impl Broker {
         executed
     }
 
-    /// Takes back what a proposal changed. It works during a hold, which is when it is needed most.
-    pub fn undo(&self, person: &str, id: ProposalId) -> Result<Answer> {
-        let mut done = self.proposal(id)?;
-        if let Some(follow_up) = done.outcome.as_ref().and_then(|outcome| outcome.follow_up) {
-            done = self.proposal(follow_up)?;
-        }
-        if done.outcome.is_none_or(|outcome| outcome.changes.is_empty()) {
-            return Err(Fault::new(
-                Code::NotUndoable,
-                format!("{id} cannot be undone: it changed no file outside build folders"),
-            ));
-        }
-        self.ledger.write().event(Some(done.session), "undo_asked", format!("{id} by {person}"));
-        let call = Call { tool: Undo::TOOL.into(), args: Json::of(&Undo { proposal: done.id }) };
-        self.judge_and_run(&Submission::internal(done.session, Origin::Operator, call), &Cancel::default())
-    }
-
     pub(super) fn judge_and_run(&self, submission: &Submission, cancel: &Cancel) -> Result<Answer> {
         let Judged { id, prepared, has_risen } = self.judge(submission)?;
         let answer = match self.grant_of(id).filter(|_| executor_of(&self.policy(), &submission.call.tool).is_none()) {
@@ -131,6 +117,11 @@ impl Broker {
             }
         };
         Ok(with_notice(answer, has_risen))
+    }
+
+    pub(super) fn setting_for(&self, submission: &Submission) -> Result<Setting> {
+        let setting = self.setting(submission.session)?;
+        Ok(Setting { workspace: submission.workspace.clone().unwrap_or(setting.workspace), ..setting })
     }
 
     /// Resolves a call by its names and, only if the gate admits it, looks into its targets.
@@ -160,7 +151,7 @@ impl Broker {
         if self.ledger.is_failing() {
             self.commit()?;
         }
-        let setting = self.setting(submission.session)?;
+        let setting = self.setting_for(submission)?;
         let prepared = self.prepare(&setting, &submission.call, submission.origin)?;
         let repeated = self.repeated(submission, &prepared)?;
         let id = repeated.unwrap_or_else(|| ProposalId(self.last_proposal.fetch_add(1, Ordering::Relaxed) + 1));
@@ -248,7 +239,7 @@ impl Broker {
             Some((filter, cancel)) => filter.result(&self.executor, done, &cancel),
             None => done,
         };
-        let Done { status, result, error, changes, sandbox, follow_up, tested } = done;
+        let Done { status, result, error, changes, sandbox, follow_up, has_landed, tested } = done;
         let sandbox = sandbox.or(self.executor.sandbox().level);
         let mut outcome = Outcome {
             status,
@@ -258,6 +249,7 @@ impl Broker {
             changes,
             sandbox,
             follow_up,
+            has_landed,
             tested,
             signature: String::new(),
         };
@@ -296,7 +288,7 @@ impl Submission {
     pub fn internal(session: SessionId, origin: Origin, call: Call) -> Self {
         // A stored call is read back in canonical form, and must have the same digest then.
         let args = serde_json::from_str(call.args.text()).unwrap_or(call.args);
-        Self { session, origin, call: Call { args, ..call }, reason: None, idempotency: None }
+        Self { session, origin, call: Call { args, ..call }, reason: None, idempotency: None, workspace: None }
     }
 }
 
@@ -319,6 +311,7 @@ impl Request {
             call: Call { tool: self.tool, args: self.args },
             reason: self.reason,
             idempotency,
+            workspace: None,
         })
     }
 }

@@ -110,7 +110,9 @@ impl Broker {
         let mut state = self.state.lock();
         let session = self.session_mut(&mut state, id)?;
         let (workspace, checkout) = (session.workspace.clone(), session.checkout.clone());
+        let family = session.root;
         Ok(Setting {
+            family,
             standing: self.standing(&mut state, id)?,
             workspace,
             checkout,

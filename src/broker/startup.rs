@@ -2,12 +2,13 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::{Condvar, Mutex};
 
 use super::{Broker, Credentials, Mandates, Mark, Open, Payloads, People, PolicyFiles, State};
-use crate::call::{Code, Deadline, Digest, Fault, Result, random};
-use crate::executor::{Executor, Marks};
+use crate::call::{Code, Deadline, Digest, Fault, ProposalId, Result, random};
+use crate::executor::{Executor, Marks, Unflushed};
 use crate::grant::Authority;
 use crate::home::{Home, Key};
 use crate::ledger::{Ledger, Proposal, Shelf, Stage};
@@ -85,6 +86,7 @@ impl Broker {
             making_worktree: Mutex::default(),
             _claim: claim,
         };
+        broker.replay_edits()?;
         left_open.into_iter().try_for_each(|proposal| broker.settle(proposal))?;
         if is_new {
             broker.void_for_new_policy(&mut broker.state.lock());
@@ -95,6 +97,29 @@ impl Broker {
             broker.hold_for(&fault);
         }
         broker.checkpoint().map(|_| broker)
+    }
+
+    /// Small edits whose files may not have reached the disk before the last run ended.
+    fn replay_edits(&self) -> Result<()> {
+        let kept: Vec<(ProposalId, String)> = self.ledger.read().all(Shelf::JournalEntry)?;
+        let mut entries = Vec::new();
+        for (id, sealed) in kept {
+            // One that has gone to an archive is long on disk.
+            let Ok(proposal) = self.ledger.read().proposal(id) else { continue };
+            let ended = proposal.outcome.map(|outcome| outcome.finished).or(proposal.expires).unwrap_or(proposal.time);
+            // A record's time is cut to the millisecond.
+            let over_by = SystemTime::from(ended) + Duration::from_millis(1);
+            entries.push(Unflushed { id, sealed, has_succeeded: proposal.stage == Stage::Succeeded, over_by });
+        }
+        entries.sort_by_key(|entry| (entry.over_by, entry.id));
+        if let Err(fault) = self.executor.replay(&entries) {
+            self.hold_for(&fault);
+            return Ok(());
+        }
+        for entry in entries {
+            self.ledger.write().remove(Shelf::JournalEntry, entry.id);
+        }
+        Ok(())
     }
 
     /// A wait for a person goes on. A grant is void, and an interrupted call is never run again.

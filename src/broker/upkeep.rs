@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Broker;
 use crate::call::{Result, Timestamp};
-use crate::ledger::{Stage, verify_home};
+use crate::ledger::{Origin, Shelf, Stage, verify_home};
 
 const TICK: Duration = Duration::from_millis(250);
 const CHECKPOINT_TICKS: u64 = 8;
@@ -28,6 +28,7 @@ impl Broker {
             drop(state);
             redeemed.into_iter().for_each(|(id, _)| self.give_up_on(id));
             self.tend_servers();
+            self.flush_edits();
             // A failure has set a hold, and the next tick tries again.
             let is_saved = if tick % CHECKPOINT_TICKS == 0 { self.checkpoint().is_ok() } else { self.commit().is_ok() };
             if is_saved && tick % PRUNE_TICKS == 0 {
@@ -37,8 +38,18 @@ impl Broker {
         }
     }
 
+    /// Syncs the latest small edits, whose journal entries the ledger has kept until now.
+    fn flush_edits(&self) {
+        for id in self.executor.flush() {
+            self.ledger.write().remove(Shelf::JournalEntry, id);
+        }
+    }
+
     fn prune(&self) {
-        let is_open = |id| self.state.lock().open.contains_key(&id);
+        let is_open = |id| {
+            let open = &self.state.lock().open;
+            open.contains_key(&id) || open.values().any(|open| open.proposal.origin == Origin::Command(id))
+        };
         self.executor.prune(&self.policy(), is_open);
         self.payloads.prune(is_open);
         self.expire_mandates(&mut self.state.lock());
@@ -65,6 +76,7 @@ impl Broker {
     /// Leaves the whole log signed.
     pub fn finish_stop(&self) -> Result<()> {
         self.tend_servers();
+        self.flush_edits();
         self.executor.close();
         self.ledger.write().event(None, "stop", "");
         self.checkpoint().map(drop)

@@ -116,6 +116,9 @@ pub struct Touch {
     /// It is a folder, or nothing, both before the call and after it.
     #[serde(skip_serializing_if = "Not::not")]
     pub is_folder: bool,
+    /// It is deleted, and was build output or the session's own work.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_generated: bool,
     /// Where it leads, if the call leaves a link here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link: Option<Box<Touch>>,

@@ -88,7 +88,8 @@ impl Call {
 }
 
 pub(super) fn undo(context: &Context, id: ProposalId) -> Result<Exit> {
-    Ok(report(context, &context.operator()?.post(&format!("/v1/proposals/{id}/undo"), &Json::default())?))
+    let request = crate::broker::UndoRequest { workspace: std::env::current_dir().ok() };
+    Ok(report(context, &context.operator()?.post(&format!("/v1/proposals/{id}/undo"), &request)?))
 }
 
 /// The result goes to standard output, and the verdict to standard error.

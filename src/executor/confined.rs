@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::change::{Collected, Lock, Meanwhile};
 use super::git::{Repository, Shadow};
 use super::sandbox::{Gateway, Job, Ran, Site};
 use super::secrets::{Exposure, StandIns};
-use super::workspace::{Built, Harvest, View};
+use super::workspace::View;
 use super::{Executor, Run};
 use crate::call::{Cancel, Code, Digest, Fault, Result};
 use crate::ledger::EffectToken;
@@ -24,6 +25,7 @@ pub struct Confined<'a> {
     /// What it may not read. It gets a stand-in for each dotenv file among them.
     pub masks: BTreeSet<PathBuf>,
     pub stand_ins: StandIns,
+    meanwhile: Meanwhile,
     /// The workspace's own repository first, if it has one.
     shadows: Vec<Arc<Shadow>>,
     /// The folders of every repository, whether or not it has a shadow.
@@ -85,7 +87,19 @@ impl<'a> Confined<'a> {
             }
         }
         let stand_ins = StandIns::new(&view, &masks.hidden);
-        Ok(Self { executor, token, view, state, masks: masks.hidden, stand_ins, shadows, repositories, draft: None })
+        let meanwhile = Meanwhile::begin(&view);
+        Ok(Self {
+            executor,
+            token,
+            meanwhile,
+            view,
+            state,
+            masks: masks.hidden,
+            stand_ins,
+            shadows,
+            repositories,
+            draft: None,
+        })
     }
 
     /// The repository that the workspace belongs to.
@@ -135,17 +149,20 @@ impl<'a> Confined<'a> {
         Ok(ran)
     }
 
-    /// Sorts what a program changed into source and build folders. A killed one changed no source.
-    pub fn harvest(&self, ran: &mut Ran) -> Result<(Harvest, Built)> {
+    /// What a program changed, and a lock that keeps other calls from those paths until it has landed.
+    /// `is_staged` names further folders that are no build folders.
+    pub fn collect(&self, ran: &Ran, is_staged: impl Fn(&Path) -> bool) -> Result<(Collected, Lock)> {
+        let lock = self.executor.locks.take(Collected::paths_to_lock(&self.view, &ran.layer));
         let view = self.view.refreshed();
         self.stand_ins.restore(&view, &self.masks, &ran.layer)?;
-        let is_tracked =
-            |folder: &Path| self.shadows.iter().any(|shadow| shadow.tracks_below(&view.path().join(folder), &view));
-        let built = Built::split_off(&view, &mut ran.layer, is_tracked);
-        let harvest = match ran.ending {
-            super::sandbox::Ending::Exited(_) => Harvest::gather(&view, &ran.layer, &self.masks)?,
-            super::sandbox::Ending::Killed(_) => Harvest::default(),
+        let tracks_below = |folder: &Path| {
+            let folder = view.path().join(folder);
+            self.shadows.iter().any(|shadow| shadow.tracks_below(&folder, &view)) || is_staged(&folder)
         };
-        Ok((harvest, built))
+        let tracked = || {
+            let files = self.shadows.iter().flat_map(|shadow| shadow.tracked());
+            files.filter_map(|file| Some(file.strip_prefix(view.path()).ok()?.to_owned())).collect()
+        };
+        Ok((Collected::new(&view, &ran.layer, &self.masks, &self.meanwhile, &tracks_below, tracked)?, lock))
     }
 }

@@ -3,6 +3,7 @@
 //! [`Spent`] grant.
 #![doc = include_str!("order.md")]
 
+mod change;
 mod confined;
 mod git;
 mod net;
@@ -23,6 +24,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use change::{Held, Journal, Locks};
+pub use change::{TakenBack, Unflushed};
 use parking_lot::Mutex;
 use ring::hmac;
 
@@ -34,14 +37,15 @@ pub use sandbox::{LAUNCHER_ARGUMENT, Support, launch};
 pub use sanitize::Filter;
 pub use scope::{Names, Scope};
 use tools::Tool;
-pub use tools::{ToolInfo, Undo, built_in_effect, internal_tools};
+pub use tools::{Rewind, ToolInfo, Undo, built_in_effect, internal_tools};
 pub use upstream::{Definitions, Difference, Means, ServerInfo};
 pub use vault::{Detector, NewSecret, SecretInfo, Vault};
 pub use workspace::Marks;
-use workspace::{Journal, Turns, Workspace};
+use workspace::{FolderId, Workspace};
 
 use crate::call::{
-    Access, Call, Cancel, Change, Class, Code, Context, Digest, Fault, Json, Level, ProposalId, Result, Status,
+    Access, Call, Cancel, Change, Class, Code, Context, Digest, Fault, Json, Level, ProposalId, Result, SessionId,
+    Status,
 };
 use crate::gate::{self, Standing};
 use crate::home::Home;
@@ -58,15 +62,14 @@ pub struct Executor {
     /// The empty folder that stands in for a session with no workspace.
     nowhere: PathBuf,
     journal: Journal,
-    /// Changes by commands, while the gate or a person decides on them.
-    held: PathBuf,
+    held: Held,
     sandbox: Arc<Sandbox>,
     placeholders: Arc<secrets::Placeholders>,
     shadows: git::Shadows,
-    landings: git::Intents,
+
     /// Kept for as long as git may run outside the sandbox.
     _git_isolation: Arc<git::Isolation>,
-    turns: Arc<Turns>,
+    locks: Arc<Locks>,
     workspaces: Mutex<HashMap<PathBuf, Arc<Workspace>>>,
     /// The permission bits that the user's new files do not get.
     umask: u32,
@@ -84,6 +87,8 @@ pub struct Setting {
     pub workspace: PathBuf,
     /// For a worktree session, the checkout that it branched from.
     pub checkout: Option<PathBuf>,
+    /// The first session of its family.
+    pub family: SessionId,
     pub marks: Marks,
     pub standing: Standing,
 }
@@ -98,6 +103,8 @@ pub struct Done {
     pub sandbox: Option<Level>,
     /// The proposal that carried its changes.
     pub follow_up: Option<ProposalId>,
+    /// That proposal landed at once.
+    pub has_landed: bool,
     /// The git tree on which it passed the tests.
     pub tested: Option<String>,
 }
@@ -150,19 +157,20 @@ impl Executor {
         // The mask can only be read by setting it.
         let umask = nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o077));
         nix::sys::stat::umask(umask);
+        let sandbox = Arc::new(sandbox);
         Ok(Self {
             vault: Vault::open(home)?.into(),
             clients: Default::default(),
             nowhere: home.folder("nowhere")?,
             _git_isolation: git::Isolation::start(sandbox.scratch()?),
-            sandbox: sandbox.into(),
+            journal: Journal::open(home, sandbox.clone())?,
+            sandbox,
             placeholders: secrets::Placeholders::new(home)?.into(),
             servers: upstream::Servers::new(home.folder("servers")?),
-            held: home.folder("held")?,
+            held: Held(home.folder("held")?),
             shadows: Default::default(),
-            landings: git::Intents(home.folder("landings")?),
-            journal: Journal::new(home.folder("journal")?),
-            turns: Arc::default(),
+
+            locks: Arc::default(),
             workspaces: Mutex::default(),
             umask: umask.bits(),
             state_key: hmac::Key::new(hmac::HMAC_SHA256, &state_key.0),
@@ -188,13 +196,9 @@ impl Executor {
         self.sandbox.close();
     }
 
-    fn held(&self, command: ProposalId) -> PathBuf {
-        self.held.join(command.to_string())
-    }
-
     /// Drops a command's saved changes, once their proposal has ended.
     pub fn release(&self, command: ProposalId) {
-        let _ = std::fs::remove_file(self.held(command));
+        self.held.release(command, &self.sandbox);
     }
 
     /// The tools that an agent may propose, but for those of upstream servers.
@@ -229,28 +233,61 @@ impl Executor {
         }
     }
 
-    /// Performs a call. `record` gets the outcome while the call still has its turn, so that after a
-    /// crash only the last change to a workspace can lack one.
+    /// Performs a call. `record` gets the outcome while the call still has its locks, so that after a
+    /// crash only the last change to a path can lack one.
     pub fn perform<T>(&self, spent: Spent<Prepared>, errand: Errand, record: impl FnOnce(Done) -> T) -> T {
-        match spent.release() {
-            Ok((Prepared { action, turn: _turn, .. }, spend)) => {
-                let Errand { id, cancel, proceed } = errand;
-                let run = Run { executor: self, spend, id, cancel, proceed };
-                record(action.and_then(|action| action.perform(&run)).unwrap_or_else(Done::from))
+        let (Prepared { action, locks: _locks, .. }, spend) = spent.release();
+        let Errand { id, cancel, proceed } = errand;
+        let run = Run { executor: self, spend, id, cancel, proceed };
+        let done = action.and_then(|action| {
+            if !run.spend.only_reads() && !action.takes_its_own_token() {
+                run.token()?;
             }
-            Err(fault) => record(fault.into()),
-        }
+            action.perform(&run)
+        });
+        record(done.unwrap_or_else(Done::from))
     }
 
-    /// Rolls back a change that a crash interrupted. Says whether there was one.
+    /// Settles a change that a crash interrupted. Says whether it was rolled back.
     pub fn recover(&self, workspace: &Path, id: ProposalId) -> Result<bool> {
-        self.landings.recover(id, || match self.journal.load(workspace, id)? {
-            // A promotion changed the checkout, and the session's worktree may be gone.
-            Some((_, elsewhere)) => {
-                self.journal.recover(&Workspace::open(elsewhere.as_deref().unwrap_or(workspace))?, id)
+        self.journal.recover(id, workspace)
+    }
+
+    /// Writes again the small edits that a power cut took.
+    pub fn replay(&self, entries: &[Unflushed]) -> Result<()> {
+        self.journal.replay(entries)
+    }
+
+    /// Syncs the latest small edits. Gives the proposals whose entries the ledger can drop.
+    pub fn flush(&self) -> Vec<ProposalId> {
+        self.journal.flush()
+    }
+
+    /// Whether the journal has what a proposal changed.
+    pub fn has_journalled(&self, id: ProposalId) -> bool {
+        self.journal.has(id)
+    }
+
+    /// Where the folder that a proposal changed is now. If it was moved, it is looked for beside its old
+    /// place, among the open workspaces, and at and above `hint`.
+    pub fn workspace_changed_by(&self, id: ProposalId, hint: Option<&Path>) -> Result<Option<PathBuf>> {
+        let Some(saved) = self.journal.load(id)?.filter(|saved| saved.root.is_absolute()) else { return Ok(None) };
+        let is_it = |path: &PathBuf| saved.root_id.is_some() && FolderId::at(path) == saved.root_id;
+        if is_it(&saved.root) {
+            return Ok(Some(saved.root));
+        }
+        let hint = hint.and_then(|hint| hint.canonicalize().ok());
+        let mut places: Vec<_> = hint.iter().flat_map(|hint| hint.ancestors()).map(PathBuf::from).collect();
+        places.extend(self.workspaces.lock().values().filter_map(|workspace| workspace.current_path()));
+        let beside = saved.root.parent().and_then(|folder| std::fs::read_dir(folder).ok());
+        places.extend(beside.into_iter().flatten().flatten().map(|entry| entry.path()));
+        match places.into_iter().find(is_it).or_else(|| saved.root.canonicalize().ok()) {
+            Some(place) => Ok(Some(place)),
+            None => {
+                let message = format!("{} is gone: if it was moved, run this in its new place", saved.root.display());
+                Err(Fault::new(Code::InvalidWorkspace, message))
             }
-            None => Ok(false),
-        })
+        }
     }
 
     /// One diff for these changes to a workspace, and those of them that have left the journal.
@@ -258,8 +295,9 @@ impl Executor {
         self.journal.diff(workspace, ids, &self.placeholders)
     }
 
+    /// `is_open` must hold for a command too while the proposal of its changes is open.
     pub fn prune(&self, policy: &Policy, is_open: impl Fn(ProposalId) -> bool) {
-        self.landings.prune(&is_open);
+        self.held.prune(&is_open, &self.sandbox);
         self.journal.prune(policy, is_open);
     }
 
@@ -309,6 +347,7 @@ impl Done {
             changes: Vec::new(),
             sandbox: None,
             follow_up: None,
+            has_landed: false,
             tested: None,
         }
     }

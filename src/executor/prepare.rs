@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use ring::hmac;
 
+use super::change::Lock;
 use super::scope::{Names, Scope};
 use super::tools::{self, Action, Plan};
-use super::workspace::{Turn, View};
+use super::workspace::View;
 use super::{Executor, Filter, Setting, sanitize, upstream};
 use crate::call::{Binding, Call, Code, Digest, Effect, Facts, Fault, Objection, Preview, Result, SessionId};
 use crate::gate::{self, Admission};
@@ -23,7 +24,7 @@ pub struct Resolved<'a> {
     /// Absent if there is no such tool or workspace.
     names: Option<Names<'a>>,
     plan: Result<Plan>,
-    turn: Option<Turn>,
+    locks: Vec<Lock>,
 }
 
 /// A call that is ready to be judged, and then performed.
@@ -35,11 +36,32 @@ pub struct Prepared {
     /// `facts.state` without the key, as proposals that 0.1.0 left waiting have it.
     unkeyed_state: Digest,
     pub(super) action: Result<Box<dyn Action>>,
-    pub(super) turn: Option<Turn>,
+    pub(super) locks: Vec<Lock>,
 }
 
 impl Executor {
+    /// A call that changes files also locks their paths.
     pub fn resolve(&self, setting: &Setting, call: &Call, origin: Origin) -> Resolved<'_> {
+        let mut lock: Option<Lock> = None;
+        loop {
+            let mut resolved = self.resolve_unlocked(setting, call, origin);
+            let paths = resolved.names.as_ref().map(Names::paths_to_lock).unwrap_or_default();
+            if paths.is_empty() {
+                return resolved;
+            }
+            let kept = lock.take().filter(|lock| lock.covers(&paths));
+            let is_kept = kept.is_some();
+            let taken = kept.unwrap_or_else(|| self.locks.take(paths));
+            if is_kept || !taken.has_waited {
+                resolved.locks.push(taken);
+                return resolved;
+            }
+            // The call that had the lock may have changed where the names lead, or their labels.
+            lock = Some(taken);
+        }
+    }
+
+    fn resolve_unlocked(&self, setting: &Setting, call: &Call, origin: Origin) -> Resolved<'_> {
         let is_agents = matches!(origin, Origin::Agent | Origin::Redirect(_));
         let tool = tools::find(&call.tool, is_agents);
         let contract = setting.policy.tool(&call.tool).filter(|rule| is_agents && rule.is_contract());
@@ -50,14 +72,11 @@ impl Executor {
             session: setting.standing.session,
             names: None,
             plan: Err(no_such_tool()),
-            turn: None,
+            locks: Vec::new(),
         };
         if effect.is_some() {
             let needs_workspace = tool.is_some_and(|tool| tool.effect != Effect::Outward);
             resolved.plan = self.workspace_for(setting, needs_workspace).and_then(|workspace| {
-                if effect == Some(Effect::Change) {
-                    resolved.turn = Some(self.turns.take(workspace.path()));
-                }
                 let names = resolved.names.insert(Names::new(
                     self,
                     View::new(workspace, setting, self.placeholders.clone()),
@@ -120,12 +139,17 @@ impl Resolved<'_> {
         if !admission.is_for(&self.facts) {
             return self.refuse();
         }
-        let Self { mut facts, executor, session, names, plan, turn } = self;
-        let action = plan.and_then(|plan| plan(&Scope::new(names.ok_or_else(no_such_tool)?, admission), &mut facts));
+        let Self { mut facts, executor, session, names, plan, mut locks } = self;
+        let action = plan.and_then(|plan| {
+            let scope = Scope::new(names.ok_or_else(no_such_tool)?, admission);
+            let action = plan(&scope, &mut facts);
+            locks.extend(scope.into_locks());
+            action
+        });
         executor.complete(&mut facts, action.as_ref().err());
         let unkeyed_state = facts.state;
         facts.state = executor.keyed_state(&facts);
-        Prepared { binding: Binding::new(session, &facts), facts, is_inspected: true, unkeyed_state, action, turn }
+        Prepared { binding: Binding::new(session, &facts), facts, is_inspected: true, unkeyed_state, action, locks }
     }
 
     /// For a call that the gate did not admit. It can be recorded, and never performed.
@@ -137,7 +161,7 @@ impl Resolved<'_> {
             facts,
             is_inspected: false,
             action: Err(Fault::new(Code::Forbidden, "the gate refused the call a moment ago: propose it again")),
-            turn: self.turn,
+            locks: self.locks,
         }
     }
 }

@@ -95,7 +95,7 @@ impl Executor {
 
     /// The outcome that a call would have if it gave this result. One that is sure to fail, fails.
     pub fn rehearse(&self, spent: Spent<Prepared>, result: &Json, scene: &mut Scene) -> Result<Done> {
-        let (Prepared { action, .. }, _) = spent.release()?;
+        let (Prepared { action, .. }, _) = spent.release();
         let action = match action {
             Ok(action) => action,
             Err(fault) => return Ok(fault.into()),

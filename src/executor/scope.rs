@@ -2,17 +2,19 @@
 //! methods and no others: [`Names`] reads no contents and starts nothing, and [`Scope`] changes nothing.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use url::Url;
 
+use super::change::{Conflicts, Lock, Rewound, TakenBack, Transaction};
 use super::git::Repository;
 use super::net::{Client, Endpoint, Relay};
 use super::upstream::{Means, Server};
-use super::workspace::{ChangeSet, Turn, View, shown};
+use super::workspace::{View, shown};
 use super::{Detector, Executor, Filter};
-use crate::call::{Access, Cancel, Class, Code, Context, Facts, Fault, Label, Place, ProposalId, Result};
+use crate::call::{Access, Cancel, Class, Code, Facts, Fault, Label, Place, ProposalId, Result};
 use crate::gate::{self, Admission};
 use crate::policy::Policy;
 
@@ -24,17 +26,20 @@ pub struct Names<'a> {
     pub(super) is_agents: bool,
     /// The real paths of the targets so far.
     targets: RefCell<Vec<PathBuf>>,
+    /// The absolute paths that the call may change.
+    changed: RefCell<BTreeSet<PathBuf>>,
 }
 
 /// What a tool works with while it inspects a call that the gate admitted.
 pub struct Scope<'a> {
     pub names: Names<'a>,
     pub view: View,
+    locks: RefCell<Vec<Lock>>,
 }
 
 impl<'a> Names<'a> {
     pub(super) fn new(executor: &'a Executor, view: View, is_agents: bool) -> Self {
-        Self { executor, view, is_agents, targets: RefCell::default() }
+        Self { executor, view, is_agents, targets: RefCell::default(), changed: RefCell::default() }
     }
 
     pub fn policy(&self) -> &Arc<Policy> {
@@ -57,7 +62,19 @@ impl<'a> Names<'a> {
             return Err(Fault::new(Code::Forbidden, "the path is not in the workspace"));
         }
         self.targets.borrow_mut().push(resolved.real.clone());
+        if access != Access::Read {
+            self.changed.borrow_mut().insert(self.view.lock_for(&resolved.real));
+        }
         Ok(resolved.real)
+    }
+
+    /// For a call that may change any path.
+    pub fn lock_workspace(&self) {
+        self.changed.borrow_mut().insert(self.view.path().into());
+    }
+
+    pub(super) fn paths_to_lock(&self) -> BTreeSet<PathBuf> {
+        self.changed.take()
     }
 
     /// The highest label at or below a path. It names no file, since a name can be a secret too.
@@ -126,7 +143,7 @@ impl<'a> Names<'a> {
 
 impl<'a> Scope<'a> {
     pub(super) fn new(names: Names<'a>, _: &Admission) -> Self {
-        Self { view: names.view.clone(), names }
+        Self { view: names.view.clone(), names, locks: RefCell::default() }
     }
 
     /// Looks into the targets that a rule asks about. A call that holds or touches a credential is R4,
@@ -153,8 +170,13 @@ impl<'a> Scope<'a> {
         Ok(self.view.moved_to(self.names.executor.workspace(folder)?))
     }
 
-    pub(super) fn take_turn(&self, folder: &Path) -> Turn {
-        self.names.executor.turns.take(folder)
+    /// Locks absolute paths until the call is recorded.
+    pub(super) fn lock(&self, paths: BTreeSet<PathBuf>) {
+        self.locks.borrow_mut().push(self.names.executor.locks.take(paths));
+    }
+
+    pub(super) fn into_locks(self) -> Vec<Lock> {
+        self.locks.into_inner()
     }
 
     pub(super) fn detector_for(&self, view: &View) -> Detector {
@@ -162,12 +184,19 @@ impl<'a> Scope<'a> {
     }
 
     /// What a command or git changed, as it was saved for the gate.
-    pub(super) fn saved_changes(&self, of: ProposalId) -> Result<ChangeSet> {
-        ChangeSet::load(&self.names.executor.held(of)).or_fault(Code::Io, "the saved changes")
+    pub(super) fn saved_changes(&self, of: ProposalId) -> Result<Transaction> {
+        self.names.executor.held.load(of)
     }
 
-    pub(super) fn inverse_of(&self, id: ProposalId) -> Result<ChangeSet> {
-        self.names.executor.journal.inverse(&self.view, id)
+    pub(super) fn rewind(&self, entries: &[TakenBack], conflicts: Conflicts) -> Result<Rewound> {
+        self.names.executor.journal.rewind(&self.view, entries, conflicts)
+    }
+
+    /// Tells the gate of a transaction.
+    pub(super) fn add_facts(&self, view: &View, transaction: &Transaction, facts: &mut Facts) -> Result<()> {
+        transaction.add_facts(view, facts)?;
+        self.names.executor.journal.mark_generated(view, transaction, facts);
+        Ok(())
     }
 
     /// Runs a sanitizer, which may be the operator's program.

@@ -118,7 +118,8 @@ fn irreversibility(policy: &Policy, facts: &Facts, findings: &mut Findings) {
     if let Some(why) = &facts.irreversible {
         findings.raise(Class::R3, "irreversible", format!("it cannot be undone: {why}"));
     }
-    let deleted = facts.touches.iter().filter(|touch| touch.access == Access::Delete).count() as u64;
+    let deleted =
+        facts.touches.iter().filter(|touch| touch.access == Access::Delete && !touch.is_generated).count() as u64;
     let limit = policy.limit(Limit::DeletedFiles);
     if deleted > limit {
         findings.raise(

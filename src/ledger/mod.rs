@@ -50,6 +50,8 @@ pub enum Shelf {
     Mandate,
     Mark,
     Person,
+    /// Kept only until the files that it changed are synced.
+    JournalEntry,
 }
 
 pub struct Ledger {

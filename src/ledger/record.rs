@@ -102,6 +102,9 @@ pub struct Outcome {
     /// The proposal that carried a command's changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follow_up: Option<ProposalId>,
+    /// That proposal landed at once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_landed: bool,
     /// The git tree on which the tests passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tested: Option<String>,

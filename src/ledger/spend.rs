@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use super::{Ledger, Proposal, Row, Stage};
-use crate::call::{Binding, Code, Digest, Fault, Grantable, Result};
+use super::{Ledger, Proposal, Row, Shelf, Stage};
+use crate::call::{Binding, Code, Digest, Fault, Grantable, ProposalId, Result};
 use crate::gate::Permit;
 use crate::grant::{self, Grant, Verified};
 
@@ -56,17 +56,26 @@ impl Ledger {
 }
 
 impl<'a, Prepared> Spent<'a, Prepared> {
-    /// Hands over the call. Above R0, its spend is on disk first. A read of local files needs no token,
-    /// and its result leaves only after its outcome is committed, so one sync serves both.
-    pub fn release(self) -> Result<(Prepared, Spend<'a>)> {
-        if self.spend.class != Grantable::R0 {
-            self.spend.token()?;
-        }
-        Ok((self.prepared, self.spend))
+    /// Hands over the call, with the spend that yields its token.
+    pub fn release(self) -> (Prepared, Spend<'a>) {
+        (self.prepared, self.spend)
     }
 }
 
 impl Spend<'_> {
+    /// A read of local files needs no token. Its result leaves only after its outcome is committed, so
+    /// one sync serves both.
+    pub fn only_reads(&self) -> bool {
+        self.class == Grantable::R0
+    }
+
+    /// The same as [`Self::token`], with a sealed journal entry in the same commit.
+    pub fn token_with_entry(&self, id: ProposalId, sealed: String) -> Result<EffectToken> {
+        self.ledger.write().put(Shelf::JournalEntry, id, &(id, sealed));
+        self.is_durable.set(false);
+        self.token()
+    }
+
     /// Waits until the spend is on disk, with a checkpoint before an R2 or R3 effect.
     pub fn token(&self) -> Result<EffectToken> {
         if !self.is_durable.get() {

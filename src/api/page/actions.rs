@@ -60,7 +60,7 @@ impl Action {
                 let note = note.filter(|note| !note.is_empty());
                 broker.deny(id, Denial { note, person }).map(|_| format!("Denied {id}."))?
             }
-            Self::Undo { id } => match broker.undo(name, id)? {
+            Self::Undo { id } => match broker.undo(name, id, &Default::default())? {
                 answer if answer.status == Some(Status::Succeeded) => format!("Undid {id}, as {}.", answer.id),
                 answer => return Err(Fault::new(Code::NotUndoable, answer.message)),
             },

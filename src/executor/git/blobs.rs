@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Repository, lines};
+use super::{Entry, Repository, lines};
 use crate::call::{Code, Fault, Result};
 
 /// How much is read from git at a time.
@@ -112,4 +112,29 @@ pub fn read_each(
         }
     }
     Ok(())
+}
+
+impl Repository {
+    /// In git's order, by path and stage.
+    pub fn index_entries(&self) -> Result<Vec<Entry>> {
+        let listing = self.git(["ls-files", "--stage", "-t", "-z"]).bytes()?;
+        Ok(listing.split(|byte| *byte == 0).filter_map(Entry::listed).collect())
+    }
+
+    /// The blobs that the index has, and `HEAD` does not have at the same path.
+    pub fn newly_staged(&self) -> Result<BTreeSet<String>> {
+        Ok(newly_staged(self)?.into_iter().map(|blob| blob.id).collect())
+    }
+
+    /// The contents of those of these blobs that are no larger than `limit`.
+    pub fn read_blobs(&self, ids: &BTreeSet<String>, limit: u64) -> Result<BTreeMap<String, Vec<u8>>> {
+        let sizes = sizes_of(self, ids.iter().map(String::as_str))?;
+        let small = sizes.iter().filter(|(_, size)| **size <= limit).map(|(id, size)| (id, *size));
+        let mut contents = BTreeMap::new();
+        read_each(self, small.collect(), |id, bytes| {
+            contents.insert(id.into(), bytes.into());
+            Ok(())
+        })?;
+        Ok(contents)
+    }
 }

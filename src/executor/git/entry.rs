@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 const ABSENT: u32 = 0;
 const SUBMODULE: u32 = 0o160000;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     /// From the top of the repository. It need not be UTF-8.
     #[serde(with = "hex")]
@@ -48,7 +48,7 @@ impl Entry {
         Self::new(path, mode, id)
     }
 
-    pub(super) fn removal(self) -> Self {
+    pub fn removal(self) -> Self {
         Self { mode: ABSENT, id: "0".repeat(self.id.len()), stage: 0, is_skipped: false, ..self }
     }
 
@@ -69,7 +69,7 @@ impl Entry {
     }
 
     /// For `git update-index -z --index-info`.
-    pub(super) fn record(&self) -> Vec<u8> {
+    pub fn record(&self) -> Vec<u8> {
         [format!("{:o} {} {}\t", self.mode, self.id, self.stage).as_bytes(), &self.path, b"\0"].concat()
     }
 }

@@ -10,11 +10,9 @@ mod config;
 mod draft;
 mod entry;
 mod history;
-mod intent;
 mod isolation;
-mod landing;
+mod operation;
 mod protected;
-mod recovery;
 mod refs;
 mod run;
 mod shadow;
@@ -33,12 +31,11 @@ pub use commit::Commit;
 pub use config::{Config, without_user};
 pub use draft::{Claim, Draft};
 pub use entry::Entry;
-pub use intent::Intents;
 pub use isolation::Isolation;
-pub use landing::{Landing, Merge, Position, Switch};
+pub use operation::{Landing, Merge, Position, Switch};
 pub use protected::touches_in;
 pub use run::Git;
-pub use shadow::{Shadow, Shadows};
+pub use shadow::{Shadow, Shadows, copy};
 pub use store::PLACEHOLDER;
 pub use watch::supervise;
 
@@ -72,6 +69,13 @@ impl Repository {
     /// The repository that a folder belongs to.
     pub fn around(folder: &Path) -> Option<Self> {
         folder.ancestors().find_map(Self::at)
+    }
+
+    /// Whether git waits for the person in an operation that no tool can conclude.
+    pub fn is_amid_an_operation(&self) -> bool {
+        ["rebase-merge", "rebase-apply", "CHERRY_PICK_HEAD", "REVERT_HEAD"]
+            .iter()
+            .any(|name| self.folder.join(name).exists())
     }
 
     /// Whether a session above this one has written to it.

@@ -10,7 +10,7 @@ use crate::call::{Code, Fault, Result};
 
 impl Repository {
     /// The full name of the branch that `HEAD` is on.
-    pub(super) fn branch(&self) -> Option<String> {
+    pub fn branch(&self) -> Option<String> {
         self.branch_in(&self.folder)
     }
 
@@ -35,7 +35,7 @@ impl Repository {
     }
 
     /// Git lets only a commit into `HEAD` or a branch.
-    pub(super) fn loose_ref(&self, name: &str) -> Option<String> {
+    pub fn loose_ref(&self, name: &str) -> Option<String> {
         let read = |file: &Path| Some(fs::read_to_string(file).ok()?.trim_end().to_owned());
         let branch = |name: &str| {
             let is_plain = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));

@@ -101,7 +101,7 @@ impl Git {
 
     /// Git keeps this file open in place of its output. A signal to the broker's group does not reach
     /// it, so it gets to remove its own locks.
-    pub(super) fn holding(mut self, file: File) -> Self {
+    pub fn holding(mut self, file: File) -> Self {
         self.command.process_group(0);
         Self { held: Some(file), ..self }
     }

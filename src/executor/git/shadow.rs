@@ -239,6 +239,12 @@ impl Shadow {
         made.withheld(unseen.iter().map(String::as_str))
     }
 
+    /// The absolute path of each tracked file.
+    pub fn tracked(&self) -> Vec<PathBuf> {
+        let listing = self.repository.git_in(&self.folder(), ["ls-files", "-z"]).text().unwrap_or_default();
+        listing.split_terminator('\0').map(|path| self.repository.top.join(path)).collect()
+    }
+
     /// Whether git tracks a file below this absolute path. If git cannot say, it may.
     pub fn tracks_below(&self, folder: &Path, view: &View) -> bool {
         let list = || {

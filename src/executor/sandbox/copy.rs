@@ -100,7 +100,7 @@ impl Slot {
         }
         let links: HashMap<_, _> = site.links.iter().map(|(path, target)| (self.mirrored(path), target)).collect();
         let (old, mut copied) = (std::mem::take(&mut self.manifest), false);
-        let (lister, mut ahead) = (Layer::new(tree.clone(), began, false), vec![PathBuf::new()]);
+        let (lister, mut ahead) = (Layer::new(tree.clone(), false), vec![PathBuf::new()]);
         while let Some(folder) = ahead.pop() {
             let mut present = lister.entries(&folder)?;
             // What cannot be read, or vanishes meanwhile, is left out.
@@ -177,8 +177,8 @@ impl Slot {
     }
 
     /// All that differs from the synced state.
-    pub fn into_layer(self, started: SystemTime) -> io::Result<Layer> {
-        let (mut layer, mut ahead) = (Layer::new(self.tree(), started, false), vec![PathBuf::new()]);
+    pub fn into_layer(self) -> io::Result<Layer> {
+        let (mut layer, mut ahead) = (Layer::new(self.tree(), false), vec![PathBuf::new()]);
         let mut seen = std::collections::HashSet::new();
         while let Some(folder) = ahead.pop() {
             for (path, metadata) in layer.entries(&folder)? {

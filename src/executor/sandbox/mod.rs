@@ -31,7 +31,7 @@ use serde::{Deserialize, Serialize};
 
 pub use capture::Captured;
 pub use declared::Declared;
-pub use launcher::{LAUNCHER_ARGUMENT, launch};
+pub use launcher::{LAUNCHER_ARGUMENT, is_open_for_writing, launch};
 
 pub use protocol::Ending;
 use protocol::{Launch, Limits};
@@ -243,6 +243,14 @@ impl Sandbox {
         self.spares.used(litter);
     }
 
+    /// Takes a folder of the home away at once, and removes it out of the caller's time.
+    pub fn remove_later(&self, folder: &Path) {
+        match self.scratch() {
+            Ok(bin) if std::fs::rename(folder, bin.path().join("old")).is_ok() => self.discard(bin),
+            _ => drop(remove_tree(folder)),
+        }
+    }
+
     /// An error means that the command did not start.
     pub fn run(&self, _: &EffectToken, level: Level, site: &Site, stand_ins: &StandInFiles, job: &Job) -> Result<Ran> {
         self.run_at(level, site, stand_ins, job, true)
@@ -320,9 +328,9 @@ impl Sandbox {
                 for output in [&mut stdout, &mut stderr] {
                     output.rewrite(|text| copy::translate(text, &tree, site.workspace));
                 }
-                slot.into_layer(started)
+                slot.into_layer()
             }
-            None => overlay::into_layer(launcher.scratch(), site, started),
+            None => overlay::into_layer(launcher.scratch(), site),
         };
         let layer =
             layer.or_fault(Code::Io, "cannot collect the command's changes")?.keeping(self.spares.used(launcher));

@@ -5,7 +5,6 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use nix::sys::stat::{Mode, SFlag, mknod};
 use nix::unistd::{getegid, geteuid};
@@ -53,8 +52,8 @@ pub fn prepare(scratch: &Path, site: &Site, stand_ins: &StandInFiles) -> io::Res
     Ok(())
 }
 
-pub fn into_layer(scratch: &Path, site: &Site, started: SystemTime) -> io::Result<Layer> {
-    let mut layer = Layer::new(scratch.join("upper"), started, true);
+pub fn into_layer(scratch: &Path, site: &Site) -> io::Result<Layer> {
+    let mut layer = Layer::new(scratch.join("upper"), true);
     let links: HashMap<_, _> = inner_links(site).collect();
     // Each folder, and whether it hides all that was below it.
     let mut ahead = vec![(PathBuf::new(), false)];

@@ -9,7 +9,8 @@ use super::Placeholders;
 use super::index::{is_scanned_path, is_scanned_text, read_text};
 use super::placeholder::{Found, is_block};
 use crate::call::{Code, Fault, Result};
-use crate::executor::workspace::{Node, View, joined, shown};
+use crate::executor::change::Node;
+use crate::executor::workspace::{View, joined, shown};
 
 /// This much of a placeholder does not occur in a text by chance.
 const TRACE_BYTES: usize = 12;

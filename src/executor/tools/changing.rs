@@ -1,40 +1,71 @@
-//! The action of every tool that changes files: apply a change set through the journal.
+//! The action of every tool that changes a workspace: land a transaction through the journal.
+
+use serde_json::json;
 
 use super::Action;
-use crate::call::{Change, Facts, Preview, Result};
-use crate::executor::workspace::{ChangeSet, View};
-use crate::executor::{Done, Run};
+use crate::call::{Change, Facts, Format, Preview, Result};
+use crate::executor::change::Transaction;
+use crate::executor::workspace::View;
+use crate::executor::{Done, Run, Scope};
 
 /// A result lists this many changes. The receipt lists them all.
 pub(super) const MAX_LISTED: usize = 200;
 
-struct Changing {
+pub(super) struct Changing {
     headline: String,
     view: View,
-    set: ChangeSet,
+    transaction: Transaction,
+    pub notes: Vec<String>,
 }
 
-pub(super) fn changing(headline: String, view: &View, set: ChangeSet, facts: &mut Facts) -> Result<Box<dyn Action>> {
-    // A write that changes nothing is still judged by the path that it named.
-    if !set.steps.is_empty() {
-        set.add_facts(view, facts)?;
+pub(super) fn changing(
+    headline: String,
+    scope: &Scope,
+    transaction: Transaction,
+    facts: &mut Facts,
+) -> Result<Box<dyn Action>> {
+    Ok(Box::new(Changing::new(headline, scope, &scope.view, transaction, facts)?))
+}
+
+impl Changing {
+    /// `view` is the scope's own, or that of the session's checkout.
+    pub fn new(
+        headline: String,
+        scope: &Scope,
+        view: &View,
+        transaction: Transaction,
+        facts: &mut Facts,
+    ) -> Result<Self> {
+        // A write that changes nothing is still judged by the path that it named.
+        if !transaction.is_empty() {
+            scope.add_facts(view, &transaction, facts)?;
+        }
+        Ok(Self { headline, view: view.clone(), transaction, notes: Vec::new() })
     }
-    Ok(Box::new(Changing { headline, view: view.clone(), set }))
 }
 
 impl Action for Changing {
     fn changes(&self) -> Vec<Change> {
-        self.set.summary(&self.view)
+        self.transaction.summary(&self.view)
     }
 
     fn preview(&self) -> Preview {
-        self.set.review(&self.view, Preview::new(&self.headline))
+        let notes: String = self.notes.iter().map(|note| format!("{note}\n")).collect();
+        self.transaction.review(&self.view, Preview::new(&self.headline).with("Notes", Format::Text, notes))
+    }
+
+    fn takes_its_own_token(&self) -> bool {
+        true
     }
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
-        let changes = run.executor.journal.apply(&run.token()?, &self.view, run.id, &self.set)?;
+        let changes = run.executor.journal.apply(&run.spend, run.id, &self.view, &self.transaction)?;
         let listed: Vec<_> = changes.iter().take(MAX_LISTED).collect();
-        let done = Done::succeeded(&serde_json::json!({ "changes": listed, "changed": changes.len() }));
-        Ok(Done { changes, ..done })
+        let mut result =
+            std::collections::BTreeMap::from([("changes", json!(listed)), ("changed", json!(changes.len()))]);
+        if !self.notes.is_empty() {
+            result.insert("notes", json!(self.notes));
+        }
+        Ok(Done { changes, ..Done::succeeded(&result) })
     }
 }

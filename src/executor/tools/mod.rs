@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use apply_changes::ApplyChanges;
-pub use undo::Undo;
+pub use undo::{Rewind, Undo};
 
 use super::{Done, Names, Run, Scope};
 use crate::call::{Change, Effect, Facts, Json, Preview, Result};
@@ -48,6 +48,7 @@ pub(super) const FOR_AGENTS: &[Tool] = &[
 /// Tools that only the operator or the broker itself proposes.
 const INTERNAL: &[Tool] = &[
     Tool::of::<Undo>(Undo::TOOL, Effect::Change),
+    Tool::of::<Rewind>(Rewind::TOOL, Effect::Change),
     Tool::of::<ApplyChanges>(ApplyChanges::TOOL, Effect::Change),
     Tool::of::<git::ApplyGit>(git::ApplyGit::TOOL, Effect::Change),
 ];
@@ -94,6 +95,11 @@ pub(super) trait Action {
         None
     }
     fn perform(self: Box<Self>, run: &Run) -> Result<Done>;
+
+    /// Whether it asks for its token itself, so that its journal entry can share that sync.
+    fn takes_its_own_token(&self) -> bool {
+        false
+    }
 
     /// The changes to files that are known before it is performed.
     fn changes(&self) -> Vec<Change> {

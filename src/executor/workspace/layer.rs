@@ -5,7 +5,6 @@ use std::fs::{self, Metadata, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use super::open_up;
 
@@ -18,8 +17,6 @@ pub struct Layer {
     pub removed: Vec<PathBuf>,
     /// The apparent size of its files.
     pub bytes: u64,
-    /// What changed in the workspace after this moment, the command may not have seen.
-    pub started: SystemTime,
     /// Whether its files may be moved away.
     pub is_disposable: bool,
     /// What keeps `folder` in place.
@@ -27,16 +24,8 @@ pub struct Layer {
 }
 
 impl Layer {
-    pub fn new(folder: PathBuf, started: SystemTime, is_disposable: bool) -> Self {
-        Self {
-            folder,
-            present: BTreeMap::new(),
-            removed: Vec::new(),
-            bytes: 0,
-            started,
-            is_disposable,
-            owners: Vec::new(),
-        }
+    pub fn new(folder: PathBuf, is_disposable: bool) -> Self {
+        Self { folder, present: BTreeMap::new(), removed: Vec::new(), bytes: 0, is_disposable, owners: Vec::new() }
     }
 
     pub fn keeping(mut self, owner: impl Send + 'static) -> Self {

@@ -1,23 +1,14 @@
-//! A workspace: safe paths, change sets and the journal.
+//! A workspace: safe paths, and what is known of the names in it.
 
 mod aliases;
-mod apply;
-mod change;
-mod describe;
-mod fold;
-mod harvest;
-mod journal;
 mod layer;
 mod marks;
 mod masks;
 mod mounts;
-mod pack;
-mod rebuildable;
+mod recording;
 mod resolve;
-mod review;
 mod root;
 mod survey;
-mod turn;
 mod view;
 
 use std::collections::BTreeSet;
@@ -27,18 +18,14 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 
-pub use change::{Blob, ChangeSet, Node, Step};
-pub use harvest::Harvest;
-pub use journal::Journal;
 pub use layer::Layer;
 pub use marks::Marks;
 pub use mounts::mounts_of;
-pub use rebuildable::Built;
+pub use recording::Recording;
 pub use resolve::Resolved;
-pub use root::{Root, changed_at, identity, open_up, remove_tree};
+pub use root::{FolderId, Root, changed_at, identity, open_up, remove_tree};
 use survey::Survey;
 pub use survey::list_folder;
-pub use turn::{Turn, Turns};
 pub use view::View;
 
 use crate::call::{Code, Context, Fault, Result};

@@ -12,22 +12,51 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use nix::errno::Errno;
-use nix::fcntl::{self, AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, renameat};
+use nix::fcntl::{self, AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
+use serde::{Deserialize, Serialize};
 
 pub struct Root {
     /// Absolute, with no link in it.
     path: PathBuf,
     handle: File,
     identity: (u64, u64),
+    id: FolderId,
+}
+
+/// Tells a folder from any other, whatever it is renamed to and however its device is numbered.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct FolderId {
+    inode: u64,
+    born: Option<SystemTime>,
+}
+
+impl FolderId {
+    fn of(folder: &Metadata) -> Self {
+        Self { inode: folder.ino(), born: folder.created().ok() }
+    }
+
+    pub fn at(path: &Path) -> Option<Self> {
+        path.symlink_metadata().ok().filter(Metadata::is_dir).map(|folder| Self::of(&folder))
+    }
 }
 
 impl Root {
     pub fn open(path: &Path) -> io::Result<Self> {
         let how = OpenHow::new().flags(OFlag::O_DIRECTORY | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
         let handle = File::from(fcntl::openat2(AT_FDCWD, path, how)?);
-        Ok(Self { path: path.into(), identity: identity(&handle.metadata()?), handle })
+        let folder = handle.metadata()?;
+        Ok(Self { path: path.into(), identity: identity(&folder), id: FolderId::of(&folder), handle })
+    }
+
+    pub fn id(&self) -> FolderId {
+        self.id
+    }
+
+    /// Where the folder is now, even if it has been moved.
+    pub fn current_path(&self) -> Option<PathBuf> {
+        fs::read_link(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&self.handle))).ok()
     }
 
     pub fn path(&self) -> &Path {
@@ -39,14 +68,14 @@ impl Root {
         self.path.symlink_metadata().is_ok_and(|now| identity(&now) == self.identity)
     }
 
-    pub(super) fn open_with(&self, real: &Path, flags: OFlag) -> io::Result<File> {
+    pub fn open_with(&self, real: &Path, flags: OFlag) -> io::Result<File> {
         let real = if real.as_os_str().is_empty() { Path::new(".") } else { real };
         let resolve = ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_SYMLINKS;
         Ok(fcntl::openat2(&self.handle, real, OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(resolve))?.into())
     }
 
     /// The folder that holds a path, and its name there.
-    pub(super) fn parent<'a>(&self, real: &'a Path) -> io::Result<(File, &'a OsStr)> {
+    pub fn parent<'a>(&self, real: &'a Path) -> io::Result<(File, &'a OsStr)> {
         let (folder, name) = real.parent().zip(real.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
         Ok((self.open_with(folder, OFlag::O_DIRECTORY)?, name))
     }
@@ -89,7 +118,7 @@ impl Root {
     }
 }
 
-/// Changes with no journal, for what can be rebuilt. Each replaces a name and never writes into a
+/// Changes to a cache of the broker's, which commands write too. Each replaces a name and never writes into a
 /// file, so a hard link leads nowhere.
 impl Root {
     pub fn make_folders(&self, real: &Path) -> io::Result<()> {
@@ -105,7 +134,7 @@ impl Root {
     }
 
     /// Removes a file, a link or an empty folder, if there is one.
-    pub fn vacate<'a>(&self, real: &'a Path) -> io::Result<(File, &'a OsStr)> {
+    fn vacate<'a>(&self, real: &'a Path) -> io::Result<(File, &'a OsStr)> {
         let (folder, name) = self.parent(real)?;
         match unlinkat(&folder, name, UnlinkatFlags::NoRemoveDir) {
             Err(Errno::EISDIR) => unlinkat(&folder, name, UnlinkatFlags::RemoveDir)?,
@@ -127,15 +156,6 @@ impl Root {
         let mut file = File::from(openat(folder, name, flags, Mode::from_bits_truncate(metadata.mode() & 0o777))?);
         io::copy(&mut source, &mut file)?;
         file.set_modified(metadata.modified()?)
-    }
-
-    /// Takes the file itself where it is on the same file system, and else a copy.
-    pub fn put_moved(&self, real: &Path, source: &Path) -> io::Result<()> {
-        let (folder, name) = self.vacate(real)?;
-        match renameat(AT_FDCWD, source, folder, name) {
-            Err(Errno::EXDEV) => self.put_copy(real, source),
-            moved => Ok(moved?),
-        }
     }
 }
 

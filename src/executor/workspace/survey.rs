@@ -10,7 +10,6 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags as Watch, InitFlags, Inotify, WatchDescriptor};
@@ -18,6 +17,7 @@ use nix::sys::inotify::{AddWatchFlags as Watch, InitFlags, Inotify, WatchDescrip
 use super::Workspace;
 use super::aliases::Aliases;
 use super::mounts::{Mount, mounts_of};
+use super::recording::Recordings;
 use crate::call::Digest;
 use crate::policy::Policy;
 
@@ -70,8 +70,7 @@ pub(super) struct Survey {
     /// The latest guarded names in events, and how many there have been.
     sighted: VecDeque<PathBuf>,
     sightings: usize,
-    /// The latest paths that were removed, and when that was noticed.
-    pub vanished: VecDeque<(SystemTime, PathBuf)>,
+    pub recordings: Recordings,
     /// Paths at or below which contents may have changed.
     pub written: BTreeSet<PathBuf>,
     /// Absent when the sets above have changed.
@@ -83,6 +82,9 @@ impl Survey {
         let mounts = mounts_of(workspace.path());
         match self.changed_paths().filter(|_| self.policy == policy.digest() && self.mounts == mounts) {
             Some(mut paths) => {
+                if !self.is_local() {
+                    self.recordings.mark_partial();
+                }
                 paths.extend(mounts.into_iter().filter(|mount| !mount.is_watchable).map(|mount| mount.path));
                 for path in paths {
                     self.revisit(workspace, policy, &path);
@@ -91,7 +93,16 @@ impl Survey {
             }
             None => {
                 let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok();
-                *self = Self { policy: policy.digest(), inotify, mounts, sightings: self.sightings, ..Self::default() };
+                let recordings = std::mem::take(&mut self.recordings);
+                recordings.mark_partial();
+                *self = Self {
+                    policy: policy.digest(),
+                    inotify,
+                    mounts,
+                    sightings: self.sightings,
+                    recordings,
+                    ..Self::default()
+                };
                 self.note_written(PathBuf::new());
                 self.walk(workspace, policy, PathBuf::new());
             }
@@ -102,6 +113,11 @@ impl Survey {
             closed: self.closed.clone(),
         };
         (self.landmarks.get_or_insert_with(|| Arc::new(survey())).clone(), self.sightings)
+    }
+
+    /// Whether this kernel sees every change, and keeps the time of every file.
+    pub fn is_local(&self) -> bool {
+        self.mounts.iter().all(|mount| mount.is_watchable)
     }
 
     /// The guarded names that came or went after the first `sightings`.
@@ -125,6 +141,10 @@ impl Survey {
                     self.folders.remove(&event.wd);
                 } else if let (Some(folder), Some(name)) = (self.folders.get(&event.wd), event.name) {
                     let path = folder.join(name);
+                    // A folder's own mode or time says nothing of the files in it.
+                    if !event.mask.contains(Watch::IN_ISDIR | Watch::IN_ATTRIB) {
+                        self.recordings.add(&path);
+                    }
                     if event.mask.intersects(WRITES) && !folder.ends_with(".git") {
                         self.note_written(path);
                     } else {
@@ -158,15 +178,10 @@ impl Survey {
                 self.landmarks = None;
             }
         }
-        match workspace.metadata(path) {
-            Ok(Some(metadata)) if self.note(policy, path, metadata.file_type()) => {
-                self.walk(workspace, policy, path.into())
-            }
-            Ok(None) => {
-                self.vanished.push_back((SystemTime::now(), path.into()));
-                self.vanished.drain(..self.vanished.len().saturating_sub(MAX_SIGHTED));
-            }
-            _ => {}
+        if let Ok(Some(metadata)) = workspace.metadata(path)
+            && self.note(policy, path, metadata.file_type())
+        {
+            self.walk(workspace, policy, path.into());
         }
     }
 

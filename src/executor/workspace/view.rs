@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use super::survey::Landmarks;
-use super::{Marks, Resolved, Workspace, identity, joined, shown};
-use crate::call::{Access, Label, Place, Result, Touch, secret};
+use super::{Marks, Recording, Resolved, Workspace, identity, joined, shown};
+use crate::call::{Access, Label, Place, Result, SessionId, Touch, secret};
 use crate::executor::Setting;
 use crate::executor::secrets::Placeholders;
 use crate::gate;
@@ -27,6 +27,8 @@ pub struct View {
     pub placeholders: Arc<Placeholders>,
     /// The session's label.
     pub label: Label,
+    /// The first session of its family.
+    pub family: SessionId,
     roles: Vec<String>,
     own: Arc<[PathBuf]>,
     marks: Marks,
@@ -56,6 +58,7 @@ impl View {
             policy: setting.policy.clone(),
             placeholders,
             label: setting.standing.label.clone(),
+            family: setting.family,
             roles: setting.standing.roles.clone(),
             own: setting.own.clone(),
             marks: setting.marks.clone(),
@@ -137,15 +140,28 @@ impl View {
         &self.landmarks.closed
     }
 
-    /// The paths that someone removed after a moment.
-    pub(super) fn vanished_since(&self, moment: std::time::SystemTime) -> BTreeSet<PathBuf> {
-        self.survey
-            .lock()
-            .vanished
-            .iter()
-            .filter(|(noticed, _)| *noticed > moment)
-            .map(|(_, path)| path.clone())
-            .collect()
+    /// Records the paths that change from now on.
+    pub fn record(&self) -> Recording {
+        let mut survey = self.survey.lock();
+        survey.refresh(&self.workspace, &self.policy);
+        survey.recordings.start()
+    }
+
+    /// Whether all of the workspace lies on this machine's own file systems.
+    pub fn is_local(&self) -> bool {
+        self.survey.lock().is_local()
+    }
+
+    /// The absolute path to lock for a change at `real`. A build folder is locked whole.
+    pub fn lock_for(&self, real: &Path) -> PathBuf {
+        let mut locked = self.path().to_owned();
+        for name in real {
+            locked.push(name);
+            if self.policy.has_build_name(Path::new(name)) {
+                break;
+            }
+        }
+        locked
     }
 
     /// Moves this view on to now, and gives a path that has become unreadable and is not masked. It

@@ -31,6 +31,7 @@ use nix::sys::wait::waitpid;
 use nix::unistd::{AccessFlags, Pid, access, getegid, geteuid, setsid};
 use serde::de::DeserializeOwned;
 
+pub use sys::is_open_for_writing;
 pub(super) use sys::read_with_handles;
 
 use super::Level;

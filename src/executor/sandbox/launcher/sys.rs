@@ -174,3 +174,22 @@ pub fn read_with_handles(socket: BorrowedFd, buffer: &mut [u8]) -> nix::Result<(
     // SAFETY: the kernel made these handles for the message, and nothing else owns them.
     Ok((message.bytes, handles.map(|handle| unsafe { OwnedFd::from_raw_fd(handle) }).collect()))
 }
+
+/// Whether some process has the file open for writing, or mapped so: the kernel then refuses a read lease.
+/// It refuses one for other reasons too, as on another user's file, and then nothing is known.
+pub fn is_open_for_writing(file: &std::fs::File) -> bool {
+    const F_SETSIG: libc::c_int = 10;
+    let control = |command, argument: libc::c_int| {
+        // SAFETY: these commands take a number, and touch no memory.
+        Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })
+    };
+    // A writer that comes during the lease raises a signal. SIGIO would end the broker, and SIGURG is ignored.
+    match control(F_SETSIG, libc::SIGURG).and_then(|_| control(libc::F_SETLEASE, libc::F_RDLCK)) {
+        Ok(_) => {
+            // Closing the file would end the lease too.
+            let _ = control(libc::F_SETLEASE, libc::F_UNLCK);
+            false
+        }
+        Err(errno) => errno == Errno::EAGAIN,
+    }
+}

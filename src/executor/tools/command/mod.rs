@@ -3,6 +3,7 @@
 
 mod downloads;
 mod hints;
+mod report;
 mod tested;
 
 use std::path::PathBuf;
@@ -10,21 +11,16 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use downloads::Downloads;
-
-use super::changing::MAX_LISTED;
+use report::Report;
 
 use super::{Action, Arguments, Words};
-use crate::call::{Access, Code, Digest, Facts, Fault, Format, Json, Preview, Result, Status, count};
+use crate::call::{Access, Code, Digest, Facts, Fault, Format, Preview, Result};
 use crate::executor::confined::{Confined, Program};
 use crate::executor::net::Relay;
-use crate::executor::sandbox::{Ending, Ran};
-use crate::executor::workspace::{Harvest, View, shown};
+use crate::executor::workspace::{View, shown};
 use crate::executor::{Done, Names, Run, Scope};
-use crate::gate::Remedy;
-use crate::ledger::Stage;
 use crate::policy::{Limit, Source};
 
 /// The kernel's limit on one argument.
@@ -156,10 +152,10 @@ impl Action for Running {
         let tree_before = runs_tests.then(|| tested::tree(&confined, run.cancel));
         let mut program = Program { cwd, timeout, ..Program::new(&self.view, argv) };
         let downloads = Downloads::open(relay, run.executor, &mut program)?;
-        let mut ran = confined.run(program, run.cancel)?;
+        let ran = confined.run(program, run.cancel)?;
 
         let mut report = Report::new(&ran, &confined, downloads);
-        if let Err(fault) = report.apply(&confined, &mut ran, run) {
+        if let Err(fault) = report.apply(&confined, &ran, run) {
             report.done.error = Some(fault);
         }
         // At the copy level, this frees the copy for the next program.
@@ -171,138 +167,5 @@ impl Action for Running {
             }
         }
         Ok(report.finish())
-    }
-}
-
-struct Report {
-    done: Done,
-    result: Map<String, Value>,
-    notes: Vec<String>,
-}
-
-impl Report {
-    fn new(ran: &Ran, confined: &Confined, downloads: Downloads) -> Self {
-        let (stdout, stderr) = (ran.stdout.text(), ran.stderr.text());
-        let (exit_code, error) = match &ran.ending {
-            Ending::Exited(0) => (Some(0), None),
-            Ending::Exited(code) => {
-                (Some(*code), Some(Fault::new(Code::CommandFailed, format!("the command exited with status {code}"))))
-            }
-            Ending::Killed(fault) => {
-                (None, Some(Fault::new(fault.code, format!("{fault}. No source file was changed"))))
-            }
-        };
-        let output = if error.is_some() { [stdout.as_str(), &stderr].join("\n") } else { String::new() };
-        let (hosts, mut notes) = downloads.close(&output);
-        notes.extend(hints::for_failure(&output, ran.level, confined));
-        if error.is_some() {
-            notes.extend(hints::for_stand_ins(&output, &ran.stand_ins_read, &confined.stand_ins));
-        }
-        let mut result = Map::from_iter([
-            ("exit_code".into(), json!(exit_code)),
-            ("stdout".into(), stdout.into()),
-            ("stderr".into(), stderr.into()),
-        ]);
-        result.extend((!hosts.is_empty()).then(|| ("remedies".into(), json!([Remedy::AllowHosts { hosts }]))));
-        for (name, dropped) in [("stdout_dropped", ran.stdout.dropped), ("stderr_dropped", ran.stderr.dropped)] {
-            result.extend((dropped > 0).then(|| (name.into(), dropped.into())));
-        }
-        Self { done: Done { error, sandbox: Some(ran.level), ..Done::succeeded(&()) }, result, notes }
-    }
-
-    /// Hands the command's changes to the gate as a proposal of their own.
-    fn apply(&mut self, confined: &Confined, ran: &mut Ran, run: &Run) -> Result<()> {
-        if ran.layer.present.is_empty() && ran.layer.removed.is_empty() {
-            return Ok(());
-        }
-        let _turn = run.executor.turns.take(confined.view.path());
-        let (Harvest { set, mut withheld, clashes, .. }, built) = confined.harvest(ran)?;
-        let applied =
-            (!set.steps.is_empty()).then(|| super::apply_changes::propose(&set, &confined.view, run)).transpose()?;
-        // What was built from sources that did not land would pass for a build of those that stand.
-        let sources_landed = match &ran.ending {
-            Ending::Exited(_) => {
-                clashes.is_empty() && applied.as_ref().is_none_or(|proposal| proposal.stage == Stage::Succeeded)
-            }
-            Ending::Killed(fault) => {
-                fault.code != Code::LimitReached
-                    && ran.layer.removed.is_empty()
-                    && ran.layer.present.values().all(|entry| entry.is_dir())
-            }
-        };
-        // Build folders carry no marks, so a raised session leaves nothing in them.
-        let folders: Vec<_> = built.folders.iter().take(MAX_LISTED).cloned().collect();
-        if confined.view.is_raised() {
-            self.notes.extend((!folders.is_empty()).then(|| {
-                format!(
-                    "What it did in {} is not kept, since this session's label is above the workspace's. \
-                     Build and use it in one command, or have a new session install it.",
-                    folders.join(", ")
-                )
-            }));
-        } else if sources_landed {
-            withheld.extend(built.merge(&run.token()?, &confined.view.refreshed(), &ran.layer)?);
-            self.result.extend((!folders.is_empty()).then(|| ("build_folders".into(), json!(folders))));
-        }
-        for change in &mut withheld {
-            // A name that a higher session chose is a secret too.
-            let path = PathBuf::from(&change.path);
-            if let Some(folder) =
-                path.ancestors().find(|path| !confined.view.hides_name(path)).filter(|open| *open != path)
-            {
-                change.path = shown(&folder.join("(a labelled name)"));
-            }
-        }
-        if !withheld.is_empty() {
-            self.notes
-                .push(format!("{} withheld: see `withheld`. Do not try another way.", count(withheld.len(), "change")));
-            self.result.insert("withheld".into(), json!(withheld.iter().take(MAX_LISTED).collect::<Vec<_>>()));
-        }
-        if let Some(proposal) = applied {
-            self.done.follow_up = Some(proposal.id);
-            let cause = proposal.reasons.first().map_or("", |reason| &reason.message);
-            match (proposal.stage, proposal.outcome) {
-                (Stage::Succeeded, Some(outcome)) => self.done.changes = outcome.changes,
-                (Stage::Pending, _) => {
-                    self.notes.push(format!("None of its changes is applied yet: they wait as {} until a person reviews them, because {cause}. To go on meanwhile, run it again on the other files alone.", proposal.id));
-                    let paths: Vec<_> =
-                        set.summary(&confined.view).into_iter().take(MAX_LISTED).map(|change| change.path).collect();
-                    self.result.insert("held".into(), json!({ "id": proposal.id, "class": proposal.class, "paths": paths, "reasons": proposal.reasons }));
-                }
-                (_, outcome) => {
-                    let cause = outcome
-                        .and_then(|outcome| outcome.error)
-                        .map(|fault| fault.message)
-                        .or(proposal.why)
-                        .unwrap_or_default();
-                    return Err(Fault::new(
-                        Code::Clash,
-                        format!("the command ran, but none of its changes was applied: {cause}"),
-                    ));
-                }
-            }
-        }
-        if clashes.is_empty() {
-            return Ok(());
-        }
-        self.result.insert("clashes".into(), json!(clashes.iter().take(MAX_LISTED).collect::<Vec<_>>()));
-        let files = count(clashes.len(), "file");
-        Err(Fault::new(
-            Code::Clash,
-            format!(
-                "someone else changed {files} that the command changed too. Their version is kept (see `clashes`), and the rest is applied"
-            ),
-        ))
-    }
-
-    fn finish(self) -> Done {
-        let Self { done, mut result, notes } = self;
-        result.insert("changes".into(), json!(done.changes.iter().take(MAX_LISTED).collect::<Vec<_>>()));
-        result.insert("changed".into(), done.changes.len().into());
-        result.extend((!notes.is_empty()).then(|| ("notes".into(), notes.into())));
-        result.extend(done.tested.iter().map(|tree| ("tests_passed".into(), tree.as_str().into())));
-        result.extend(done.error.iter().map(|fault| ("error".into(), json!(fault))));
-        let status = if done.error.is_some() { Status::Failed } else { Status::Succeeded };
-        Done { status, result: Json::of(&result), ..done }
     }
 }

@@ -14,10 +14,11 @@ use similar::{DiffOp, DiffTag, TextDiff};
 
 use super::{open, require_text};
 use crate::call::{Access, Code, Digest, Facts, Fault, Result};
+use crate::executor::change::{Node, Transaction};
 use crate::executor::secrets::edit_stand_in;
 use crate::executor::tools::changing::changing;
 use crate::executor::tools::{Action, Arguments};
-use crate::executor::workspace::{ChangeSet, Node, io_fault, shown};
+use crate::executor::workspace::{io_fault, shown};
 use crate::executor::{Names, Scope};
 
 const MAX_FILE_BYTES: usize = 128 << 20;
@@ -52,12 +53,12 @@ impl Arguments for Edit {
             self.apply(text).map_err(|fault| Fault::new(fault.code, format!("{}: {fault}", shown(&real))))
         })?;
 
-        let mut set = ChangeSet::default();
+        let mut set = Transaction::default();
         let before =
             Node::File { digest: Digest::of(&bytes), size: bytes.len() as u64, mode: metadata.mode() & 0o7777 };
         let after = set.file(edited, metadata.mode() & 0o777);
         set.replace(&real, before, after);
-        changing(format!("Edit {}", shown(&real)), view, set, facts)
+        changing(format!("Edit {}", shown(&real)), scope, set, facts)
     }
 }
 

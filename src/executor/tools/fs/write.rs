@@ -7,10 +7,11 @@ use serde::Deserialize;
 
 use super::not_a_file;
 use crate::call::{Access, Code, Facts, Fault, Label, Result, count};
+use crate::executor::change::{Node, Transaction};
 use crate::executor::secrets::{check_move, restore_written};
 use crate::executor::tools::changing::changing;
 use crate::executor::tools::{Action, Arguments};
-use crate::executor::workspace::{ChangeSet, Node, View, io_fault, joined, shown};
+use crate::executor::workspace::{View, io_fault, joined, shown};
 use crate::executor::{Names, Scope};
 
 /// Create a file, or replace all of one. Missing folders are made. To change a part, use fs_edit.
@@ -54,11 +55,11 @@ impl Arguments for Write {
             Node::File { mode, .. } => ("Replace", mode & 0o777),
             _ => return Err(not_a_file(&real, before.is_folder())),
         };
-        let mut set = ChangeSet::default();
+        let mut set = Transaction::default();
         set.make_parents(view, &real, 0o777 & !umask)?;
         let after = set.file(restore_written(view, &real, self.content.into_bytes())?, mode);
         set.replace(&real, before, after);
-        changing(format!("{verb} {}", shown(&real)), view, set, facts)
+        changing(format!("{verb} {}", shown(&real)), scope, set, facts)
     }
 }
 
@@ -88,11 +89,11 @@ impl Arguments for Move {
         if to.starts_with(&from) {
             return Err(Fault::new(Code::InvalidArguments, format!("{} cannot be moved into itself", shown(&from))));
         }
-        let mut set = ChangeSet::default();
+        let mut set = Transaction::default();
         set.make_parents(view, &to, 0o777 & !scope.umask())?;
         check_move(view, &from, &to)?;
         set.rename(view, &from, &to)?;
-        changing(format!("Move {} to {}", shown(&from), shown(&to)), view, set, facts)
+        changing(format!("Move {} to {}", shown(&from), shown(&to)), scope, set, facts)
     }
 }
 
@@ -119,7 +120,7 @@ impl Arguments for Delete {
                 format!("{} is not empty: pass `recursive: true`", shown(&real)),
             ));
         }
-        let (tree, mut set) = (view.tree(&real)?, ChangeSet::default());
+        let (tree, mut set) = (view.tree(&real)?, Transaction::default());
         let inside = match tree.iter().skip(1).filter(|(_, node)| !node.is_folder()).count() {
             0 => String::new(),
             files => format!(" and the {} in it", count(files, "file")),
@@ -127,7 +128,7 @@ impl Arguments for Delete {
         for (rest, node) in tree.into_iter().rev() {
             set.replace(&joined(&real, &rest), node, Node::Absent);
         }
-        changing(format!("Delete {}{inside}", shown(&real)), view, set, facts)
+        changing(format!("Delete {}{inside}", shown(&real)), scope, set, facts)
     }
 }
 

@@ -10,11 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use super::repository_of;
 use crate::call::{Access, Call, Code, Digest, Facts, Fault, Json, Preview, ProposalId, Result};
+use crate::executor::change::{GitChange, Transaction};
 use crate::executor::git::{Landing, Repository};
-use crate::executor::tools::{Action, ApplyChanges, Arguments};
-use crate::executor::workspace::{ChangeSet, Turn, View};
+use crate::executor::tools::apply_changes::{name_targets, propose};
+use crate::executor::tools::changing::{Changing, MAX_LISTED};
+use crate::executor::tools::{Action, Arguments};
+use crate::executor::workspace::{View, shown};
 use crate::executor::{Done, Names, Run, Scope};
-use crate::ledger::{Proposal, Stage};
+use crate::ledger::Stage;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ApplyGit {
@@ -28,10 +31,9 @@ pub struct ApplyGit {
 }
 
 struct Applying {
-    repository: Repository,
-    landing: Option<Landing>,
-    files: Box<dyn Action>,
-    _turn: Turn,
+    changing: Changing,
+    /// It leaves a merge that is not concluded.
+    conflict: Option<Fault>,
 }
 
 impl ApplyGit {
@@ -40,18 +42,22 @@ impl ApplyGit {
     /// Makes the label of a raised session stick to the repository.
     pub(super) fn mark(view: &View, run: &Run) -> Result<()> {
         if view.label.flows_to(&view.policy.workspace_label().join(&view.mark_on(&repository_of(view)?.common)))
-            || Self::propose(None, &ChangeSet::default(), view, run)?.stage == Stage::Succeeded
+            || propose(Self::call(None, view, run), &Transaction::default(), None, view, run)?.stage == Stage::Succeeded
         {
             return Ok(());
         }
         Err(Fault::new(Code::Clash, "the repository could not take on the session's label, so nothing was changed"))
     }
 
-    pub(super) fn propose(landing: Option<Landing>, set: &ChangeSet, view: &View, run: &Run) -> Result<Proposal> {
-        set.save(view, &run.executor.held(run.id), false)?;
-        let args = Json::of(&Self { of: run.id, workspace: view.path().into(), landing });
-        run.propose(Call { tool: Self::TOOL.into(), args })
+    pub(super) fn call(landing: Option<Landing>, view: &View, run: &Run) -> Call {
+        Call { tool: Self::TOOL.into(), args: Json::of(&Self { of: run.id, workspace: view.path().into(), landing }) }
     }
+}
+
+/// The paths of the workspace that a landing leaves in conflict.
+pub(super) fn conflicts(landing: &Landing, repository: &Repository, view: &View) -> Vec<String> {
+    let real = |path| Some(shown(repository.top.join(path).strip_prefix(view.path()).ok()?));
+    landing.conflicts().into_iter().filter_map(real).take(MAX_LISTED).collect()
 }
 
 impl Arguments for ApplyGit {
@@ -62,38 +68,53 @@ impl Arguments for ApplyGit {
     }
 
     fn inspect(self, (): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let _turn = scope.take_turn(&self.workspace);
+        scope.lock([self.workspace.clone()].into());
         let view = scope.view_of(&self.workspace)?;
         let repository = repository_of(&view)?;
         if self.landing.as_ref().is_none_or(Landing::leaves_a_trace) {
             facts.marks.push(repository.common.to_string_lossy().into());
         }
-        let files = ApplyChanges { of: self.of }.inspect_in(&view, scope, facts)?;
-        if let Some(landing) = &self.landing {
-            facts.state = Digest::of_value(&(facts.state, landing));
-            // A file that goes as `HEAD` moves is still in the commit that it leaves.
-            let kept: HashSet<_> = landing.left_behind().map(|path| repository.top.join(path)).collect();
-            for touch in &mut facts.touches {
-                if touch.access == Access::Delete && kept.contains(&self.workspace.join(&touch.path)) {
-                    touch.access = Access::Move;
-                }
+        let mut transaction = scope.saved_changes(self.of)?;
+        name_targets(&transaction, &view, facts);
+        transaction.check(&view)?;
+        let Some(landing) = &self.landing else {
+            return Ok(Box::new(Changing::new(
+                "Give the repository the session's label".into(),
+                scope,
+                &view,
+                transaction,
+                facts,
+            )?));
+        };
+        transaction.git = Some(GitChange::new(&repository, landing)?);
+        let steps = Digest::of_value(&transaction.source_steps().collect::<Vec<_>>());
+        let mut changing =
+            Changing::new(format!("Apply the changes of git {}", landing.title), scope, &view, transaction, facts)?;
+        facts.state = Digest::of_value(&(steps, landing));
+        // A file that goes as `HEAD` moves is still in the commit that it leaves.
+        let kept: HashSet<_> = landing.left_behind().map(|path| repository.top.join(path)).collect();
+        for touch in &mut facts.touches {
+            if touch.access == Access::Delete && kept.contains(&self.workspace.join(&touch.path)) {
+                touch.access = Access::Move;
             }
         }
-        Ok(Box::new(Applying { repository, landing: self.landing, files, _turn }))
+        let conflicts = conflicts(landing, &repository, &view).join(", ");
+        let mut conflict = None;
+        if !conflicts.is_empty() {
+            changing.notes.push(format!("The merge conflicts in {conflicts}, and is left in progress."));
+            let advice = "edit those files and call git_commit, or call git_merge with `abort`";
+            conflict = Some(Fault::new(Code::MergeConflict, format!("the merge conflicts in {conflicts}: {advice}")));
+        }
+        Ok(Box::new(Applying { changing, conflict }))
     }
 }
 
 impl Action for Applying {
     fn preview(&self) -> Preview {
-        let Some(Landing { title, .. }) = &self.landing else {
-            return Preview::new("Give the repository the session's label");
-        };
-        Preview { headline: format!("Apply the changes of git {title}"), ..self.files.preview() }
+        self.changing.preview()
     }
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
-        let Self { repository, landing, files, _turn } = *self;
-        landing
-            .map_or_else(|| Ok(Done::succeeded(&())), |landing| landing.land(&repository, run, || files.perform(run)))
+        Ok(Done { error: self.conflict, ..Box::new(self.changing).perform(run)? })
     }
 }

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use super::operation::{Aim, Operation};
 use crate::call::{Access, Code, Digest, Fault, Result, secret};
 use crate::executor::Run;
+use crate::executor::change::{Node, Step, Transaction};
 use crate::executor::git::{Claim, Commit, Config, Entry, Landing, Merge, PLACEHOLDER, Position, Shadow};
 use crate::executor::secrets::{StandIns, read_blobs};
-use crate::executor::workspace::{ChangeSet, Node, Step, View, io_fault, shown};
+use crate::executor::workspace::{View, io_fault, shown};
 use crate::gate;
 use crate::policy::Limit;
 
@@ -34,7 +35,7 @@ pub fn refusal(path: &str, why: &str) -> Fault {
 
 impl Check<'_> {
     /// Imports the new objects, which changes no ref, and gives what is left to do.
-    pub fn landing(&self, operation: &Operation, claim: Claim, set: &ChangeSet) -> Result<Landing> {
+    pub fn landing(&self, operation: &Operation, claim: Claim, set: &Transaction) -> Result<Landing> {
         let Claim { old, mut new, mut entries, pack, merge_message } = claim;
         let (repository, from) = (&self.shadow.repository, Position::of(&self.shadow.folder()));
         let astray =
@@ -93,7 +94,7 @@ impl Check<'_> {
         Ok(Landing { title: operation.title.clone(), from, old, new, switch, entries, merge })
     }
 
-    fn entry(&self, entry: &Entry, set: &ChangeSet) -> Result<()> {
+    fn entry(&self, entry: &Entry, set: &Transaction) -> Result<()> {
         let (view, repository) = (self.view, &self.shadow.repository);
         let absolute = repository.top.join(entry.path());
         let real = absolute
@@ -158,7 +159,7 @@ impl Check<'_> {
 
     /// The sandbox knows the ids of contents that it cannot read, and must not give them a new name.
     /// Nor may a placeholder become a working file.
-    fn contents(&self, entries: &[&Entry], pack: Vec<u8>, set: &ChangeSet) -> Result<()> {
+    fn contents(&self, entries: &[&Entry], pack: Vec<u8>, set: &Transaction) -> Result<()> {
         let blobs: Vec<_> = entries.iter().filter(|entry| entry.has_blob()).collect();
         let unseen =
             self.shadow.unseen(blobs.iter().map(|entry| entry.id.as_str()), pack, &self.run.executor.sandbox)?;

@@ -13,7 +13,7 @@ pub(super) use write::{Commit, Merge, Restore, Switch, merge_commit};
 
 use std::sync::Arc;
 
-use crate::call::{Access, Code, Facts, Fault, Result};
+use crate::call::{Access, Code, Effect, Facts, Fault, Result};
 use crate::executor::confined::Confined;
 use crate::executor::git::{Config, Repository, Shadow};
 use crate::executor::sandbox::{Ending, Ran};
@@ -27,6 +27,9 @@ const MAX_NAME_BYTES: usize = 250;
 /// A call that uses the repository handles whatever a session above this one has put there.
 fn use_repository(names: &Names, facts: &mut Facts) -> Result<()> {
     facts.carries = names.repository_label().ok_or_else(no_repository)?;
+    if facts.effect == Some(Effect::Change) {
+        names.lock_workspace();
+    }
     names.require_sandbox()
 }
 

@@ -1,26 +1,24 @@
 //! The course of every git tool that writes: run git on a draft in the sandbox, check what it claims
 //! to have done, and land that together with the working files.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::apply::ApplyGit;
+use super::apply::{ApplyGit, conflicts};
 use super::check::Check;
 use super::{has_succeeded, repository_of, shadow_of};
 use crate::call::{Code, Fault, Json, Preview, Result, Status};
+use crate::executor::change::{Collected, GitChange, Transaction};
 use crate::executor::confined::{Confined, Program};
-use crate::executor::git::{Claim, Config, Draft, Landing, Repository, Shadow, Switch, side_by_side};
+use crate::executor::git::{Claim, Config, Draft, Repository, Switch, side_by_side};
 use crate::executor::sandbox::Ran;
 use crate::executor::tools::changing::MAX_LISTED;
-use crate::executor::tools::{Action, apply_changes};
-use crate::executor::workspace::{Built, ChangeSet, Harvest, View};
+use crate::executor::tools::{Action, ApplyChanges, apply_changes};
+use crate::executor::workspace::View;
 use crate::executor::{Done, Run};
 use crate::ledger::{Proposal, Stage};
 
-/// What git leaves while it waits for the person in an operation that no tool can conclude.
-const UNFINISHED: [&str; 4] = ["rebase-merge", "rebase-apply", "CHERRY_PICK_HEAD", "REVERT_HEAD"];
 const IDENTITY: [&str; 5] =
     ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL", "EMAIL"];
 
@@ -58,7 +56,7 @@ impl Action for Operation {
         let (config, confined) = side_by_side(|| Config::read(&repository), || Confined::new(run, &self.view));
         let mut confined = confined?;
         let shadow = shadow_of(&confined)?;
-        if UNFINISHED.iter().any(|name| shadow.repository.folder.join(name).exists()) {
+        if shadow.repository.is_amid_an_operation() {
             return Err(Fault::new(
                 Code::Clash,
                 "a rebase, cherry-pick or revert is in progress: ask the person to finish it",
@@ -73,7 +71,7 @@ impl Action for Operation {
             writable: vec![draft.path().into()],
             ..Program::new(&self.view, draft.argv(&script, self.words.clone()))
         };
-        let mut ran = confined.run(program, run.cancel)?;
+        let ran = confined.run(program, run.cancel)?;
 
         let output = ran.stdout.text() + &ran.stderr.text();
         let result =
@@ -88,7 +86,7 @@ impl Action for Operation {
             config: &config,
             run,
         };
-        let error = self.conclude(&check, &draft, &mut ran, &mut report).err();
+        let error = self.conclude(&check, &confined, &draft, &ran, &mut report).err();
         run.executor.sandbox.discard(draft);
         if error.as_ref().is_some_and(|fault| matches!(fault.code, Code::Forbidden | Code::Clash)) {
             report.drop_output();
@@ -98,7 +96,14 @@ impl Action for Operation {
 }
 
 impl Operation {
-    fn conclude(&self, check: &Check, draft: &Draft, ran: &mut Ran, report: &mut Report) -> Result<()> {
+    fn conclude(
+        &self,
+        check: &Check,
+        confined: &Confined,
+        draft: &Draft,
+        ran: &Ran,
+        report: &mut Report,
+    ) -> Result<()> {
         let (Check { view, run, shadow, .. }, succeeded) = (check, has_succeeded(ran)?);
         let failed = |what: &str| {
             Fault::new(Code::GitFailed, format!("git or one of its hooks failed, so {what}: see `output`"))
@@ -116,11 +121,11 @@ impl Operation {
                 "a hook left a stash, which would be lost, so nothing was changed: see `output`",
             ));
         }
-        let (set, built) = self.harvest(check, &claim, ran, report)?;
+        let mut files = self.collect(check, confined, &claim, ran, report)?;
         if !succeeded && !has_stopped {
             // A hook that fails has often mended the files, and passes the next time.
-            if !set.steps.is_empty() {
-                report.follow(apply_changes::propose(&set, view, run)?)?;
+            if !files.is_empty() {
+                report.follow(apply_changes::propose(ApplyChanges::call(run), &files, Some(&ran.layer), view, run)?)?;
             }
             return Err(failed("no commit was made"));
         }
@@ -136,26 +141,33 @@ impl Operation {
             ApplyGit::mark(view, run)?;
         }
         let unsigned = claim.new.clone();
-        let landing = check.landing(self, claim, &set)?;
+        let landing = check.landing(self, claim, &files)?;
         if let Some((unsigned, signed)) = unsigned.zip(landing.new.as_ref()) {
             report.rename_commit(&unsigned, signed);
         }
-        let (commit, conflicts) = (landing.new.clone(), conflicts(&landing, shadow, view));
-        if set.steps.is_empty() {
+        let commit = landing.new.clone();
+        let conflicts = conflicts(&landing, &shadow.repository, view);
+        if files.is_empty() {
             if landing.leaves_a_trace() {
                 ApplyGit::mark(view, run)?;
             }
-            landing.land(&shadow.repository, run, || Ok(()))?;
-        } else if !report.follow(ApplyGit::propose(Some(landing), &set, view, run)?)? {
+            files.git = Some(GitChange::new(&shadow.repository, &landing)?);
+            run.executor.journal.apply(&run.spend, run.id, view, &files)?;
+        } else if !report.follow(apply_changes::propose(
+            ApplyGit::call(Some(landing), view, run),
+            &files,
+            Some(&ran.layer),
+            view,
+            run,
+        )?)? {
+            if !conflicts.is_empty() {
+                report
+                    .note("Once that is approved, the merge will have the conflicts in `conflicts` to resolve.".into());
+                report.result.insert("conflicts".into(), json!(conflicts));
+            }
             return Ok(());
         }
         report.result.insert("commit".into(), json!(commit));
-        // Build folders carry no marks, so a raised session leaves nothing in them.
-        if !view.is_raised()
-            && let Err(fault) = built.merge(&run.token()?, &view.refreshed(), &ran.layer)
-        {
-            report.note(format!("What a hook built was not all kept: {fault}."));
-        }
         if !has_stopped {
             return Ok(());
         }
@@ -165,25 +177,36 @@ impl Operation {
     }
 
     /// The changes to the working files. The index would not match if git's own were left out.
-    fn harvest(&self, check: &Check, claim: &Claim, ran: &mut Ran, report: &mut Report) -> Result<(ChangeSet, Built)> {
+    fn collect(
+        &self,
+        check: &Check,
+        confined: &Confined,
+        claim: &Claim,
+        ran: &Ran,
+        report: &mut Report,
+    ) -> Result<Transaction> {
         let Check { view, masks, shadow, .. } = check;
-        let is_tracked = |folder: &Path| {
-            let (folder, top) = (view.path().join(folder), &shadow.repository.top);
-            shadow.tracks_below(&folder, view)
-                || claim.entries.iter().any(|entry| top.join(entry.path()).starts_with(&folder))
-                || Repository::around(&folder).is_some_and(|nested| nested.top != *top)
+        let top = &shadow.repository.top;
+        let is_staged = |folder: &Path| {
+            claim.entries.iter().any(|entry| top.join(entry.path()).starts_with(folder))
+                || Repository::around(folder).is_some_and(|nested| nested.top != *top)
         };
-        check.stand_ins.restore(view, masks, &ran.layer)?;
-        let built = Built::split_off(view, &mut ran.layer, is_tracked);
-        let Harvest { set, mut withheld, clashes, .. } = Harvest::gather(view, &ran.layer, masks)?;
+        // The call has locked the whole workspace already.
+        let (Collected { mut transaction, mut withheld, clashes, .. }, _) = confined.collect(ran, is_staged)?;
+        // Build folders carry no marks, so a raised session leaves nothing in them.
+        transaction.drop_build_folders(|_| view.is_raised());
         if let Some(path) = clashes.first() {
             return Err(Fault::new(
                 Code::Clash,
-                format!("someone else changed {path} meanwhile, so nothing was changed: try again"),
+                format!(
+                    "someone else changed {path} meanwhile, or has it open for writing, so nothing was changed: try again"
+                ),
             ));
         }
         // Git removes a folder that seems empty, and the masked file in it simply stays.
-        withheld.retain(|change| !masks.contains(Path::new(&change.path)));
+        withheld.retain(|change| {
+            !masks.contains(Path::new(&change.path)) && !transaction.is_built(Path::new(&change.path))
+        });
         match withheld.first() {
             Some(change) if !matches!(self.aim, Aim::Commit) => {
                 return Err(super::check::refusal(&change.path, &change.reason));
@@ -193,21 +216,15 @@ impl Operation {
             ),
             None => {}
         }
-        Ok((set, built))
+        Ok(transaction)
     }
-}
-
-fn conflicts(landing: &Landing, shadow: &Shadow, view: &View) -> Vec<String> {
-    let paths =
-        landing.entries.iter().filter(|entry| entry.stage > 0).map(|entry| shadow.repository.top.join(entry.path()));
-    let paths: BTreeSet<_> =
-        paths.filter_map(|path| Some(path.strip_prefix(view.path()).ok()?.to_string_lossy().into_owned())).collect();
-    paths.into_iter().take(MAX_LISTED).collect()
 }
 
 impl Report {
     fn note(&mut self, note: String) {
-        self.result.insert("notes".into(), json!([note]));
+        if let Value::Array(notes) = self.result.entry("notes").or_insert(json!([])) {
+            notes.push(note.into());
+        }
     }
 
     /// Git's words would tell of a switch or a merge that has not happened.
@@ -227,7 +244,10 @@ impl Report {
     fn follow(&mut self, proposal: Proposal) -> Result<bool> {
         self.done.follow_up = Some(proposal.id);
         match (proposal.stage, proposal.outcome) {
-            (Stage::Succeeded, Some(outcome)) => self.done.changes = outcome.changes,
+            (Stage::Succeeded, Some(outcome)) => {
+                self.done.changes = outcome.changes;
+                self.done.has_landed = true;
+            }
             (Stage::Pending, _) => {
                 let cause = proposal.reasons.first().map_or("", |reason| &reason.message);
                 self.note(format!(

@@ -191,7 +191,7 @@ pub(in crate::executor::tools) fn merge_commit(
     message: &str,
     run: &Run,
 ) -> Result<Done> {
-    let _turn = run.executor.turns.take(view.path());
+    let _lock = run.executor.locks.take([view.path().into()].into());
     let (title, words) = (format!("merge {commit}"), [onto, message, commit].map(String::from).into());
     Box::new(Operation { view: view.clone(), title, aim: Aim::Merge(commit.into()), script: PROMOTE, words })
         .perform(run)

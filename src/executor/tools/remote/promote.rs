@@ -41,6 +41,7 @@ impl Arguments for Promote {
             return Err(Fault::new(Code::InvalidArguments, message));
         }
         facts.carries = names.repository_label().unwrap_or_default();
+        names.lock_workspace();
         Ok(())
     }
 

@@ -1,21 +1,25 @@
-//! A change set for the person who reviews it: its files, then what the gate objects to, then the rest.
+//! A transaction for the person who reviews it: its files, then what the gate objects to, then the rest.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::{Blob, ChangeSet, Node, Step, View, joined};
+use super::{Blob, Node, Step, Transaction};
 use crate::call::{Access, Change, Class, Format, Place, Preview, name_of, one_line};
+use crate::executor::workspace::{View, joined, shown};
 use crate::gate;
 
 /// How many files are named above the diff.
 const MAX_LISTED: usize = 50;
 
-impl ChangeSet {
+impl Transaction {
     pub fn review(&self, view: &View, preview: Preview) -> Preview {
         let part = || Self { blobs: self.blobs.clone(), ..Self::default() };
         let (mut grave, mut others, mut touches) = (part(), part(), self.touches(view).into_iter().flatten());
         for step in &self.steps {
             let touches = touches.next().unwrap_or_default();
+            if self.is_built(step.path()) {
+                continue;
+            }
             if !touches.iter().any(|touch| gate::is_grave(&view.policy, touch)) {
                 others.steps.push(step.clone());
                 continue;
@@ -31,8 +35,12 @@ impl ChangeSet {
         }
         let is_split = !grave.steps.is_empty() && !others.steps.is_empty();
         let [first, second] = if is_split { ["Protected files", "Other changes"] } else { ["Changes"; 2] };
+        let folders: String = self.build_folders.iter().map(|folder| one_line(&shown(folder)) + "\n").collect();
+        let git: String = self.git.iter().flat_map(|git| git.describe()).map(|line| one_line(&line) + "\n").collect();
         preview
             .with("Files", Format::Text, list(&self.summary(view)))
+            .with("Build folders", Format::Text, folders)
+            .with("Git", Format::Text, git)
             .with(first, Format::Diff, grave.diff(view, &view.placeholders))
             .with(second, Format::Diff, others.diff(view, &view.placeholders))
     }

@@ -1,21 +1,23 @@
-//! Folds a series of change sets into one that tells of their net effect. It is for reading, and
+//! Folds a series of transactions into one that tells of their net effect. It is for reading, and
 //! cannot be applied.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::{ChangeSet, Node, Step, joined};
+use super::{Node, Step, Transaction};
+use crate::executor::workspace::joined;
 
 #[derive(Default)]
 pub struct Fold {
     /// The moves, and what they replaced.
-    set: ChangeSet,
+    set: Transaction,
     /// What first stood at each path and what stands there now, by the path's latest name.
     paths: BTreeMap<PathBuf, (Node, Node)>,
 }
 
 impl Fold {
-    pub fn add(&mut self, set: ChangeSet) {
+    pub fn add(&mut self, mut set: Transaction) {
+        set.drop_build_folders(|_| true);
         self.set.blobs.extend(set.blobs);
         for step in set.steps {
             match step {
@@ -38,7 +40,7 @@ impl Fold {
         }
     }
 
-    pub fn finish(mut self) -> ChangeSet {
+    pub fn finish(mut self) -> Transaction {
         self.settle(Path::new(""));
         self.set
     }

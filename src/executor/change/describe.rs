@@ -1,4 +1,4 @@
-//! Describes a change set: in full as a diff, and in brief for its receipt.
+//! Describes a transaction: in full as a diff, and in brief for its receipt.
 
 use std::fmt::Write;
 use std::io::Read;
@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use similar::{DiffOp, DiffTag, TextDiff};
 
-use super::{ChangeSet, Node, Step, Workspace, shown};
+use super::{Node, Step, Transaction};
 use crate::call::{Change, ChangeKind, one_line};
 use crate::executor::secrets::Placeholders;
+use crate::executor::workspace::{Workspace, shown};
 
 /// Larger files are described by size and digest.
 const MAX_TEXT_BYTES: u64 = 32 << 20;
@@ -22,7 +23,7 @@ const MAX_COMPARED_LINES: usize = 400_000;
 /// The most runs of lines that a receipt lists for one file. The last is stretched over the rest.
 const MAX_RUNS: usize = 64;
 
-impl ChangeSet {
+impl Transaction {
     /// A node's contents, if it is a text file or nothing. Stray bytes are spelt out.
     fn text(&self, workspace: &Workspace, node: &Node) -> Option<String> {
         let &Node::File { digest, size: size @ 1.., .. } = node else { return Some(String::new()) };
@@ -42,7 +43,7 @@ impl ChangeSet {
         Some(bytes.utf8_chunks().map(spell).collect())
     }
 
-    /// The changed files, with the lines changed in each.
+    /// The changed source files, with the lines changed in each.
     pub fn summary(&self, workspace: &Workspace) -> Vec<Change> {
         let describe = |step: &Step| {
             let mut change = Change {
@@ -79,8 +80,7 @@ impl ChangeSet {
                 }
             )
         };
-        self.steps
-            .iter()
+        self.source_steps()
             .filter(|step| !(is_bare_folder(step) && parents.contains(step.path())))
             .map(describe)
             .collect()
@@ -92,7 +92,7 @@ impl ChangeSet {
         let redacted = |text: &str| String::from_utf8_lossy(&placeholders.redact(text.as_bytes())).into_owned();
         let mut out = String::new();
         let name = |path: &std::path::Path| one_line(&shown(path));
-        for step in &self.steps {
+        for step in self.source_steps() {
             let _ = match step {
                 Step::Rename { from, to, .. } => {
                     writeln!(out, "# move {} to {}", name(from), name(to))
@@ -101,7 +101,7 @@ impl ChangeSet {
                     let _ = writeln!(out, "# {}: {} → {}", name(path), brief(before), one_line(&brief(after)));
                     match self.text(workspace, before).zip(self.text(workspace, after)) {
                         Some((old, new)) => write!(out, "{}", unified(&redacted(&old), &redacted(&new))),
-                        None => writeln!(out, "# the contents are binary or over 32 MiB, and are not shown"),
+                        None => writeln!(out, "# the contents are binary or too large, and are not shown"),
                     }
                 }
             };

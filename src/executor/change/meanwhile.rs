@@ -1,0 +1,152 @@
+//! What others do in the workspace while a command runs on its private view. Nothing of theirs is
+//! overwritten, and nothing that the command built may pass for a build of their edits.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs::Metadata;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::Transaction;
+use super::lock::has_below;
+use crate::executor::sandbox::is_open_for_writing;
+use crate::executor::workspace::{Recording, View, Workspace, changed_at};
+
+/// SQLite keeps a part of a database in files with these endings.
+const SIDE_FILES: [&str; 3] = ["-wal", "-shm", "-journal"];
+/// An editor has a file open for a moment as it saves, and so has a child of ours until it starts.
+const WRITER_PATIENCE: [Duration; 3] = [Duration::from_millis(1), Duration::from_millis(5), Duration::from_millis(20)];
+
+/// NFS, CIFS and SMB2, by their numbers in `statfs`.
+const NETWORK: [u32; 3] = [0x6969, 0xFF53_4D42, 0xFE53_4D42];
+
+pub struct Meanwhile {
+    /// By the file system's clock.
+    started: SystemTime,
+    recording: Recording,
+}
+
+/// What has been changed since the command began.
+pub(super) struct Others<'a> {
+    view: &'a View,
+    started: SystemTime,
+    paths: BTreeSet<PathBuf>,
+    /// The watcher may have missed some.
+    is_partial: bool,
+}
+
+impl Meanwhile {
+    pub fn begin(view: &View) -> Self {
+        let recording = view.record();
+        // Another machine keeps the time of a network file system, so there a new file is asked for it.
+        let probe = || Some(changed_at(&tempfile::tempfile_in(view.path()).ok()?.metadata().ok()?));
+        let started = if view.is_local() { None } else { probe() };
+        Self { started: started.unwrap_or_else(SystemTime::now), recording }
+    }
+
+    /// `view` must be fresh.
+    pub(super) fn so_far<'a>(&self, view: &'a View) -> Others<'a> {
+        let (mut paths, is_partial) = self.recording.paths();
+        paths.retain(|path| !path.iter().any(|part| part == ".git"));
+        Others { view, started: self.started, paths, is_partial }
+    }
+}
+
+impl Others<'_> {
+    /// Whether the file at a path is not what the command saw, or is being written.
+    pub fn have_changed(&self, path: &Path) -> bool {
+        let is_changed = |path: &Path| match self.view.metadata(path) {
+            Ok(Some(entry)) => self.is_newer(path, &entry) || has_writer(self.view, path),
+            Ok(None) => self.have_removed(path),
+            Err(_) => false,
+        };
+        is_changed(path) || database_files(self.view, path).iter().any(|file| is_changed(file))
+    }
+
+    pub fn is_newer(&self, path: &Path, entry: &Metadata) -> bool {
+        changed_at(entry) > self.started
+            || path.ancestors().any(|part| self.paths.contains(part))
+            || self.was_moved_here(path)
+    }
+
+    pub fn have_changed_below(&self, folder: &Path) -> bool {
+        has_below(&self.paths, folder)
+    }
+
+    fn have_removed(&self, path: &Path) -> bool {
+        path.ancestors().any(|part| self.paths.contains(part) && matches!(self.view.metadata(part), Ok(None)))
+    }
+
+    /// Renaming a folder leaves the times of its files alone, and changes only its own ctime.
+    fn was_moved_here(&self, path: &Path) -> bool {
+        let is_renamed = |entry: Metadata| {
+            changed_at(&entry) > self.started && entry.modified().is_ok_and(|time| time < changed_at(&entry))
+        };
+        let mut folders = path.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty());
+        self.is_partial
+            && folders.any(|folder| self.view.metadata(folder).is_ok_and(|entry| entry.is_some_and(is_renamed)))
+    }
+
+    /// Build tools go by times. If someone edited a file meanwhile, what the command made must be older
+    /// than that edit. If someone built, the command's own edits must be newer than that build.
+    pub fn correct_times(&self, transaction: &mut Transaction, tracked: impl FnOnce() -> HashSet<PathBuf>) {
+        if transaction.times.is_empty() || (self.paths.is_empty() && !self.is_partial) {
+            return;
+        }
+        let tracked = tracked();
+        let has_edits = self.is_partial || self.paths.iter().any(|path| !self.view.policy.has_build_name(path));
+        let has_builds = self.is_partial || self.paths.iter().any(|path| !tracked.contains(path));
+        if has_builds {
+            transaction.times.retain(|path, _| !tracked.contains(path));
+        }
+        if has_edits {
+            let earliest = self.before_every_edit();
+            transaction.times.values_mut().for_each(|time| *time = earliest.min(*time));
+        }
+    }
+
+    fn before_every_edit(&self) -> SystemTime {
+        let times = self.paths.iter().filter_map(|path| Some(changed_at(&self.view.metadata(path).ok()??)));
+        let earliest = times.fold(self.started, SystemTime::min);
+        // Some tools compare whole seconds.
+        earliest.checked_sub(Duration::from_secs(1)).unwrap_or(earliest)
+    }
+}
+
+/// Whether another process has a file open for writing, or mapped so. What it wrote next would be lost
+/// if the file were replaced.
+pub(super) fn has_writer(workspace: &Workspace, path: &Path) -> bool {
+    // A network file system refuses a lease that its server has not delegated, as if there were a writer.
+    let Ok(file) = workspace.open_file(path) else { return false };
+    if nix::sys::statfs::fstatfs(&file).is_ok_and(|system| NETWORK.contains(&(system.filesystem_type().0 as u32))) {
+        return false;
+    }
+    for pause in WRITER_PATIENCE {
+        if !is_open_for_writing(&file) {
+            return false;
+        }
+        std::thread::sleep(pause);
+    }
+    is_open_for_writing(&file)
+}
+
+/// The database that a side file belongs to, and else the path itself.
+pub(super) fn database_of(path: &Path) -> &Path {
+    let name = path.as_os_str().as_bytes();
+    let stem = SIDE_FILES.iter().find_map(|ending| name.strip_suffix(ending.as_bytes()));
+    stem.map_or(path, |stem| Path::new(std::ffi::OsStr::from_bytes(stem)))
+}
+
+/// The other files of the database that a path belongs to, as far as they exist.
+fn database_files(workspace: &Workspace, path: &Path) -> Vec<PathBuf> {
+    let database = database_of(path);
+    let with_ending = |ending: &&str| {
+        let mut name = database.as_os_str().to_owned();
+        name.push(ending);
+        PathBuf::from(name)
+    };
+    let files = [""].iter().chain(&SIDE_FILES).map(with_ending).filter(|file| file != path);
+    files
+        .filter(|file| workspace.metadata(file).is_ok_and(|entry| entry.is_some_and(|entry| entry.is_file())))
+        .collect()
+}

@@ -1,0 +1,1 @@
+//! File tools and commands among a person who edits: stale writes, encodings, autosaves and packages.

@@ -1,0 +1,1 @@
+//! Nothing in the home grows for ever.

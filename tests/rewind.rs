@@ -1,0 +1,1 @@
+//! Rewind, and finding what a call changed.
