@@ -35,7 +35,6 @@ impl<'a> Files<'a> {
     /// Does all that takes time or space, and changes nothing. What was built is not synced, as it is
     /// not when a compiler writes it.
     pub fn stage(&self, syncs: bool) -> Result<()> {
-        // In order, since a cache's marker must be no younger than its files.
         for path in &self.transaction.installs {
             self.staging.stage_install(path).map_err(io_fault(path))?;
         }

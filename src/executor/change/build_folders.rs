@@ -14,7 +14,7 @@ use crate::executor::workspace::{Layer, View};
 use crate::gate;
 
 /// Cargo, uv, pytest and Python's environments mark their folders with one of these.
-pub(super) const MARKERS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
+const MARKERS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
 /// A tool may make the subfolders this long before it writes its marker.
 const MARKER_DELAY: Duration = Duration::from_secs(1);
 
@@ -113,6 +113,10 @@ impl<'a> BuildFolders<'a> {
 
 pub(super) fn is_exempt_by_name(folder: &Path) -> bool {
     folder.ends_with("node_modules") || folder.ends_with("__pycache__")
+}
+
+pub(super) fn is_marker(file: &Path) -> bool {
+    MARKERS.iter().any(|name| file.ends_with(name))
 }
 
 fn marker_in(folder: &Path) -> Option<Metadata> {

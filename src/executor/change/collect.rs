@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::build_folders::{BuildFolders, Exemption};
+use super::build_folders::{BuildFolders, Exemption, is_marker};
+use super::database::{database_of, was_only_read};
 use super::lock::has_below;
-use super::meanwhile::{Others, database_of, has_writer};
+use super::meanwhile::{Others, has_writer};
 use super::node::MAX_ENTRIES;
 use super::{Blob, Meanwhile, Node, Step, Transaction};
 use crate::call::{Access, Class, Code, Digest, Fault, Result, Touch};
@@ -232,7 +233,9 @@ impl Collector<'_> {
         if let Some(real) = real.filter(|real| !real.is_dir()) {
             // The overlay copies a file up when it is only opened for writing, as a lock file is.
             let look = |file: &Metadata| (file.mode(), file.len(), file.modified().ok());
-            if (real.is_file() && look(real) == look(entry)) || has_writer(self.view, path) {
+            // A marker that is written again as it was stays, since its age is what exempts the other files.
+            let is_same_marker = is_marker(path) && self.view.node(path)? == read_node(self.layer, path, entry)?;
+            if (real.is_file() && look(real) == look(entry)) || is_same_marker || has_writer(self.view, path) {
                 self.kept.insert(path.into());
                 return Ok(());
             }
@@ -288,22 +291,23 @@ impl Collector<'_> {
     /// Drops the steps that may not or cannot be taken, and those that depend on them.
     fn drop_what_cannot_land(&mut self) -> Result<()> {
         let mut transaction = std::mem::take(&mut self.found.transaction);
-        let mut clashing = HashSet::new();
+        // Each with whether the command only read it, and so loses nothing.
+        let mut clashing = HashMap::new();
         for (step, touches) in transaction.steps.iter().zip(transaction.touches(self.view)?) {
             let Step::Replace { path, before, after } = step else { continue };
             if let Some(reason) = touches.iter().find_map(|touch| refusal(self.view, touch)) {
                 self.withhold(path, reason);
                 self.stranded.extend(after.contents());
             } else if !before.is_folder() && !step.makes_folder() && self.others.have_changed(path) {
-                clashing.insert(database_of(path));
+                let database = database_of(path);
+                clashing.entry(database).or_insert_with(|| was_only_read(self.view, self.layer, database));
             }
         }
         for step in &transaction.steps {
             let Step::Replace { path, after, .. } = step else { continue };
-            if !clashing.contains(database_of(path)) || self.kept.contains(path) {
-                continue;
-            }
+            let Some(is_harmless) = clashing.get(database_of(path)) else { continue };
             match transaction.build_folder_of(path) {
+                _ if *is_harmless || self.kept.contains(path) => {}
                 Some(folder) => drop(self.found.busy_folders.insert(folder.into())),
                 None => self.found.clashes.push(shown(path)),
             }

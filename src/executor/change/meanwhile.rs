@@ -3,17 +3,15 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::Metadata;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::Transaction;
+use super::database::other_files;
 use super::lock::has_below;
 use crate::executor::sandbox::is_open_for_writing;
 use crate::executor::workspace::{Recording, View, Workspace, changed_at};
 
-/// SQLite keeps a part of a database in files with these endings.
-const SIDE_FILES: [&str; 3] = ["-wal", "-shm", "-journal"];
 /// An editor has a file open for a moment as it saves, and so has a child of ours until it starts.
 const WRITER_PATIENCE: [Duration; 3] = [Duration::from_millis(1), Duration::from_millis(5), Duration::from_millis(20)];
 
@@ -60,7 +58,7 @@ impl Others<'_> {
             Ok(None) => self.have_removed(path),
             Err(_) => false,
         };
-        is_changed(path) || database_files(self.view, path).iter().any(|file| is_changed(file))
+        is_changed(path) || other_files(self.view, path).iter().any(|file| is_changed(file))
     }
 
     pub fn is_newer(&self, path: &Path, entry: &Metadata) -> bool {
@@ -128,25 +126,4 @@ pub(super) fn has_writer(workspace: &Workspace, path: &Path) -> bool {
         std::thread::sleep(pause);
     }
     is_open_for_writing(&file)
-}
-
-/// The database that a side file belongs to, and else the path itself.
-pub(super) fn database_of(path: &Path) -> &Path {
-    let name = path.as_os_str().as_bytes();
-    let stem = SIDE_FILES.iter().find_map(|ending| name.strip_suffix(ending.as_bytes()));
-    stem.map_or(path, |stem| Path::new(std::ffi::OsStr::from_bytes(stem)))
-}
-
-/// The other files of the database that a path belongs to, as far as they exist.
-fn database_files(workspace: &Workspace, path: &Path) -> Vec<PathBuf> {
-    let database = database_of(path);
-    let with_ending = |ending: &&str| {
-        let mut name = database.as_os_str().to_owned();
-        name.push(ending);
-        PathBuf::from(name)
-    };
-    let files = [""].iter().chain(&SIDE_FILES).map(with_ending).filter(|file| file != path);
-    files
-        .filter(|file| workspace.metadata(file).is_ok_and(|entry| entry.is_some_and(|entry| entry.is_file())))
-        .collect()
 }

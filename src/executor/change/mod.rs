@@ -4,6 +4,7 @@
 mod apply;
 mod build_folders;
 mod collect;
+mod database;
 mod describe;
 mod facts;
 mod fold;

@@ -13,7 +13,7 @@ use std::time::SystemTime;
 use nix::fcntl::OFlag;
 use xattr::FileExt;
 
-use super::build_folders::MARKERS;
+use super::build_folders::is_marker;
 use super::{Node, Step, Transaction};
 use crate::call::Digest;
 use crate::executor::workspace::{Workspace, joined, remove_tree};
@@ -176,7 +176,7 @@ pub(super) fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
             let mut names =
                 fs::read_dir(source)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
             // A cache's marker is taken first, since it exempts only what is no older.
-            names.sort_by_key(|name| MARKERS.iter().any(|marker| name == marker));
+            names.sort_by_key(|name| is_marker(name.as_ref()));
             ahead.extend(names.into_iter().map(|name| rest.join(name)));
         } else {
             let mut file = File::create_new(copy)?;

@@ -1,0 +1,95 @@
+//! SQLite keeps a database in several files, which land or clash as one.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use crate::call::Digest;
+use crate::executor::workspace::{Layer, Workspace};
+
+const SIDE_FILES: [&str; 3] = ["-wal", "-shm", "-journal"];
+const MAGIC: &[u8] = b"SQLite format 3\0";
+const LOG_HEADER_BYTES: u64 = 32;
+const FRAME_HEADER_BYTES: usize = 24;
+
+/// The database that a side file belongs to, and else the path itself.
+pub(super) fn database_of(path: &Path) -> &Path {
+    let name = path.as_os_str().as_bytes();
+    let stem = SIDE_FILES.iter().find_map(|ending| name.strip_suffix(ending.as_bytes()));
+    stem.map_or(path, |stem| Path::new(OsStr::from_bytes(stem)))
+}
+
+fn with_ending(database: &Path, ending: &str) -> PathBuf {
+    let mut name = database.as_os_str().to_owned();
+    name.push(ending);
+    name.into()
+}
+
+/// The other files of the database that a path belongs to, as far as they exist.
+pub(super) fn other_files(workspace: &Workspace, path: &Path) -> Vec<PathBuf> {
+    let files = [""].iter().chain(&SIDE_FILES).map(|ending| with_ending(database_of(path), ending));
+    let exists =
+        |file: &PathBuf| workspace.metadata(file).is_ok_and(|entry| entry.is_some_and(|entry| entry.is_file()));
+    files.filter(|file| file != path).filter(exists).collect()
+}
+
+/// Whether a command only read a database that has a write-ahead log. Even a reader moves pages from the
+/// log into the main file as it closes, so the sign is that it left no page which the real files lack.
+pub(super) fn was_only_read(workspace: &Workspace, layer: &Layer, database: &Path) -> bool {
+    let compare = || {
+        let real = workspace.open_file(database)?;
+        let page_bytes = page_bytes(&real)?;
+        let log = with_ending(database, "-wal");
+        let logged = logged_pages(workspace.open_file(&log)?, page_bytes)?;
+        let is_file = |path: &Path| layer.present.get(path).is_some_and(|entry| entry.is_file());
+        if is_file(&log) && !logged_pages(File::open(layer.folder.join(&log))?, page_bytes)?.is_subset(&logged) {
+            return Ok(false);
+        }
+        if !is_file(database) {
+            return Ok(
+                !layer.present.contains_key(database) && !layer.removed.iter().any(|gone| database.starts_with(gone))
+            );
+        }
+        let ours = File::open(layer.folder.join(database))?;
+        let (mut page, mut theirs) = (vec![0; page_bytes], vec![0; page_bytes]);
+        let pages = ours.metadata()?.len().div_ceil(page_bytes as u64);
+        for number in 0..pages {
+            let offset = number * page_bytes as u64;
+            ours.read_exact_at(&mut page, offset)?;
+            let is_same = real.read_exact_at(&mut theirs, offset).is_ok() && page == theirs;
+            if !is_same && !logged.contains(&(number + 1, Digest::of(&page))) {
+                return Ok(false);
+            }
+        }
+        io::Result::Ok(pages > 0)
+    };
+    compare().unwrap_or(false)
+}
+
+fn page_bytes(database: &File) -> io::Result<usize> {
+    let mut header = [0; 18];
+    database.read_exact_at(&mut header, 0)?;
+    let [magic @ .., high, low] = header;
+    match u16::from_be_bytes([high, low]) {
+        1 if magic == MAGIC => Ok(1 << 16),
+        size @ 512.. if magic == MAGIC => Ok(size.into()),
+        _ => Err(io::ErrorKind::InvalidData.into()),
+    }
+}
+
+/// Each frame's page number, which counts from 1, and the digest of its page.
+fn logged_pages(log: File, page_bytes: usize) -> io::Result<HashSet<(u64, Digest)>> {
+    let mut log = BufReader::new(log);
+    io::copy(&mut log.by_ref().take(LOG_HEADER_BYTES), &mut io::sink())?;
+    let (mut header, mut page) = ([0; FRAME_HEADER_BYTES], vec![0; page_bytes]);
+    let mut pages = HashSet::new();
+    while log.read_exact(&mut header).is_ok() && log.read_exact(&mut page).is_ok() {
+        let [a, b, c, d, ..] = header;
+        pages.insert((u32::from_be_bytes([a, b, c, d]).into(), Digest::of(&page)));
+    }
+    Ok(pages)
+}
