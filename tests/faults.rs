@@ -4,10 +4,13 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
+use std::process::{Command, Output};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
 
 use crate::support::*;
 
@@ -234,6 +237,40 @@ fn idle_and_slow_connections_keep_nobody_out_and_end_no_running_call() {
 }
 
 #[test]
+fn the_operators_cli_needs_no_place_in_the_ports_queue() {
+    let mut world = World::stopped();
+    // Longer than a socket's address can be.
+    world.env.push(("GRANTGATE_HOME".into(), world.at(&"long".repeat(30)).display().to_string()));
+    world.start();
+    world.crash_and_restart();
+    let agent = world.agent();
+    // This `hold` can make no socket for the port.
+    let mut hold = world.program(binary());
+    hold.arg("hold");
+    let is_inet = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, nix::libc::AF_INET as u64);
+    let calls = vec![(nix::libc::SYS_socket, vec![SeccompRule::new(vec![is_inet.unwrap()]).unwrap()])];
+    Ran::from(output_without(calls, hold)).ok();
+    expect(&put(&agent, "held"), "denied R1");
+
+    // A broker with no socket is reached on its port.
+    std::fs::remove_file(world.home("operator.sock")).unwrap();
+    world.cli(&["resume"]).ok();
+    expect(&put(&agent, "resumed"), "granted R1");
+}
+
+/// Runs a program for which these system calls fail.
+fn output_without(calls: Vec<(i64, Vec<SeccompRule>)>, mut program: Command) -> Output {
+    let run = move || {
+        let (refuse, arch) = (SeccompAction::Errno(nix::libc::EPERM as u32), std::env::consts::ARCH);
+        let filter =
+            SeccompFilter::new(calls.into_iter().collect(), SeccompAction::Allow, refuse, arch.try_into().unwrap());
+        seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+        program.output().unwrap()
+    };
+    std::thread::spawn(run).join().unwrap()
+}
+
+#[test]
 fn a_panic_in_any_thread_ends_the_broker_and_the_next_start_goes_on() {
     let mut world = World::new();
     let written = put(&world.agent(), "before");
@@ -241,15 +278,8 @@ fn a_panic_in_any_thread_ends_the_broker_and_the_next_start_goes_on() {
     // The standard library panics if the kernel refuses a sleep, and the thread that commits for upkeep sleeps.
     let mut serve = world.program("timeout");
     serve.arg("20").arg(binary()).args(["serve", "--listen", "127.0.0.1:0"]);
-    let without_sleep = move || {
-        let calls = [(nix::libc::SYS_clock_nanosleep, Vec::new()), (nix::libc::SYS_nanosleep, Vec::new())];
-        let refuse = SeccompAction::Errno(nix::libc::EPERM as u32);
-        let filter =
-            SeccompFilter::new(calls.into(), SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into().unwrap());
-        seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
-        serve.output().unwrap()
-    };
-    let output = std::thread::spawn(without_sleep).join().unwrap();
+    let sleeps = vec![(nix::libc::SYS_clock_nanosleep, Vec::new()), (nix::libc::SYS_nanosleep, Vec::new())];
+    let output = output_without(sleeps, serve);
     let log = String::from_utf8_lossy(&output.stderr);
     assert!(log.contains("'<unnamed>'") && log.contains("panicked"), "{log}");
     assert_eq!(output.status.signal(), Some(nix::libc::SIGABRT), "{log}");

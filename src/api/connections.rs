@@ -79,10 +79,10 @@ impl Connections {
 
 impl Busy {
     /// A caller may hold no more connections than it leaves free: half of them if it is alone, and
-    /// fewer as the broker fills up.
-    pub fn begin(request: &Request, principal: &Principal) -> Result<Self> {
+    /// fewer as the broker fills up. Absent for a request on the operator's socket, which is not counted.
+    pub fn begin(request: &Request, principal: &Principal) -> Result<Option<Self>> {
         let closed = || Fault::new(Code::Unreachable, "Nothing ran: the connection was closed.");
-        let connection = request.extensions().get::<Arc<Connection>>().ok_or_else(closed)?;
+        let Some(connection) = request.extensions().get::<Arc<Connection>>() else { return Ok(None) };
         let mut table = connection.all.0.lock();
         let callers = || table.open.values().filter_map(|entry| entry.busy_for.as_ref());
         let free = MAX_BUSY.saturating_sub(callers().count());
@@ -93,7 +93,7 @@ impl Busy {
             return Err(Fault::new(Code::TooManyProposals, why));
         }
         table.open.get_mut(&connection.id).ok_or_else(closed)?.busy_for = Some(principal.clone());
-        Ok(Self(connection.clone()))
+        Ok(Some(Self(connection.clone())))
     }
 }
 

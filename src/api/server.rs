@@ -3,10 +3,14 @@
 //! Each connection has a thread of its own. The broker's work blocks on the disk, so handing it to
 //! a pool would only add two thread switches to every call. It also always runs to its end: a client
 //! that goes away cannot leave a call half recorded.
+//!
+//! Every connection to the port waits in the kernel's one queue. The operator's CLI has a socket in the
+//! home instead, with a thread of its own, so that `hold` never waits behind a burst of requests.
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net as unix;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +23,11 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use nix::errno::Errno;
+use nix::sys::socket::{MsgFlags, recv};
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixStream};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -28,7 +36,7 @@ use super::connections::{Connection, Connections};
 use super::{Problem, guard, page, routes};
 use crate::broker::Broker;
 use crate::call::{Code, Context, Fault, Probe, Result};
-use crate::home::write_durably;
+use crate::home::{Home, write_durably};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7421";
 
@@ -37,6 +45,11 @@ const BACKLOG: u32 = 2048;
 /// How long a connection may take over a request's head, or sit idle.
 const HEAD_TIME: Duration = Duration::from_secs(30);
 const STOP_TIME: Duration = Duration::from_secs(10);
+/// How long to wait when no file or thread is left.
+const RETRY_TIME: Duration = Duration::from_millis(5);
+
+/// Tells the connections to end. It is taken when the broker stops.
+type Shutdown = Arc<Mutex<Option<GracefulShutdown>>>;
 
 /// Serves until SIGTERM or SIGINT.
 pub fn serve(broker: Broker, address: SocketAddr) -> Result<()> {
@@ -49,6 +62,7 @@ pub fn serve(broker: Broker, address: SocketAddr) -> Result<()> {
     let broker = Arc::new(broker);
     let served = runtime().or_fault(Code::Io, "cannot start")?.block_on(listen(&broker, address));
     let _ = std::fs::remove_file(broker.home().endpoint());
+    let _ = std::fs::remove_file(broker.home().operator_socket());
     served.and(broker.finish_stop())
 }
 
@@ -68,19 +82,45 @@ async fn listen(broker: &Arc<Broker>, address: SocketAddr) -> Result<()> {
         let broker = broker.clone();
         std::thread::Builder::new().spawn(move || job(&broker)).or_fault(Code::Io, "cannot start a thread")?;
     }
+    let shutdown = Arc::new(Mutex::new(Some(GracefulShutdown::new())));
+    if let Err(error) = listen_for_operator(broker.home(), router.clone(), shutdown.clone()) {
+        tracing::warn!(%error, "cannot make a socket in the home, so the CLI shares the port with the agents");
+    }
     write_durably(&broker.home().endpoint(), format!("http://{address}\n").as_bytes())?;
     tracing::info!(home = %broker.home().path().display(), "listening on http://{address}");
 
-    let connections = GracefulShutdown::new();
     tokio::select! {
-        () = accept(listener, router, &connections) => {}
+        () = accept(listener, router, &shutdown) => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
     tracing::info!("stopping");
     broker.begin_stop();
+    let connections = shutdown.lock().take().unwrap_or_default();
     let _ = tokio::time::timeout(STOP_TIME, connections.shutdown()).await;
     Ok(())
+}
+
+/// Whoever can reach the socket can read `operator.key`, so its connections are not counted.
+fn listen_for_operator(home: &Home, router: Router, shutdown: Shutdown) -> io::Result<()> {
+    let listener = home.with_operator_socket(unix::UnixListener::bind)?;
+    let start = move |stream: unix::UnixStream| {
+        stream.set_nonblocking(true)?;
+        let router = router.clone();
+        start_thread(&shutdown, async move |watcher| {
+            let own = UnixStream::from_std(stream.try_clone()?)?;
+            converse(own, probe(Arc::new(stream)), None, router, watcher).await
+        })
+    };
+    let accept = move || {
+        for stream in listener.incoming() {
+            if let Err(error) = stream.and_then(&start) {
+                tracing::warn!(%error, "cannot accept the operator's connection");
+                std::thread::sleep(RETRY_TIME);
+            }
+        }
+    };
+    std::thread::Builder::new().spawn(accept).map(drop)
 }
 
 fn bind(address: SocketAddr) -> io::Result<TcpListener> {
@@ -91,14 +131,14 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// A connection gets its thread with its first byte, so a flood of silent ones is cheap to clear.
-async fn accept(listener: TcpListener, router: Router, shutdown: &GracefulShutdown) {
+async fn accept(listener: TcpListener, router: Router, shutdown: &Shutdown) {
     let connections = Arc::new(Connections::default());
     let mut silent = JoinSet::new();
     loop {
         let outcome = tokio::select! {
             biased;
             Some(Ok(spoken)) = silent.join_next() => match spoken {
-                Some((stream, connection)) => start_thread(stream, connection, router.clone(), shutdown.watcher()),
+                Some((stream, connection)) => serve_spoken(stream, connection, router.clone(), shutdown),
                 None => Ok(()),
             },
             accepted = next_connection(&listener, &connections) => {
@@ -117,7 +157,7 @@ async fn accept(listener: TcpListener, router: Router, shutdown: &GracefulShutdo
             // Most likely there is no file or thread left.
             tracing::warn!(%error, "cannot accept a connection");
             connections.close_longest_idle();
-            tokio::time::sleep(Duration::from_millis(5)).await;
+            tokio::time::sleep(RETRY_TIME).await;
         }
     }
 }
@@ -127,40 +167,54 @@ async fn next_connection(listener: &TcpListener, connections: &Connections) -> i
     listener.accept().await
 }
 
-fn start_thread(
+fn serve_spoken(
     stream: Arc<std::net::TcpStream>,
     connection: Connection,
     router: Router,
-    watcher: Watcher,
+    shutdown: &Shutdown,
 ) -> io::Result<()> {
-    let serve = move || runtime()?.block_on(converse(stream, connection, router, watcher));
-    std::thread::Builder::new().spawn(serve).map(drop)
+    start_thread(shutdown, async move |watcher| {
+        stream.set_nodelay(true)?;
+        let own = TcpStream::from_std(stream.try_clone()?)?;
+        converse(own, probe(stream), Some(Arc::new(connection)), router, watcher).await
+    })
+}
+
+/// Does nothing once the broker stops.
+fn start_thread(
+    shutdown: &Shutdown,
+    serve: impl AsyncFnOnce(Watcher) -> io::Result<()> + Send + 'static,
+) -> io::Result<()> {
+    let Some(watcher) = shutdown.lock().as_ref().map(GracefulShutdown::watcher) else { return Ok(()) };
+    std::thread::Builder::new().spawn(move || runtime()?.block_on(serve(watcher))).map(drop)
+}
+
+/// Tells whether the client has gone.
+fn probe(socket: Arc<impl AsRawFd + Send + Sync + 'static>) -> Probe {
+    Arc::new(move || match recv(socket.as_raw_fd(), &mut [0], MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT) {
+        Ok(read) => read == 0,
+        Err(errno) => errno != Errno::EAGAIN,
+    })
 }
 
 async fn converse(
-    twin: Arc<std::net::TcpStream>,
-    connection: Connection,
+    stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
+    is_gone: Probe,
+    counted: Option<Arc<Connection>>,
     router: Router,
     watcher: Watcher,
 ) -> io::Result<()> {
-    let stream = twin.try_clone()?;
-    stream.set_nodelay(true)?;
-    let connection = Arc::new(connection);
-    let is_gone: Probe = Arc::new(move || {
-        twin.peek(&mut [0]).map_or_else(|error| error.kind() != io::ErrorKind::WouldBlock, |read| read == 0)
-    });
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: Request<Incoming>| {
         request.extensions_mut().insert(is_gone.clone());
-        request.extensions_mut().insert(connection.clone());
+        if let Some(connection) = &counted {
+            request.extensions_mut().insert(connection.clone());
+        }
         router.call(request)
     });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME);
-    watcher
-        .watch(http.serve_connection(TokioIo::new(TcpStream::from_std(stream)?), service))
-        .await
-        .map_err(io::Error::other)
+    watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await.map_err(io::Error::other)
 }
 
 fn runtime() -> io::Result<Runtime> {

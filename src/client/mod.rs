@@ -1,6 +1,7 @@
 //! A blocking client of the API, through which every way in reaches the broker.
 
 mod parts;
+mod socket;
 mod start;
 
 use std::time::{Duration, Instant};
@@ -63,7 +64,8 @@ impl Client {
         let url = home.running_at().ok_or_else(|| Fault::new(Code::Unreachable, message()))?;
         // A proxy from the environment would be sent our keys.
         let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false).build();
-        Ok(Self { agent: config.into(), url, key: home.key(key)? })
+        let agent = if matches!(key, Key::Operator) { socket::agent(config, home) } else { config.into() };
+        Ok(Self { agent, url, key: home.key(key)? })
     }
 
     pub fn url(&self) -> &str {

@@ -4,6 +4,7 @@ mod keys;
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,6 +12,8 @@ use std::time::Duration;
 pub use keys::Key;
 
 use crate::call::{Code, Context, Fault, Result};
+
+const OPERATOR_SOCKET: &str = "operator.sock";
 
 #[derive(Clone, Debug)]
 pub struct Home(PathBuf);
@@ -50,6 +53,7 @@ impl Home {
         {
             Ok(()) => {
                 let _ = fs::remove_file(home.endpoint());
+                let _ = fs::remove_file(home.operator_socket());
                 Ok((home, lock))
             }
             Err(TryLockError::WouldBlock) => {
@@ -80,6 +84,17 @@ impl Home {
 
     pub fn endpoint(&self) -> PathBuf {
         self.0.join("endpoint")
+    }
+
+    /// The Unix socket on which the broker listens for the operator's CLI.
+    pub fn operator_socket(&self) -> PathBuf {
+        self.0.join(OPERATOR_SOCKET)
+    }
+
+    /// Lends a short path to that socket. A socket's address holds 107 bytes, and a home's path may be longer.
+    pub fn with_operator_socket<T>(&self, work: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
+        let folder = File::open(&self.0)?;
+        work(format!("/proc/self/fd/{}/{OPERATOR_SOCKET}", folder.as_raw_fd()).into())
     }
 
     /// A private subfolder, made on first use.
