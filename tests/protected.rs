@@ -141,6 +141,42 @@ fn whatever_a_protected_name_links_to_is_protected() {
 }
 
 #[test]
+fn a_script_that_gits_configuration_names_is_protected_like_a_hook() {
+    at_each_level("", |world, _| {
+        world.sh(r#"mkdir src; touch check
+            git config hook.lint.command 'sh check src . && "$(git rev-parse --show-toplevel)"/tools/lint build/'
+            git config filter.strip.clean 'python3 "my tools/strip.py" %f'
+            git config diff.doc.textconv "sh -c 'node text.js; cat'"
+            git config alias.t '!./run.sh'
+            git config --global gpg.program "$PWD/my tools/sign"
+            git config --file shared core.fsmonitor tools/watch; git config include.path ../shared
+            git init -q inner; git -C inner config merge.lock.driver './merge.sh %A'
+            git -C inner config core.repositoryformatversion 1; git -C inner config extensions.future yes"#);
+        let agent = world.agent();
+        let scripts = ["check", "tools/lint", "my tools/strip.py", "text.js", "my tools/sign", "tools/watch"];
+        for path in scripts.into_iter().chain(["shared", "inner/merge.sh"]) {
+            expect(&agent.call("fs_write", write_to(path)), "pending R3");
+        }
+        for path in ["src/main.rs", "tools/other", "build/out", "run.sh", "merge.sh", "README.md"] {
+            agent.done("fs_write", write_to(path));
+        }
+        agent.call("command_run", json!({ "name": "shell", "args": ["echo changed > check"] }));
+        assert_eq!(world.sh("cat check"), "");
+    });
+}
+
+#[test]
+fn what_a_repository_above_the_workspace_runs_in_it_is_protected() {
+    let world = World::new();
+    world.sh("mkdir app; git config core.hooksPath app/hooks; git config core.fsmonitor app/watch.sh");
+    let agent = world.session(json!({ "workspace": world.ws("app") }));
+    for path in ["hooks/pre-commit", "watch.sh"] {
+        expect(&agent.call("fs_write", write_to(path)), "pending R3");
+    }
+    agent.done("fs_write", write_to("main.rs"));
+}
+
+#[test]
 fn a_move_is_judged_for_every_descendant_at_both_ends() {
     let world = World::new();
     world.write("app/.env", SECRET);

@@ -1,4 +1,5 @@
-//! The settings and variables that git gets outside the sandbox, as `risk-classes/git.toml` lists them.
+//! The settings and variables that git gets outside the sandbox, and the settings that are commands, as
+//! `risk-classes/git.toml` lists them.
 
 use std::sync::LazyLock;
 
@@ -9,6 +10,7 @@ use serde::Deserialize;
 #[serde(deny_unknown_fields)]
 struct Lists {
     settings: Vec<String>,
+    commands: Vec<String>,
     variables: Vec<String>,
 }
 
@@ -16,6 +18,7 @@ struct Lists {
 static LISTS: LazyLock<Lists> =
     LazyLock::new(|| toml::from_str(include_str!("../../../risk-classes/git.toml")).unwrap_or_default());
 static SETTINGS: LazyLock<Vec<Pattern>> = LazyLock::new(|| patterns(&LISTS.settings));
+static COMMANDS: LazyLock<Vec<Pattern>> = LazyLock::new(|| patterns(&LISTS.commands));
 static VARIABLES: LazyLock<Vec<Pattern>> = LazyLock::new(|| patterns(&LISTS.variables));
 
 fn patterns(list: &[String]) -> Vec<Pattern> {
@@ -24,6 +27,10 @@ fn patterns(list: &[String]) -> Vec<Pattern> {
 
 pub fn is_allowed_setting(key: &str) -> bool {
     SETTINGS.iter().any(|pattern| pattern.matches(key))
+}
+
+pub fn is_command(key: &str) -> bool {
+    COMMANDS.iter().any(|pattern| pattern.matches(key))
 }
 
 pub fn is_allowed_variable(name: &str) -> bool {

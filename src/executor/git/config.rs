@@ -6,8 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::allowed::is_allowed_setting;
+use super::allowed::{is_allowed_setting, is_command};
 use super::isolation::Isolated;
+use super::scripts::files_named_by;
 use super::{Git, Repository};
 use crate::call::{Code, Fault, Result, secret};
 
@@ -46,6 +47,8 @@ const LEFT_OUT: &[&str] = &[
     "init.templatedir",
 ];
 
+const LIST: [&str; 5] = ["--list", "--includes", "--null", "--show-scope", "--show-origin"];
+
 /// Every setting in force, the user's included, in git's order.
 #[derive(Clone, PartialEq)]
 pub struct Config(Vec<Setting>);
@@ -70,9 +73,26 @@ impl Config {
         Ok(Isolated::of(repository)?.config.clone())
     }
 
+    /// What the person's own git goes by. It may work in a repository that the broker refuses.
+    pub fn of_person(repository: &Repository) -> Arc<Self> {
+        Self::current(repository).unwrap_or_else(|_| {
+            let listing = Git::config_file(&repository.common.join("config"), &LIST).bytes().unwrap_or_default();
+            Arc::new(Self::parse(repository, &listing))
+        })
+    }
+
     pub(super) fn list(repository: &Repository) -> Result<Self> {
-        let list = ["config", "--list", "--null", "--show-scope", "--show-origin"];
-        let listing = Git::discovering(&repository.top, &list).bytes()?;
+        let listing = Git::discovering(&repository.top, &[&["config"], LIST.as_slice()].concat()).bytes()?;
+        let config = Self::parse(repository, &listing);
+        // Git says nothing here about a repository that it refuses. It only leaves out its settings.
+        if !config.0.iter().any(|setting| setting.scope == "local") {
+            check_accepted(&repository.top)?;
+        }
+        config.check_extensions()?;
+        Ok(config)
+    }
+
+    fn parse(repository: &Repository, listing: &[u8]) -> Self {
         let mut fields = listing.split(|byte| *byte == 0);
         let mut settings = Vec::new();
         while let (Some(scope), Some(origin), Some(entry)) = (fields.next(), fields.next(), fields.next()) {
@@ -84,13 +104,7 @@ impl Config {
                 value: parts.next().unwrap_or(b"true").into(),
             });
         }
-        // Git says nothing here about a repository that it refuses. It only leaves out its settings.
-        if !settings.iter().any(|setting| setting.scope == "local") {
-            check_accepted(&repository.top)?;
-        }
-        let config = Self(settings);
-        config.check_extensions()?;
-        Ok(config)
+        Self(settings)
     }
 
     fn check_extensions(&self) -> Result<()> {
@@ -108,7 +122,7 @@ impl Config {
     }
 
     /// The files whose change outdates it, whether or not they exist yet.
-    pub(super) fn files(&self, repository: &Repository) -> BTreeSet<PathBuf> {
+    pub fn files(&self, repository: &Repository) -> BTreeSet<PathBuf> {
         let variable = |name| std::env::var_os(name).map(PathBuf::from);
         let mut files = BTreeSet::from([
             repository.common.join("config"),
@@ -149,6 +163,12 @@ impl Config {
 
     pub fn hooks(&self, repository: &Repository) -> PathBuf {
         self.path("core.hookspath").map_or_else(|| repository.common.join("hooks"), |path| repository.top.join(path))
+    }
+
+    /// The files that its commands may run, whether or not they exist yet. Git starts them at the top.
+    pub fn scripts(&self, repository: &Repository) -> BTreeSet<PathBuf> {
+        let commands = self.0.iter().filter(|setting| is_command(&setting.key));
+        commands.flat_map(|setting| files_named_by(&String::from_utf8_lossy(&setting.value), &repository.top)).collect()
     }
 
     /// Whether the configuration itself names a hook for this event, as git 2.54 allows.

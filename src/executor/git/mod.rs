@@ -15,6 +15,7 @@ mod operation;
 mod protected;
 mod refs;
 mod run;
+mod scripts;
 mod shadow;
 mod stamps;
 mod store;

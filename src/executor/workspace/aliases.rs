@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::survey::below;
 use super::{Workspace, joined};
-use crate::executor::git::Git;
+use crate::executor::git::{Config, Repository};
 use crate::policy::Policy;
 
 /// For each real path, the protected names that lead to it or through it.
@@ -24,7 +24,16 @@ impl Aliases {
         let mut aliases = Self::default();
         // Each entry is a name, and the path that it stands for.
         let mut queue: Vec<(PathBuf, PathBuf)> = links.iter().map(|link| (link.clone(), link.clone())).collect();
-        queue.extend(guarded.iter().flat_map(|path| named_by_git(workspace, path)));
+        for path in guarded.iter().filter(|path| path.ends_with(".git")) {
+            let top = path.parent().unwrap_or(path);
+            queue.extend(git_folder_named_by(workspace, path).map(|folder| (path.clone(), top.join(folder))));
+            if let Some(repository) = Repository::at(&joined(workspace.path(), top)) {
+                queue.extend(named_by_git(&repository, top));
+            }
+        }
+        if let Some(above) = Repository::around(workspace.path()).filter(|found| found.top != workspace.path()) {
+            queue.extend(named_by_git(&above, Path::new("")));
+        }
         // A workspace can itself lie on a protected path, as `.github` or `~/.kube` does. Agents keep
         // whole checkouts in a `worktrees` folder among their settings, and those are not settings.
         if !workspace.path().iter().any(|part| part == "worktrees") {
@@ -74,30 +83,27 @@ impl Aliases {
     }
 }
 
-/// Git has links of its own: a `.git` file names the real folder, and the configuration can name a
-/// folder of hooks and more configuration.
-fn named_by_git(workspace: &Workspace, path: &Path) -> Vec<(PathBuf, PathBuf)> {
-    let (absolute, folder) = (workspace.path().join(path), path.parent().unwrap_or(path));
-    if !absolute.is_file() {
-        return Vec::new();
+/// A `.git` that is a file names the real folder.
+fn git_folder_named_by(workspace: &Workspace, path: &Path) -> Option<PathBuf> {
+    let file = Some(workspace.path().join(path)).filter(|file| file.is_file())?;
+    Some(fs::read_to_string(file).ok()?.strip_prefix("gitdir: ")?.trim().into())
+}
+
+/// Git's configuration can name a folder of hooks, scripts to run, and more configuration. Each gets the
+/// name that such a thing usually has in the folder `top`.
+fn named_by_git(repository: &Repository, top: &Path) -> Vec<(PathBuf, PathBuf)> {
+    let config = Config::of_person(repository);
+    let mut named = vec![(top.join(".githooks"), config.hooks(repository))];
+    for script in config.scripts(repository) {
+        named.push((top.join(".githooks/script"), script));
     }
-    if path.ends_with(".git") {
-        let pointer = fs::read_to_string(absolute).unwrap_or_default();
-        return pointer.strip_prefix("gitdir: ").map(|to| (path.into(), folder.join(to.trim()))).into_iter().collect();
+    for file in config.files(repository) {
+        named.push((top.join(".gitconfig"), file));
     }
-    if !path.ends_with(".git/config") {
-        return Vec::new();
-    }
-    let text = fs::read(&absolute).unwrap_or_default().to_ascii_lowercase();
-    if memchr::memmem::find(&text, b"path").is_none() {
-        return Vec::new();
-    }
-    let query = ["--null", "--get-regexp", r"^(core\.hookspath|include(if\..*)?\.path)$"];
-    let listing = Git::config_file(&absolute, &query).bytes().unwrap_or_default();
-    let top = folder.parent().unwrap_or(folder);
-    let alias = |(key, value): (&str, &str)| match key {
-        "core.hookspath" => (top.join(".githooks"), top.join(value)),
-        _ => (top.join(".gitconfig"), folder.join(value)),
-    };
-    String::from_utf8_lossy(&listing).split('\0').filter_map(|entry| entry.split_once('\n')).map(alias).collect()
+    // Git's own folder has a stricter rule.
+    named.retain(|(_, path)| {
+        path.iter().any(|part| part == "..")
+            || !(path.starts_with(&repository.common) || path.starts_with(&repository.folder))
+    });
+    named
 }
