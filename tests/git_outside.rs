@@ -326,3 +326,18 @@ fn history_that_a_shallow_or_partial_clone_downloads_later_is_judged_and_shown()
         }
     });
 }
+
+#[test]
+fn git_works_with_the_home_on_another_file_system_and_puts_nothing_among_the_packs() {
+    at_each_level("", |world, _| {
+        let home = tempfile::tempdir_in("/dev/shm").unwrap();
+        assert_ne!(home.path().metadata().unwrap().dev(), world.ws("").metadata().unwrap().dev());
+        restart_with(world, &[("GRANTGATE_HOME", home.path().to_str().unwrap())]);
+        let changed = || world.ws(".git/objects/pack").metadata().unwrap().modified().unwrap();
+        let (agent, before) = (world.agent(), changed());
+        assert_eq!(commit(&agent, "new")["status"], "succeeded");
+        assert_eq!(agent.stdout("git show HEAD:new HEAD~:README.md"), "new\nhello\n");
+        assert_eq!(changed(), before);
+        world.stop();
+    });
+}

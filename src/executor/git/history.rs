@@ -55,6 +55,13 @@ struct Layout {
     shallow: Digest,
 }
 
+/// The objects that some revisions name, tags included.
+#[derive(Default)]
+struct Tips {
+    ids: Ids,
+    parents: Ids,
+}
+
 /// The objects that have come since some tips.
 struct Additions {
     blobs: Vec<Blob>,
@@ -78,9 +85,12 @@ impl History {
         let mut new = Self { policy: view.policy.digest(), layout, ..old.clone() };
 
         let read_index = || -> Result<_> { Ok((blobs::staged(repository)?, blobs::newly_staged(repository)?)) };
+        let mut committed_parents = Ids::new();
         let read_refs = || {
-            new.committed_tips = tips(repository, COMMITTED_TIPS)?;
-            new.tips = &tips(repository, ALL_TIPS)? | &new.committed_tips;
+            let committed = Tips::of(repository, COMMITTED_TIPS)?;
+            committed_parents = committed.parents;
+            new.committed_tips = committed.ids;
+            new.tips = &Tips::of(repository, ALL_TIPS)?.ids | &new.committed_tips;
             Additions::between(repository, &new.tips, &old.tips)
         };
         let (in_index, additions) = side_by_side(read_index, read_refs);
@@ -92,7 +102,7 @@ impl History {
             new.protected.extend(protected_blobs(repository, view, blobs)?);
         }
         new.protected.extend(stored_copies(repository, view, masks)?);
-        new.find_keys(&old, repository, view, &staged)?;
+        new.find_keys(&old, repository, view, &staged, &committed_parents)?;
         new.hidden = &(&new.protected - &readable_anyway(repository, view, &new.protected)?) | &new.with_keys;
 
         let is_first = old.policy != new.policy;
@@ -128,9 +138,18 @@ impl History {
     }
 
     /// Searches the blobs that are new and not committed, and those that are committed no longer, as
-    /// after `git commit --amend`.
-    fn find_keys(&mut self, old: &Self, repository: &Repository, view: &View, staged: &[Blob]) -> Result<()> {
+    /// after `git commit --amend`. `parents` are those of the committed tips.
+    fn find_keys(
+        &mut self,
+        old: &Self,
+        repository: &Repository,
+        view: &View,
+        staged: &[Blob],
+        parents: &Ids,
+    ) -> Result<()> {
         let tips = &(&self.tips - &old.tips) | &old.committed_tips;
+        // After an ordinary commit the old tip is a parent, so git need not be asked.
+        let tips = &tips - parents;
         let uncommitted = blobs::added(repository, &tips, &self.committed_tips)?;
         let staged = staged.iter().filter(|blob| !old.staged.contains(&blob.id));
         let found = blobs_with_new_keys(repository, view, &uncommitted.iter().chain(staged).collect::<Vec<_>>())?;
@@ -210,11 +229,18 @@ impl Additions {
     }
 }
 
-/// The objects that these revisions name, tags included.
-fn tips(repository: &Repository, revisions: &[&str]) -> Result<Ids> {
-    let list = ["rev-list", "--no-walk", "--ignore-missing", "--objects", "--no-object-names", "--filter=tree:0"];
-    let listing = repository.git(list.iter().chain(&["--missing=allow-any"]).chain(revisions).chain(&["--"])).text()?;
-    Ok(listing.lines().map(String::from).collect())
+impl Tips {
+    fn of(repository: &Repository, revisions: &[&str]) -> Result<Self> {
+        let list = ["rev-list", "--no-walk", "--ignore-missing", "--objects", "--no-object-names", "--filter=tree:0"];
+        let list = [list.as_slice(), &["--missing=allow-any", "--parents"], revisions, &["--"]].concat();
+        let mut tips = Self::default();
+        for line in repository.git(list).text()?.lines() {
+            let mut ids = line.split_whitespace().map(String::from);
+            tips.ids.extend(ids.next());
+            tips.parents.extend(ids);
+        }
+        Ok(tips)
+    }
 }
 
 /// Git reads the rules above a subfolder from the index, so those count as inside.

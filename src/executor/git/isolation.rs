@@ -102,10 +102,9 @@ impl Isolated {
 
     pub fn read(repository: &Repository) -> Result<Arc<Self>> {
         let isolation = Isolation::current()?;
-        isolation.latest.lock().remove(&repository.top);
         let started = SystemTime::now();
         let owners = owners(repository);
-        let config = Config::list(repository)?;
+        let config = Config::list(repository).inspect_err(|_| drop(isolation.latest.lock().remove(&repository.top)))?;
         let sources = Stamps::after_reading(config.files(repository), started);
         let private =
             isolation.private_folder(&repository.common, &config).or_fault(Code::Io, "cannot write git's settings")?;

@@ -228,15 +228,15 @@ impl Shadow {
         pack: Vec<u8>,
         sandbox: &Sandbox,
     ) -> Result<BTreeSet<String>> {
-        let unseen = self.store().withheld(ids)?;
-        if unseen.is_empty() || pack.is_empty() {
-            return Ok(unseen);
+        let mut ids: Vec<_> = ids.collect();
+        if let Some(first) = ids.first().filter(|_| !pack.is_empty()) {
+            let scratch = sandbox.scratch()?;
+            let index_pack = self.repository.git(["-c", "core.fsync=none", "index-pack", "--stdin"]);
+            index_pack.env("GIT_OBJECT_DIRECTORY", scratch.path()).input(pack).bytes()?;
+            let made = Store { repository: &self.repository, folder: scratch.path() }.packed(first.len());
+            ids.retain(|id| !made.contains(*id));
         }
-        let scratch = sandbox.scratch()?;
-        let index_pack = self.repository.git(["-c", "core.fsync=none", "index-pack", "--stdin"]);
-        index_pack.env("GIT_OBJECT_DIRECTORY", scratch.path()).input(pack).bytes()?;
-        let made = Store { repository: &self.repository, folder: scratch.path() };
-        made.withheld(unseen.iter().map(String::as_str))
+        self.store().withheld(ids.into_iter())
     }
 
     /// The absolute path of each tracked file.

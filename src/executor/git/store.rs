@@ -44,6 +44,11 @@ impl Store<'_> {
         Ok(withheld)
     }
 
+    /// The objects in its packs. `id_length` is in hex digits.
+    pub fn packed(&self, id_length: usize) -> HashSet<String> {
+        pack_indexes_in(self.folder).filter_map(|index| objects_in(&index, id_length)).flatten().collect()
+    }
+
     /// Makes it hold these objects and no others. The old packs go last, since a command may be running.
     pub fn replace(&self, ids: &HashSet<&str>) -> Result<()> {
         private_folder(&self.packs()).or_fault(Code::Io, self.folder.display())?;
@@ -133,10 +138,18 @@ impl Store<'_> {
         if ids.is_empty() {
             return Ok(None);
         }
+        // Git writes the pack in the store that it reads, and then renames it. The source may be read-only or
+        // on another file system, so git reads an empty store here that borrows from the source.
+        let borrow = || {
+            let empty = tempfile::tempdir_in(self.folder)?;
+            fs::create_dir(empty.path().join("info"))?;
+            fs::write(empty.path().join("info/alternates"), source.as_os_str().as_encoded_bytes()).map(|()| empty)
+        };
+        let empty = borrow().or_fault(Code::Io, self.folder.display())?;
         let prefix = self.packs().join("pack");
         let options = ["pack-objects", "-q", "--window=0", "--delta-base-offset"].map(Path::new);
         let git = self.repository.git(options.into_iter().chain([prefix.as_path()]));
-        let name = git.env("GIT_OBJECT_DIRECTORY", source).input(lines(ids)).text()?;
+        let name = git.env("GIT_OBJECT_DIRECTORY", empty.path()).input(lines(ids)).text()?;
         Ok(Some(self.packs().join(format!("pack-{name}.idx"))))
     }
 
