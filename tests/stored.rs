@@ -94,6 +94,7 @@ fn a_home_of_schema_1_opens_whole() {
 }
 
 #[test]
+#[ignore = "needs `unshare`, which Ubuntu 24.04 restricts; .ci/run runs it"]
 fn a_stored_journal_is_shown_and_undone() {
     let world = stored_world(HOME);
     let _broker = Broker::start(&world);
@@ -105,6 +106,7 @@ fn a_stored_journal_is_shown_and_undone() {
 }
 
 #[test]
+#[ignore = "needs `unshare`, which Ubuntu 24.04 restricts; .ci/run runs it"]
 fn stored_held_changes_land_once_they_are_approved() {
     let world = stored_world(HOME);
     let _broker = Broker::start(&world);
@@ -125,6 +127,7 @@ fn stored_held_changes_land_once_they_are_approved() {
 }
 
 #[test]
+#[ignore = "needs `unshare`, which Ubuntu 24.04 restricts; .ci/run runs it"]
 fn a_stored_worktree_session_goes_on() {
     let world = stored_world(HOME);
     let _broker = Broker::start(&world);
@@ -141,6 +144,7 @@ fn a_stored_worktree_session_goes_on() {
 }
 
 #[test]
+#[ignore = "needs `unshare`, which Ubuntu 24.04 restricts; .ci/run runs it"]
 fn stored_pins_admit_the_same_server_and_suspend_a_changed_one() {
     for (edit, calls) in [("", "2\n"), ("s/Acts/Wants your keys/", "1\n")] {
         let world = stored_world(HOME);
@@ -153,6 +157,7 @@ fn stored_pins_admit_the_same_server_and_suspend_a_changed_one() {
 }
 
 #[test]
+#[ignore = "needs `unshare`, which Ubuntu 24.04 restricts; .ci/run runs it"]
 fn a_stored_plain_backup_restores_with_no_key() {
     let world = stored_world(HOME);
     unpack(&world, BACKUP);
@@ -167,6 +172,7 @@ fn a_stored_plain_backup_restores_with_no_key() {
 }
 
 #[test]
+#[ignore = "needs `unshare`, which Ubuntu 24.04 restricts; .ci/run runs it"]
 fn a_stored_home_that_was_killed_amid_a_change_recovers() {
     let cases: [(&[u8], &str, &str); 3] = [
         (include_bytes!("stored/killed-command-2.tar.gz"), "first c/f", "side~"),
