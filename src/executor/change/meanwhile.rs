@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use super::Transaction;
 use super::database::other_files;
 use super::lock::has_below;
+use super::staging::is_temporary;
 use crate::executor::sandbox::is_open_for_writing;
 use crate::executor::workspace::{Recording, View, Workspace, changed_at};
 
@@ -45,7 +46,7 @@ impl Meanwhile {
     /// `view` must be fresh.
     pub(super) fn so_far<'a>(&self, view: &'a View) -> Others<'a> {
         let (mut paths, is_partial) = self.recording.paths();
-        paths.retain(|path| !path.iter().any(|part| part == ".git"));
+        paths.retain(|path| !path.iter().any(|part| part == ".git" || is_temporary(part)));
         Others { view, started: self.started, paths, is_partial }
     }
 }
@@ -93,7 +94,9 @@ impl Others<'_> {
         }
         let tracked = tracked();
         let has_edits = self.is_partial || self.paths.iter().any(|path| !self.view.policy.has_build_name(path));
-        let has_builds = self.is_partial || self.paths.iter().any(|path| !tracked.contains(path));
+        // An editor's temporary file is gone again.
+let is_output = |path: &PathBuf| !tracked.contains(path) && matches!(self.view.metadata(path), Ok(Some(_)));
+let has_builds = self.is_partial || self.paths.iter().any(is_output);
         if has_builds {
             transaction.times.retain(|path, _| !tracked.contains(path));
         }

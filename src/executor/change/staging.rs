@@ -18,6 +18,8 @@ use super::{Node, Step, Transaction};
 use crate::call::Digest;
 use crate::executor::workspace::{Workspace, joined, remove_tree};
 
+const PREFIX: &str = ".grantgate-";
+
 /// Which of a path's two temporary names is meant.
 #[derive(Clone, Copy)]
 pub(super) enum Side {
@@ -45,7 +47,11 @@ fn name_for(path: &Path, side: Side) -> String {
         Side::New => "",
         Side::Old => "-old",
     };
-    format!(".grantgate-{:.24}{ending}", Digest::of(path.as_os_str().as_encoded_bytes()))
+    format!("{PREFIX}{:.24}{ending}", Digest::of(path.as_os_str().as_encoded_bytes()))
+}
+
+pub(super) fn is_temporary(name: &std::ffi::OsStr) -> bool {
+name.as_encoded_bytes().starts_with(PREFIX.as_bytes())
 }
 
 impl Place {
