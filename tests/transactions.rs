@@ -66,6 +66,31 @@ add(10); print(); input(); add(90)");
 }
 
 #[test]
+fn undo_puts_no_old_database_under_a_later_log() {
+    let world = World::new();
+    let python = |code: &str| {
+        format!("python3 -c \"import os, sqlite3; db = sqlite3.connect('dev.db', isolation_level=None); {code}\"")
+    };
+    world.sh(&python("db.execute('pragma journal_mode = wal'); db.execute('create table t (n)'); db.close()"));
+    let ran = world.agent().shell(&python("db.execute('create table agents (n)'); db.close()"));
+    // A server that is stopped abruptly leaves its rows in the log alone.
+    world.sh(&python("db.execute('insert into agents values (1)'); os._exit(0)"));
+    world.cli(&["undo", text(&ran["id"])]).fails_with("dev.db-wal holds later changes");
+    assert_eq!(world.sh(&python("print(db.execute('select n from agents').fetchall())")), "[(1,)]\n");
+}
+
+#[test]
+fn a_file_that_was_packed_into_a_build_folder_stays_if_that_is_dropped() {
+    at_each_level("", |world, _| {
+        world.sh("echo dist > .gitignore; mkdir dist; echo old > dist/index; echo rows > data.csv");
+        let script = "gzip data.csv; mv data.csv.gz dist; echo agent > dist/index; WAIT";
+        let ran = during(world, script, || world.write("dist/index", "person\n"));
+        assert_eq!(ran["result"]["clashes"], json!(["data.csv"]), "{ran}");
+        assert_eq!(world.sh("cat data.csv dist/*"), "rows\nperson\n");
+    });
+}
+
+#[test]
 fn a_file_that_is_open_for_writing_or_mapped_is_never_replaced() {
     at_each_level("", |world, _| {
         world.write("mapped", "....");
@@ -111,6 +136,70 @@ fn a_build_never_passes_for_one_of_an_edit_that_it_missed() {
             assert_eq!(world.sh(&format!("make -s; cat {output}")), "newest\n");
         });
     }
+}
+
+#[test]
+fn a_commands_edit_stays_newer_than_a_build_that_missed_it() {
+    at_each_level("", |world, _| {
+        world.write("Makefile", "out: source\n\tcp source $@\nbuild/out: new\n\tmkdir -p build; cp new $@\n");
+        world.sh("echo 0 > source; echo build > .gitignore; git add -A; git commit -qm more; echo 0 > new");
+        let made = |output: &str| world.sh(&format!("make -s {output}; cat {output}"));
+        let edit_another = || drop(world.sh("echo more >> README.md"));
+
+        during(world, "make -s; sleep 0.05; echo 1 > source; WAIT", edit_another);
+        assert_eq!(made("out"), "1\n");
+        during(world, "echo 2 > source; WAIT", edit_another);
+        assert_eq!(made("out"), "2\n");
+        // Git does not know this source yet.
+        during(world, "echo 3 > new; WAIT", || drop(made("build/out")));
+        assert_eq!(made("build/out"), "3\n");
+
+        let agent = world.agent();
+        let held = agent.shell("touch source AGENTS.md");
+        world.sh("make -sB; sleep 0.05; echo 4 > source");
+        world.approve(&agent.poll(&held["result"]["held"], 0));
+        assert_eq!(made("out"), "4\n");
+    });
+}
+
+#[test]
+fn a_folder_keeps_the_mode_that_the_person_gave_it_during_a_command() {
+    at_each_level("", |world, _| {
+        world.sh("mkdir -m 755 private");
+        during(world, "echo new > private/file; WAIT", || drop(world.sh("chmod 700 private")));
+        assert_eq!(world.sh("stat -c %a private; cat private/file"), "700\nnew\n");
+    });
+}
+
+#[test]
+fn commands_that_change_one_folder_and_files_in_it_at_once_all_land() {
+    at_each_level("", |world, _| {
+        world.sh("mkdir -m 755 d");
+        let wait = format!("{} 600 || :", world.marked_sleep());
+        std::thread::scope(|scope| {
+            for name in ["a", "b", "c"] {
+                let script = format!("chmod 750 d; for n in $(seq 50); do echo {name} > d/{name}$n; done; {wait}");
+                let agent = world.agent();
+                scope.spawn(move || agent.stdout(&script));
+            }
+            eventually("all wait", || world.sleepers() == 3);
+            world.wake_sleepers();
+        });
+        assert_eq!(world.sh("stat -c %a d; ls d | wc -l"), "750\n150\n");
+    });
+}
+
+#[test]
+fn a_file_or_a_link_can_take_the_place_of_a_folder() {
+    at_each_level("", |world, _| {
+        world.sh("mkdir -p docs/deep src; echo a > docs/deep/a; echo b > src/b");
+        let before = world.snapshot();
+        let ran = world.agent().shell("rm -r docs; echo file > docs; mv src lib; ln -s lib src");
+        assert_eq!(ran["status"], "succeeded", "{ran}");
+        assert_eq!(world.sh("cat docs src/b; readlink src"), "file\nb\nlib\n");
+        undo(world, &ran);
+        assert_eq!(world.snapshot(), before);
+    });
 }
 
 #[test]

@@ -10,6 +10,7 @@ use std::path::Path;
 use nix::fcntl::OFlag;
 use parking_lot::Mutex;
 
+use super::database::pending_log;
 use super::meanwhile::has_writer;
 use super::staging::{Place, Side, Staging, keep_owner};
 use super::transaction::clash;
@@ -91,6 +92,17 @@ impl<'a> Files<'a> {
             let path = shown(step.path());
             let message =
                 format!("another process has {path} open for writing, so it is kept as it is: stop that process first");
+            return Err(Fault::new(Code::Clash, message));
+        }
+        if let Step::Replace { path, before: Node::File { digest: old, .. }, after: Node::File { digest, .. } } = step
+            && old != digest
+            && let Some(log) = pending_log(self.workspace, path)
+            && !self.transaction.steps.iter().any(|other| other.path() == log)
+        {
+            let (path, log) = (shown(path), shown(&log));
+            let message = format!(
+                "{log} holds later changes to {path}, so that is kept as it is: another version would be damaged by them"
+            );
             return Err(Fault::new(Code::Clash, message));
         }
         Ok(())

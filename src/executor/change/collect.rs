@@ -87,8 +87,13 @@ impl Collected {
 
     /// The paths to lock while a layer is collected and lands.
     pub fn paths_to_lock(view: &View, layer: &Layer) -> BTreeSet<PathBuf> {
-        let files = layer.present.iter().filter(|(_, entry)| !entry.is_dir()).map(|(path, _)| path);
-        files.chain(&layer.removed).map(|path| view.lock_for(path)).collect()
+        // A folder that is only new, or only on the way to a file, is shared.
+        let is_shared = |path: &Path, entry: &Metadata| match view.metadata(path) {
+            Ok(Some(real)) => real.is_dir() && is_same_folder_mode(real.mode(), entry.mode()),
+            _ => !view.policy.has_build_name(path),
+        };
+        let changed = layer.present.iter().filter(|(path, entry)| !entry.is_dir() || !is_shared(path, entry));
+        changed.map(|(path, _)| path).chain(&layer.removed).map(|path| view.lock_for(path)).collect()
     }
 }
 
@@ -96,10 +101,14 @@ impl Collector<'_> {
     fn add_removals(&mut self) -> Result<()> {
         let (view, layer) = (self.view, self.layer);
         let displaced = layer.present.iter().filter(|(path, entry)| !entry.is_dir() && view.is_folder(path));
-        for top in layer.removed.iter().chain(displaced.map(|(path, _)| path)) {
+        let displaced: BTreeSet<&Path> = displaced.map(|(path, _)| path.as_path()).collect();
+        // A folder that a file has displaced goes whole, with what the layer lists in it.
+        let removed = layer.removed.iter().map(PathBuf::as_path);
+        let removed = removed.filter(|path| !path.ancestors().any(|folder| displaced.contains(folder)));
+        for top in removed.chain(displaced.iter().copied()) {
             // Even the names in a masked folder are hidden.
             if top.ancestors().skip(1).any(|folder| self.masks.contains(folder)) {
-                self.kept.insert(top.clone());
+                self.kept.insert(top.into());
             } else if let Some(reason) = self.objection(top, Access::Delete) {
                 self.withhold(top, reason);
             } else {
@@ -260,8 +269,11 @@ impl Collector<'_> {
         let before = self.view.node(path)?;
         let transaction = &mut self.found.transaction;
         match (&before, &after) {
-            // We had to be able to enter the folder, so only its other bits tell of a change.
-            (Node::Folder { mode: old }, Node::Folder { mode: new }) if old & 0o077 == new & 0o077 => return Ok(()),
+            (Node::Folder { mode: old }, Node::Folder { mode: new })
+                if is_same_folder_mode(*old, *new) || self.others.have_set_mode(path) =>
+            {
+                return Ok(());
+            }
             (Node::File { .. }, _) if before == after => {
                 let real = self.view.metadata(path).map_err(io_fault(path))?;
                 let is_touched = real.is_some_and(|real| {
@@ -314,17 +326,34 @@ impl Collector<'_> {
             self.stranded.extend(after.contents());
             self.kept.insert(path.clone());
         }
-        for step in transaction.source_steps() {
-            if let Step::Replace { path, before, after: Node::Absent } = step
-                && before.contents().is_some_and(|digest| self.stranded.contains(&digest))
-            {
-                self.kept.insert(path.clone());
-            }
-        }
+        self.keep_what_would_vanish(&transaction);
         transaction.drop_build_folders(|folder| self.found.busy_folders.contains(folder));
         self.drop_dependent_steps(&mut transaction);
         self.found.transaction = transaction;
         Ok(())
+    }
+
+    /// A source file stays if it was moved to where it cannot arrive. So does a deleted one if a build
+    /// folder is dropped, since the command may have packed it into that.
+    fn keep_what_would_vanish(&mut self, transaction: &Transaction) {
+        let mut arriving = HashSet::new();
+        for step in transaction.source_steps() {
+            if let Step::Replace { after, .. } = step {
+                arriving.extend(after.contents());
+            }
+        }
+        for step in transaction.source_steps() {
+            let Step::Replace { path, before, after: Node::Absent } = step else { continue };
+            let Some(digest) = before.contents() else { continue };
+            if self.stranded.contains(&digest) {
+                self.kept.insert(path.clone());
+            } else if !self.found.busy_folders.is_empty()
+                && !arriving.contains(&digest)
+                && self.kept.insert(path.clone())
+            {
+                self.found.clashes.push(shown(path));
+            }
+        }
     }
 
     /// A folder cannot go while something in it stays, and nothing arrives in a folder that does not.
@@ -373,6 +402,11 @@ impl Collector<'_> {
         }
         self.kept.insert(path.into());
     }
+}
+
+/// We had to be able to enter a layer's folder, so only the bits that are not the owner's tell of a change.
+fn is_same_folder_mode(old: u32, new: u32) -> bool {
+    old & 0o077 == new & 0o077
 }
 
 /// Why no grant could cover this, if it is R4.

@@ -37,6 +37,13 @@ pub(super) fn other_files(workspace: &Workspace, path: &Path) -> Vec<PathBuf> {
     files.filter(|file| file != path).filter(exists).collect()
 }
 
+/// A database's write-ahead log, if that holds pages. SQLite would lay them over any file of that name.
+pub(super) fn pending_log(workspace: &Workspace, database: &Path) -> Option<PathBuf> {
+    let log = with_ending(database, "-wal");
+    let has_pages = workspace.metadata(&log).ok()??.len() > LOG_HEADER_BYTES;
+    (has_pages && page_bytes(&workspace.open_file(database).ok()?).is_ok()).then_some(log)
+}
+
 /// Whether a command only read a database that has a write-ahead log. Even a reader moves pages from the
 /// log into the main file as it closes, so the sign is that it left no page which the real files lack.
 pub(super) fn was_only_read(workspace: &Workspace, layer: &Layer, database: &Path) -> bool {

@@ -91,6 +91,10 @@ impl Held {
                 transaction.times.remove(path);
             }
         }
+        // An old time on a file that was edited during the wait would hide the edit from the next build.
+        if has_waited {
+            transaction.touched.clear();
+        }
         Ok(transaction)
     }
 

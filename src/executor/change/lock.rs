@@ -25,17 +25,26 @@ pub struct Lock {
 }
 
 impl Locks {
-    /// The paths are absolute, since workspaces can overlap.
+    /// The paths are absolute, since workspaces can overlap. A thread that must wait gives up its other
+    /// locks until it can have them all, so two never wait for each other.
     pub fn take(self: &Arc<Self>, paths: BTreeSet<PathBuf>) -> Lock {
         let paths = Arc::new(paths);
         let thread = std::thread::current().id();
         let mut held = self.held.lock();
         let mut has_waited = false;
-        while held.iter().any(|(others, owner)| *owner != thread && overlap(&paths, others)) {
+        let mut wanted = vec![(paths.clone(), thread)];
+        let is_taken = |held: &[(Paths, ThreadId)], paths: &Paths| {
+            held.iter().any(|(others, owner)| *owner != thread && overlap(paths, others))
+        };
+        while wanted.iter().any(|(paths, _)| is_taken(&held, paths)) {
+            if !has_waited {
+                wanted.extend(held.extract_if(.., |(_, owner)| *owner == thread));
+                self.freed.notify_all();
+            }
             has_waited = true;
             self.freed.wait(&mut held);
         }
-        held.push((paths.clone(), thread));
+        held.extend(wanted);
         Lock { locks: self.clone(), paths, has_waited }
     }
 }

@@ -30,6 +30,8 @@ pub(super) struct Others<'a> {
     view: &'a View,
     started: SystemTime,
     paths: BTreeSet<PathBuf>,
+    /// Folders whose own mode or time was set.
+    folders: BTreeSet<PathBuf>,
     /// The watcher may have missed some.
     is_partial: bool,
 }
@@ -47,7 +49,7 @@ impl Meanwhile {
     pub(super) fn so_far<'a>(&self, view: &'a View) -> Others<'a> {
         let (mut paths, is_partial) = self.recording.paths();
         paths.retain(|path| !path.iter().any(|part| part == ".git" || is_temporary(part)));
-        Others { view, started: self.started, paths, is_partial }
+        Others { view, started: self.started, paths, folders: self.recording.folders(), is_partial }
     }
 }
 
@@ -70,6 +72,14 @@ impl Others<'_> {
 
     pub fn have_changed_below(&self, folder: &Path) -> bool {
         has_below(&self.paths, folder)
+    }
+
+    /// Whether a folder may have another mode than the command saw.
+    pub fn have_set_mode(&self, folder: &Path) -> bool {
+        let is_changed = |entry: Metadata| changed_at(&entry) > self.started;
+        self.folders.contains(folder)
+            || self.paths.contains(folder)
+            || (self.is_partial && self.view.metadata(folder).is_ok_and(|entry| entry.is_some_and(is_changed)))
     }
 
     fn have_removed(&self, path: &Path) -> bool {
@@ -95,23 +105,53 @@ impl Others<'_> {
         let tracked = tracked();
         let has_edits = self.is_partial || self.paths.iter().any(|path| !self.view.policy.has_build_name(path));
         // An editor's temporary file is gone again.
-let is_output = |path: &PathBuf| !tracked.contains(path) && matches!(self.view.metadata(path), Ok(Some(_)));
-let has_builds = self.is_partial || self.paths.iter().any(is_output);
-        if has_builds {
-            transaction.times.retain(|path, _| !tracked.contains(path));
+        let is_output = |path: &PathBuf| !tracked.contains(path) && matches!(self.view.metadata(path), Ok(Some(_)));
+        let has_builds = self.is_partial || self.paths.iter().any(is_output);
+        let (mut built, mut edited, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
+        for (path, time) in &mut transaction.times {
+            if path.ancestors().any(|folder| transaction.build_folders.contains(folder)) {
+                built.push(time);
+            } else if has_builds && (tracked.contains(path) || !has_edits) {
+                edited.push(time);
+            } else {
+                unknown.push(time);
+            }
         }
-        if has_edits {
-            let earliest = self.before_every_edit();
-            transaction.times.values_mut().for_each(|time| *time = earliest.min(*time));
+        for (time, latest) in in_order_before(SystemTime::now(), edited) {
+            *time = latest;
+        }
+        if !has_edits {
+            return;
+        }
+        let earliest = self.earliest_edit();
+        // Some tools compare whole seconds. What may be source gets no such margin, or it would be older
+        // than a build that ended just before the command.
+        let with_margin = earliest.checked_sub(Duration::from_secs(1)).unwrap_or(earliest);
+        for (time, latest) in in_order_before(earliest, unknown).chain(in_order_before(with_margin, built)) {
+            *time = latest.min(*time);
         }
     }
 
-    fn before_every_edit(&self) -> SystemTime {
+    fn earliest_edit(&self) -> SystemTime {
         let times = self.paths.iter().filter_map(|path| Some(changed_at(&self.view.metadata(path).ok()??)));
-        let earliest = times.fold(self.started, SystemTime::min);
-        // Some tools compare whole seconds.
-        earliest.checked_sub(Duration::from_secs(1)).unwrap_or(earliest)
+        times.fold(self.started, SystemTime::min)
     }
+}
+
+/// Pairs each time with the latest one before `limit` that keeps their order, so that a file which was
+/// edited after a build still is.
+fn in_order_before(
+    mut limit: SystemTime,
+    mut times: Vec<&mut SystemTime>,
+) -> impl Iterator<Item = (&mut SystemTime, SystemTime)> {
+    times.sort();
+    let mut previous = None;
+    times.into_iter().rev().map(move |time| {
+        if previous.replace(*time) != Some(*time) {
+            limit = limit.checked_sub(Duration::from_micros(1)).unwrap_or(limit);
+        }
+        (time, limit)
+    })
 }
 
 /// Whether another process has a file open for writing, or mapped so. What it wrote next would be lost

@@ -51,7 +51,7 @@ fn name_for(path: &Path, side: Side) -> String {
 }
 
 pub(super) fn is_temporary(name: &std::ffi::OsStr) -> bool {
-name.as_encoded_bytes().starts_with(PREFIX.as_bytes())
+    name.as_encoded_bytes().starts_with(PREFIX.as_bytes())
 }
 
 impl Place {

@@ -12,6 +12,8 @@ const MAX_PATHS: usize = 65_536;
 #[derive(Default)]
 struct Recorded {
     paths: BTreeSet<PathBuf>,
+    /// Folders whose own mode or time was set, which says nothing of the files in them.
+    folders: BTreeSet<PathBuf>,
     is_partial: bool,
 }
 
@@ -27,6 +29,11 @@ impl Recording {
         let recorded = self.0.lock();
         (recorded.paths.clone(), recorded.is_partial)
     }
+
+    /// The folders whose own mode or time was set.
+    pub fn folders(&self) -> BTreeSet<PathBuf> {
+        self.0.lock().folders.clone()
+    }
 }
 
 impl Recordings {
@@ -38,11 +45,21 @@ impl Recordings {
     }
 
     pub fn add(&self, path: &Path) {
+        self.insert(path, |recorded| &mut recorded.paths);
+    }
+
+    pub fn add_folder(&self, path: &Path) {
+        self.insert(path, |recorded| &mut recorded.folders);
+    }
+
+    fn insert(&self, path: &Path, set_of: fn(&mut Recorded) -> &mut BTreeSet<PathBuf>) {
         for recorded in self.0.iter().filter_map(Weak::upgrade) {
             let mut recorded = recorded.lock();
-            recorded.is_partial |= recorded.paths.len() == MAX_PATHS;
-            if recorded.paths.len() < MAX_PATHS {
-                recorded.paths.insert(path.into());
+            let set = set_of(&mut recorded);
+            if set.len() < MAX_PATHS {
+                set.insert(path.into());
+            } else {
+                recorded.is_partial = true;
             }
         }
     }

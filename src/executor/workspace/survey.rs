@@ -141,8 +141,9 @@ impl Survey {
                     self.folders.remove(&event.wd);
                 } else if let (Some(folder), Some(name)) = (self.folders.get(&event.wd), event.name) {
                     let path = folder.join(name);
-                    // A folder's own mode or time says nothing of the files in it.
-                    if !event.mask.contains(Watch::IN_ISDIR | Watch::IN_ATTRIB) {
+                    if event.mask.contains(Watch::IN_ISDIR | Watch::IN_ATTRIB) {
+                        self.recordings.add_folder(&path);
+                    } else {
                         self.recordings.add(&path);
                     }
                     if event.mask.intersects(WRITES) && !folder.ends_with(".git") {
