@@ -459,6 +459,102 @@ fn a_token_saved_while_a_command_runs_does_not_leak() {
     });
 }
 
+fn utf16(text: &str) -> Vec<u8> {
+    format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+#[test]
+fn a_file_that_can_have_no_stand_in_is_hidden_while_it_holds_an_uncommitted_token() {
+    at_each_level("", |world, _| {
+        let agent = world.agent();
+        world.write("committed.txt", utf16(&config("c")));
+        world.write(".gitignore", "target\n__pycache__\n");
+        world.commit("by the person");
+        world.write("wide.txt", utf16(&config("a")));
+        world.write("app.db", format!("\0{}\0", token("a")));
+        world.write("clean.db", "\0nothing");
+        // The token lies across the end of a page.
+        world.write("dump.sql", format!("{}{}\n", " ".repeat((64 << 20) - 20), token("a")));
+        world.write("target/app", format!("{}usage{}error", "\0".repeat(1 << 20), token("b")));
+        let found = "find . -type f -name '*.*' ! -name '.*' ! -name README.md -o -name app | sort";
+        assert_eq!(agent.stdout(found), "./clean.db\n./committed.txt\n./target/app\n");
+
+        // Now the token in `target/app` is known.
+        world.write("config.py", config("b"));
+        world.sh("python3 -m py_compile config.py");
+        assert_eq!(agent.stdout(found), "./clean.db\n./committed.txt\n./config.py\n");
+        assert!(
+            !agent
+                .stdout("python3 -c 'import config; print(*config.TOKEN, sep=\"\\n\")'")
+                .replace('\n', "")
+                .contains(&random_part("b"))
+        );
+        assert!(agent.stdout("ls __pycache__").contains(".pyc"));
+
+        assert!(agent.shell("cat app.db")["result"]["notes"].to_string().contains("app.db is a binary"));
+        assert_eq!(agent.shell("echo new > app.db")["result"]["withheld"][0]["path"], "app.db");
+        for to in ["node_modules/a/app.db", "target/app.db"] {
+            assert_refused(&agent.call("fs_move", json!({ "from": "app.db", "to": to })), "app.db holds a secret");
+        }
+        assert_eq!(world.read("app.db"), format!("\0{}\0", token("a")));
+    });
+}
+
+#[test]
+fn a_key_that_the_agent_wrote_itself_works_in_commands_and_can_be_committed() {
+    at_each_level("", |world, _| {
+        let agent = world.agent();
+        world.write("config.py", config("a"));
+        agent.stdout("ssh-keygen -q -t ed25519 -N '' -f signer");
+        agent.done("fs_write", json!({ "path": "test_scan.py", "content": config("b") }));
+        assert_eq!(agent.stdout("chmod 600 signer; ssh-keygen -y -f signer"), world.read("signer.pub"));
+        assert_eq!(seen_by_command(&agent, "test_scan.py"), config("b"));
+        agent.done("git_commit", json!({ "message": "tests", "paths": ["signer", "test_scan.py"] }));
+        assert_eq!(world.sh("git show HEAD:test_scan.py"), config("b"));
+
+        // Rewriting the person's file does not make its token the agent's.
+        agent.done("fs_edit", json!({ "path": "config.py", "old": "RETRIES = 3", "new": "RETRIES = 4" }));
+        agent.stdout("echo '# more' >> config.py");
+        assert!(!seen_by_command(&agent, "config.py").contains(&random_part("a")));
+    });
+}
+
+#[test]
+fn a_worktrees_commands_get_a_stand_in_for_the_checkouts_dotenv_file() {
+    at_each_level("", |world, _| {
+        for path in [".env", "untracked/.env", ".netrc"] {
+            world.write(path, format!("PORT=4000\nSECRET={PASSWORD}\n"));
+        }
+        let (agent, seen) = (world.session(json!({ "worktree": true })), world.agent().stdout("cat .env"));
+        for _ in 0..2 {
+            let ran = agent.shell("cat .env; ls -A; git status --short");
+            assert_eq!(ran["result"]["stdout"], format!("{seen}.env\n.git\nREADME.md\n"), "{ran}");
+            assert!(ran["result"]["withheld"].is_null(), "{ran}");
+        }
+        assert_eq!(agent.shell("echo A=1 >> .env; echo a > a.txt")["result"]["withheld"][0]["path"], ".env");
+        agent.done("git_commit", json!({ "message": "a" }));
+        assert_eq!(agent.stdout("git ls-files; cat .env"), format!("README.md\na.txt\n{seen}"));
+    });
+}
+
+#[test]
+fn an_example_that_the_agent_commits_confirms_no_guess() {
+    let world = World::new();
+    world.write(".env", "REGION=moonbase\n");
+    let agent = world.agent();
+    agent.done("fs_write", json!({ "path": ".env.example", "content": "REGION=moonbase\n" }));
+    agent.done("git_commit", json!({ "message": "guess" }));
+    assert!(!agent.stdout("cat .env").contains("moonbase"));
+}
+
+#[test]
+fn a_stray_line_of_a_key_is_no_variable_and_a_loopback_url_may_name_its_port() {
+    let world = World::new();
+    let kept = "PORT=4000\nAPI=http://localhost:${PORT}/api\nS3_BUCKET=\n";
+    world.write(".env", format!("{kept}JBSWYKDPEHPKQ===\nQ7ZR4XBT2MW=\n"));
+    assert_eq!(world.agent().stdout("cat .env"), kept);
+}
+
 /// Shows one folder at another through FUSE. What is written to the first raises no event at the second.
 struct Bindfs(std::process::Child);
 

@@ -4,10 +4,14 @@
 
 use crate::support::*;
 
+fn installed() -> String {
+    std::env::var("GRANTGATE_TEST_TOOLCHAINS")
+        .expect("GRANTGATE_TEST_TOOLCHAINS names the folder that .ci/toolchains made")
+}
+
 /// A world whose user has the toolchains, and a token for each registry.
 pub fn with_toolchains(policy: &str, test: impl Fn(&mut World)) {
-    let installed = std::env::var("GRANTGATE_TEST_TOOLCHAINS")
-        .expect("GRANTGATE_TEST_TOOLCHAINS names the folder that .ci/toolchains made");
+    let installed = installed();
     at_each_level(policy, |world, _| {
         world.stop();
         world.sh(&format!("cd; mkdir .cargo .local; for name in .rustup .cargo/bin .nvm .local/bin; do ln -s '{installed}'/$name $name; done
@@ -105,5 +109,24 @@ fn a_python_environment_works_inside_and_outside() {
             );
         }
         assert!(world.sh(".venv/bin/pip --version").contains(world.ws(".venv").to_str().unwrap()));
+    });
+}
+
+#[test]
+#[ignore = "needs the toolchains that .ci/run installs"]
+fn pytest_runs_on_a_dotenv_file_and_never_sees_its_password() {
+    let python = format!("{}/python", installed());
+    at_each_level(&format!("[sandbox]\nread = ['{python}']"), |world, _| {
+        world.write(".env", "export PORT=4000\r\nDB_PASSWORD='swordfish' # local\r\n");
+        world.write(
+            "test_settings.py",
+            "from dotenv import dotenv_values\n\
+             def test_port(): assert dotenv_values()['PORT'] == '4000'\n\
+             def test_login(): assert dotenv_values()['DB_PASSWORD'][::-1] == 'hsifdrows'\n",
+        );
+        let ran = world.agent().shell(&format!("{python}/bin/python -m pytest -q"));
+        assert!(text(&ran["result"]["stdout"]).contains("1 failed, 1 passed"), "{ran}");
+        assert!(ran["result"]["notes"].to_string().contains(".env:DB_PASSWORD"), "{ran}");
+        assert!(!ran.to_string().contains("swordfish"), "{ran}");
     });
 }

@@ -64,7 +64,9 @@ impl<'a> Confined<'a> {
         let executor = run.executor;
         let token = run.token()?;
         let view = view.refreshed();
-        let (masks, state) = (view.masks(), executor.sandbox.state_of(view.path()));
+        let (mut masks, state) = (view.masks(), executor.sandbox.state_of(view.path()));
+        let stand_ins = StandIns::new(&view, &masks.hidden, executor.checkout_of(&view).as_ref());
+        masks.hidden.extend(stand_ins.masks());
         // Caches and copies last, so those of a raised session are kept apart, by label.
         let state =
             if view.is_raised() { state.with_extension(Digest::of_value(&view.label).to_string()) } else { state };
@@ -86,7 +88,6 @@ impl<'a> Confined<'a> {
                 }
             }
         }
-        let stand_ins = StandIns::new(&view, &masks.hidden);
         let meanwhile = Meanwhile::begin(&view);
         Ok(Self {
             executor,
@@ -163,6 +164,9 @@ impl<'a> Confined<'a> {
             let files = self.shadows.iter().flat_map(|shadow| shadow.tracked());
             files.filter_map(|file| Some(file.strip_prefix(view.path()).ok()?.to_owned())).collect()
         };
-        Ok((Collected::new(&view, &ran.layer, &self.masks, &self.meanwhile, &tracks_below, tracked)?, lock))
+        // Build output that is hidden for a key in it may be rebuilt, or it would pass for up to date.
+        let mut masks = self.masks.clone();
+        masks.retain(|mask| !(self.stand_ins.hidden.contains(mask) && view.policy.has_build_name(mask)));
+        Ok((Collected::new(&view, &ran.layer, &masks, &self.meanwhile, &tracks_below, tracked)?, lock))
     }
 }

@@ -27,7 +27,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use blobs::read_each;
+pub use blobs::{read_each, sizes_of};
 pub use commit::Commit;
 pub use config::{Config, without_user};
 pub use draft::{Claim, Draft};

@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::Range;
 use crate::call::{Code, Fault, Label, Place, Result, Touch};
 use crate::executor::git::{Repository, lines, read_each, touches_in};
+use crate::executor::secrets::is_dotenv;
 use crate::executor::vault::{Detector, values};
 use crate::executor::workspace::View;
 use crate::gate;
-use crate::policy::{On, Policy};
 
 /// A larger file cannot be checked, so it cannot be pushed.
 const MAX_FILE_BYTES: u64 = 512 << 20;
@@ -92,19 +92,6 @@ impl Outgoing {
         }
         Ok(outgoing)
     }
-}
-
-/// Whether a file is protected only since it is named as a dotenv file. Many projects track one that
-/// holds no secret.
-pub(super) fn is_dotenv(policy: &Policy, path: &str) -> bool {
-    let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
-    let guards = |path| {
-        let rules = policy.paths().matching(path).into_iter();
-        rules.filter(|rule| rule.on == On::Any && rule.class.is_some()).collect::<Vec<_>>()
-    };
-    (name.starts_with(".env.") || name.ends_with(".env") || name == ".dev.vars")
-        && matches!(guards(path)[..], [rule] if rule.name.get_ref() == "credential-file")
-        && (folder.is_empty() || guards(folder).is_empty())
 }
 
 impl Version {

@@ -1,8 +1,8 @@
 //! A run of commits, and how it is shown to the person who decides on it.
 
-use super::outgoing::is_dotenv;
 use crate::call::{Format, Preview, Result, count, secret};
 use crate::executor::git::{Git, Repository, lines};
+use crate::executor::secrets::is_dotenv;
 use crate::executor::vault::Detector;
 use crate::executor::workspace::View;
 

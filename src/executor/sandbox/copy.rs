@@ -147,6 +147,13 @@ impl Slot {
             }
             present.keys().try_for_each(|path| remove_tree(&tree.join(path)))?;
         }
+        // A worktree gets stand-ins for files that only its checkout has.
+        for (path, stand_in) in stand_ins {
+            if !self.manifest.contains_key(path) && stand_in.dotenv.is_some() {
+                stand_in.write_to(&tree.join(path))?;
+                self.manifest.insert(path.clone(), (None, NO_STAMP));
+            }
+        }
         for (link, target) in links {
             remove_tree(&link).and_then(|()| symlink(target, &link))?;
             if let Ok(path) = link.strip_prefix(&tree) {

@@ -4,10 +4,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use super::placeholder::Found;
-use super::{dotenv, index};
-use crate::call::{Access, Digest, Result};
-use crate::executor::git::{Repository, lines};
+use super::placeholder::{Found, Key};
+use super::{dotenv, opaque};
+use crate::call::{Access, Digest};
+use crate::executor::git::{Repository, read_each, sizes_of};
 use crate::executor::workspace::View;
 
 /// With more changed paths than this, a whole commit is searched.
@@ -15,9 +15,13 @@ const MAX_PATHSPECS: usize = 500;
 /// How many of a file's latest versions are searched.
 const MAX_VERSIONS: &str = "--max-count=100";
 
-/// By the top of each repository in a workspace.
 #[derive(Default)]
-pub struct Committed(HashMap<PathBuf, Known>);
+pub struct Committed {
+    /// By the top of each repository in a workspace.
+    repositories: HashMap<PathBuf, Known>,
+    /// By a dotenv file's path: the digest of its text, and the examples when that text was first seen.
+    examples: HashMap<PathBuf, (Digest, Vec<Vec<u8>>)>,
+}
 
 #[derive(Default)]
 struct Known {
@@ -28,34 +32,39 @@ struct Known {
     absent_in: HashMap<Digest, String>,
     /// The keys that were searched for in that commit.
     searched: BTreeSet<Digest>,
-    /// By the absolute path of their folder.
-    examples: HashMap<PathBuf, Vec<Vec<u8>>>,
 }
 
 impl Committed {
-    /// The example files that are committed beside a dotenv file.
-    pub(super) fn examples(&mut self, view: &View, dotenv: &Path) -> Vec<Vec<u8>> {
-        let folder = view.path().join(dotenv.parent().unwrap_or(dotenv));
-        let Some((repository, known)) = self.around(&folder) else { return Vec::new() };
-        if !known.examples.contains_key(&folder) {
-            let mut paths: Vec<_> = dotenv::example_names().map(|name| folder.join(name)).collect();
-            paths.retain(|path| path.exists() && is_ordinary(view, path));
-            let texts = known.read(&repository, &paths).into_iter().flatten().collect();
-            known.examples.insert(folder.clone(), texts);
+    /// The example files that were committed beside a dotenv file when its present text was first seen. An
+    /// agent can commit too, and with a later example it could try one guess at a value after another.
+    pub(super) fn examples(&mut self, view: &View, dotenv: &Path, text: &[u8]) -> Vec<Vec<u8>> {
+        let digest = Digest::of(text);
+        if let Some((_, examples)) = self.examples.get(dotenv).filter(|(seen, _)| *seen == digest) {
+            return examples.clone();
         }
-        known.examples.get(&folder).cloned().unwrap_or_default()
+        let absolute = view.path().join(dotenv);
+        let mut examples = Vec::new();
+        if let Some((repository, known)) = self.around(&absolute) {
+            let paths = dotenv::example_names().map(|name| absolute.with_file_name(name));
+            let paths = paths.filter(|path| path.exists() && is_ordinary(view, path));
+            examples = paths.filter_map(|path| known.read(&repository, &path)).collect();
+        }
+        self.examples.insert(dotenv.into(), (digest, examples.clone()));
+        examples
     }
 
     /// Those of a file's keys that are committed: in any ordinary file of the last commit, or in another
     /// commit's version of this file.
-    pub(super) fn among(&mut self, view: &View, path: &Path, keys: &[Digest]) -> BTreeSet<Digest> {
+    pub(super) fn among(&mut self, view: &View, path: &Path, keys: &[Key]) -> BTreeSet<Digest> {
         let absolute = view.path().join(path);
         let Some((repository, known)) = self.around(&absolute) else { return BTreeSet::new() };
-        known.learn(&repository, vec![absolute.clone()]);
+        known.learn(&repository, &absolute);
         let own = known.keys.get(&absolute).cloned().unwrap_or_default();
-        let (mut committed, others): (BTreeSet<_>, BTreeSet<_>) = keys.iter().partition(|key| own.contains(key));
+        let (mut committed, others): (BTreeSet<_>, BTreeSet<_>) =
+            keys.iter().map(|key| key.digest).partition(|key| own.contains(key));
         if !others.is_subset(&known.searched) {
-            known.search(&repository, &index::read_text(view.open_file(path)).unwrap_or_default(), &others);
+            let samples = keys.iter().filter(|key| others.contains(&key.digest)).map(|key| key.sample.as_slice());
+            known.search(&repository, &samples.collect::<Vec<_>>(), &others);
             known.search_history(&repository, &absolute, &others);
         }
         for key in others {
@@ -69,7 +78,7 @@ impl Committed {
     fn around(&mut self, absolute: &Path) -> Option<(Repository, &mut Known)> {
         let repository = Repository::around(absolute)?;
         let commit = repository.commit("HEAD").ok()?;
-        let known = self.0.entry(repository.top.clone()).or_default();
+        let known = self.repositories.entry(repository.top.clone()).or_default();
         if known.commit != commit {
             *known = Known { commit, absent_in: std::mem::take(&mut known.absent_in), ..Known::default() };
         }
@@ -91,39 +100,39 @@ fn path_in<'a>(repository: &Repository, absolute: &'a Path) -> Option<&'a str> {
     absolute.strip_prefix(&repository.top).ok()?.to_str().filter(|path| !path.contains('\n'))
 }
 
-fn keys_in(text: &[u8]) -> Vec<Digest> {
-    Found::all_in(text).iter().map(|key| Digest::of(key.body(text))).collect()
+fn keys_in(contents: &[u8]) -> Vec<Digest> {
+    let mut text = contents.to_vec();
+    if opaque::is_utf16(contents) {
+        text.retain(|byte| *byte != 0);
+    }
+    Found::all_in(&text).iter().map(|found| found.key(&text).digest).collect()
 }
 
 impl Known {
-    fn read(&self, repository: &Repository, paths: &[PathBuf]) -> Vec<Option<Vec<u8>>> {
-        let name = |path: &PathBuf| format!("{}:{}", self.commit, path_in(repository, path).unwrap_or_default());
-        read_blobs(repository, &paths.iter().map(name).collect::<Vec<_>>()).unwrap_or_default()
+    fn read(&self, repository: &Repository, path: &Path) -> Option<Vec<u8>> {
+        let name = format!("{}:{}", self.commit, path_in(repository, path)?);
+        repository.git(["cat-file", "blob", &name]).bytes().ok()
     }
 
-    fn learn(&mut self, repository: &Repository, mut paths: Vec<PathBuf>) {
-        paths.retain(|path| !self.keys.contains_key(path));
-        let texts = self.read(repository, &paths);
-        for (path, text) in paths.into_iter().zip(texts) {
-            self.keys.insert(path, keys_in(&text.unwrap_or_default()));
+    fn learn(&mut self, repository: &Repository, path: &Path) {
+        if !self.keys.contains_key(path) {
+            let keys = keys_in(&self.read(repository, path).unwrap_or_default());
+            self.keys.insert(path.into(), keys);
         }
     }
 
-    /// Finds the committed files that hold some of the keys of a text, as after a file was moved.
-    fn search(&mut self, repository: &Repository, text: &[u8], keys: &BTreeSet<Digest>) {
-        let mut patterns = Vec::new();
-        for key in Found::all_in(text).iter().filter(|key| keys.contains(&Digest::of(key.body(text)))) {
-            let longest = key.parts.iter().max_by_key(|part| part.len()).and_then(|part| text.get(part.clone()));
-            patterns.extend([longest.unwrap_or_default(), b"\n"].concat());
-        }
+    /// Finds the committed files that hold some of these keys, as after a file was moved.
+    fn search(&mut self, repository: &Repository, samples: &[&[u8]], keys: &BTreeSet<Digest>) {
+        let patterns = samples.join(&b'\n');
         let changed = self.changed_since_absent(repository, keys);
         if !patterns.is_empty() && changed.as_ref().is_none_or(|changed| !changed.is_empty()) {
             let grep = ["--literal-pathspecs", "grep", "-lIzF", "--no-color", "-f", "-", &self.commit, "--"];
             let grep = grep.into_iter().map(String::from).chain(changed.unwrap_or_default());
             // Git also fails when it finds nothing.
             let found = repository.git(grep).input(patterns).text().unwrap_or_default();
-            let paths = found.split('\0').filter_map(|name| Some(repository.top.join(name.split_once(':')?.1)));
-            self.learn(repository, paths.collect());
+            for (_, path) in found.split('\0').filter_map(|name| name.split_once(':')) {
+                self.learn(repository, &repository.top.join(path));
+            }
         }
         for key in keys {
             self.searched.insert(*key);
@@ -139,7 +148,13 @@ impl Known {
         let Some(path) = path_in(repository, file) else { return };
         let keys_at = |revisions: Vec<&str>| -> Vec<Digest> {
             let names: Vec<_> = revisions.iter().map(|revision| format!("{revision}:{path}")).collect();
-            read_blobs(repository, &names).into_iter().flatten().flatten().flat_map(|text| keys_in(&text)).collect()
+            let sizes = sizes_of(repository, names.iter().map(String::as_str)).unwrap_or_default();
+            let mut keys = Vec::new();
+            let read = read_each(repository, sizes.iter().map(|(id, size)| (id, *size)).collect(), |_, contents| {
+                keys.extend(keys_in(contents));
+                Ok(())
+            });
+            read.map(|()| keys).unwrap_or_default()
         };
         if !keys_at(vec![":0", ":3"]).iter().any(|staged| keys.contains(staged)) {
             return;
@@ -160,24 +175,4 @@ impl Known {
         let changed: Vec<_> = changed.split_terminator('\0').map(String::from).collect();
         (changed.len() <= MAX_PATHSPECS).then_some(changed)
     }
-}
-
-/// The contents of each named object that is a blob.
-pub fn read_blobs(repository: &Repository, names: &[String]) -> Result<Vec<Option<Vec<u8>>>> {
-    if names.is_empty() {
-        return Ok(Vec::new());
-    }
-    let output = repository.git(["cat-file", "--batch=%(objectsize) %(objecttype)"]).input(lines(names)).bytes()?;
-    let (mut blobs, mut rest) = (Vec::new(), output.as_slice());
-    while let Some(end) = memchr::memchr(b'\n', rest) {
-        let header = String::from_utf8_lossy(rest.get(..end).unwrap_or_default());
-        rest = rest.get(end + 1..).unwrap_or_default();
-        // A name that leads nowhere is answered with itself and `missing`.
-        let size = header.split_once(' ').and_then(|(size, _)| size.parse::<usize>().ok());
-        blobs.push(size.filter(|_| header.ends_with(" blob")).and_then(|size| rest.get(..size)).map(Vec::from));
-        if let Some(size) = size {
-            rest = rest.get(size.saturating_add(1)..).unwrap_or_default();
-        }
-    }
-    Ok(blobs)
 }

@@ -15,7 +15,7 @@ use super::placeholder::Found;
 use crate::call::{Access, Place};
 use crate::executor::workspace::{View, shown};
 use crate::gate;
-use crate::policy::{On, Policy, When};
+use crate::policy::{On, PathRule, Policy, When};
 
 /// A larger file is not a dotenv file, whatever its name.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -79,7 +79,7 @@ pub(super) fn read(view: &View, path: &Path) -> Option<(PathBuf, Vec<u8>)> {
         let is_open = touch.place == Place::Workspace
             && view.refusing_role(&touch).is_none()
             && gate::label_of(&view.policy, &touch).flows_to(&view.label)
-            && touch.names().all(|name| is_guarded_only_as_dotenv(&view.policy, name));
+            && touch.names().all(|name| guards(&view.policy, name).is_empty() || is_dotenv(&view.policy, name));
         if !is_open {
             return None;
         }
@@ -95,17 +95,20 @@ fn has_dotenv_name(path: &Path) -> bool {
     RULES.as_ref().is_some_and(|rules| rules.file_name.0.is_match(name))
 }
 
-fn is_guarded_only_as_dotenv(policy: &Policy, name: &str) -> bool {
-    let guards = |name: &str| {
-        let mut rules = policy.paths().matching(name);
-        rules.retain(|rule| rule.on == On::Any && rule.class.is_some());
-        rules
-    };
-    let (rules, folder) = (guards(name), name.rsplit_once('/').map(|(folder, _)| folder));
-    rules.is_empty()
-        || has_dotenv_name(name.as_ref())
-            && rules.iter().all(|rule| rule.credential)
-            && folder.is_none_or(|folder| guards(folder).iter().all(|rule| rule.when != When::Always))
+/// The rules that keep a path from being read freely.
+fn guards<'a>(policy: &'a Policy, path: &str) -> Vec<&'a PathRule> {
+    let mut rules = policy.paths().matching(path);
+    rules.retain(|rule| rule.on == On::Any && rule.class.is_some());
+    rules
+}
+
+/// Whether a file is protected, and only for being named as a dotenv file.
+pub fn is_dotenv(policy: &Policy, path: &str) -> bool {
+    let (rules, folder) = (guards(policy, path), path.rsplit_once('/').map(|(folder, _)| folder));
+    has_dotenv_name(path.as_ref())
+        && !rules.is_empty()
+        && rules.iter().all(|rule| rule.credential)
+        && folder.is_none_or(|folder| guards(policy, folder).iter().all(|rule| rule.when != When::Always))
 }
 
 /// The names that a dotenv file sets. Absent for any other file.
@@ -134,9 +137,11 @@ fn assignments(text: &[u8]) -> Vec<Assignment<'_>> {
         let is_quoted = found.iter().last()?.is_none();
         let tail = text.get(value.end..value.end + usize::from(is_quoted))?;
         let value = text.get(value)?;
-        // The last line of a key in base64 looks like an assignment of nothing.
-        let is_base64 = value.iter().all(|byte| *byte == b'=') && name.contains(|c: char| c.is_ascii_lowercase());
-        (!is_base64).then_some(Assignment { place: whole, name, head, value, tail })
+        // A padded line of base64 or base32 looks like an assignment of nothing, or of more padding.
+        let looks_encoded = name.contains(|c: char| c.is_ascii_lowercase())
+            || !name.contains('_') && (!value.is_empty() || name.contains(|c: char| c.is_ascii_digit()));
+        let is_padded_line = !is_quoted && value.iter().all(|byte| *byte == b'=') && looks_encoded;
+        (!is_padded_line).then_some(Assignment { place: whole, name, head, value, tail })
     };
     RULES.iter().flat_map(|rules| rules.assignment.0.captures_iter(text)).filter_map(parse).collect()
 }

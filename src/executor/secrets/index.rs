@@ -1,7 +1,7 @@
 //! Which of a workspace's ordinary files hold a recognised key. Only what the watcher reports as
 //! written is read again, so a command costs the same among any number of files.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -10,19 +10,28 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxFlags, statx};
 
+use super::opaque::{self, KnownKeys};
+use super::placeholder::Key;
 use crate::call::Digest;
 use crate::executor::workspace::{View, list_folder, shown};
 use crate::policy::Policy;
 
-/// A larger file is data, which commands get as it is.
+/// A larger file gets no stand-in.
 const MAX_SCANNED_BYTES: u64 = 64 << 20;
 /// As git does, a NUL among this many first bytes marks a binary file.
-const SNIFFED_BYTES: usize = 8000;
+pub(super) const SNIFFED_BYTES: usize = 8000;
 /// File times can be this coarse, so a file that has just changed may change again and keep its time.
 const COARSEST_TICK: Duration = Duration::from_secs(2);
 
-/// For each file that holds keys, the digests of their bodies.
-pub(super) type Holders = BTreeMap<PathBuf, Vec<Digest>>;
+pub(super) type Holders = BTreeMap<PathBuf, Holder>;
+
+/// A file that holds keys.
+#[derive(Clone)]
+pub(super) struct Holder {
+    pub keys: Vec<Key>,
+    /// Only a text can have a stand-in.
+    pub is_text: bool,
+}
 
 #[derive(Default)]
 pub struct Index {
@@ -33,6 +42,9 @@ pub struct Index {
     /// each path, the hash of its inode, size and time.
     clean: HashMap<u64, u64>,
     hasher: RandomState,
+    known: KnownKeys,
+    /// The keys that agents wrote themselves, such as test keys. Hiding those would protect nothing.
+    pub(super) authored: HashSet<Digest>,
 }
 
 /// Whether keys are looked for at this path. Fixtures include all installed dependencies.
@@ -40,21 +52,26 @@ pub(super) fn is_scanned_path(policy: &Policy, path: &Path) -> bool {
     !path.iter().any(|part| part == ".git") && !policy.paths().is_fixture(&shown(path))
 }
 
-pub(super) fn is_scanned_text(bytes: &[u8]) -> bool {
-    bytes.len() as u64 <= MAX_SCANNED_BYTES && !bytes.get(..SNIFFED_BYTES).unwrap_or(bytes).contains(&0)
+pub(super) fn is_binary(bytes: &[u8]) -> bool {
+    bytes.get(..SNIFFED_BYTES).unwrap_or(bytes).contains(&0)
 }
 
-/// The contents of a regular file, if keys are looked for in such contents.
+/// Whether such contents can have a stand-in.
+pub(super) fn is_text(bytes: &[u8]) -> bool {
+    bytes.len() as u64 <= MAX_SCANNED_BYTES && !is_binary(bytes)
+}
+
+/// The contents of a regular file, if they can have a stand-in.
 pub(super) fn read_text(file: std::io::Result<std::fs::File>) -> Option<Vec<u8>> {
     let file = file.ok()?;
     let entry = file.metadata().ok().filter(|entry| entry.is_file() && entry.len() <= MAX_SCANNED_BYTES)?;
     let mut bytes = Vec::with_capacity(SNIFFED_BYTES);
     let length = (&file).take(SNIFFED_BYTES as u64).read_to_end(&mut bytes).ok()?;
-    if length == SNIFFED_BYTES && is_scanned_text(&bytes) {
+    if length == SNIFFED_BYTES && is_text(&bytes) {
         bytes.reserve(entry.len() as usize);
         file.take(MAX_SCANNED_BYTES).read_to_end(&mut bytes).ok()?;
     }
-    is_scanned_text(&bytes).then_some(bytes)
+    is_text(&bytes).then_some(bytes)
 }
 
 impl Index {
@@ -75,6 +92,15 @@ impl Index {
         }
         // A write is reported under only one of a file's names.
         if has_other_names {
+            index.scan_below(view, Path::new(""));
+        }
+        index.holders.clone()
+    }
+
+    /// The same, once the files that are not text have been searched for these keys too.
+    pub(super) fn holders_knowing(view: &View, keys: Vec<Key>) -> Arc<Holders> {
+        let mut index = view.secrets.lock();
+        if index.known.add(keys) {
             index.scan_below(view, Path::new(""));
         }
         index.holders.clone()
@@ -112,20 +138,27 @@ impl Index {
     fn scan_file(&mut self, view: &View, path: PathBuf, entry: &Statx) -> bool {
         let (name, time) = (self.hasher.hash_one(&path), entry.stx_ctime);
         let stamp = self.hasher.hash_one((entry.stx_ino, entry.stx_size, time.tv_sec, time.tv_nsec));
-        if self.clean.get(&name) == Some(&stamp) {
+        // A file that is not text must be searched again for each key that becomes known.
+        let opaque_stamp = self.hasher.hash_one((stamp, self.known.count()));
+        if self.clean.get(&name).is_some_and(|clean| [stamp, opaque_stamp].contains(clean)) {
             return false;
         }
         let changed = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(time.tv_sec.unsigned_abs()));
         let has_settled = changed.and_then(|changed| changed.elapsed().ok()).is_some_and(|age| age > COARSEST_TICK);
-        let text = read_text(view.open_file(&path)).unwrap_or_default();
-        let keys: Vec<_> = view.placeholders.secrets_in(&text).iter().map(|key| Digest::of(key.body(&text))).collect();
-        if keys.is_empty() {
+        let holder = match read_text(view.open_file(&path)) {
+            Some(text) => Holder { keys: view.placeholders.keys_in(&text), is_text: true },
+            None => {
+                let keys = view.open_file(&path).and_then(|file| opaque::keys_in(view, &path, file, &self.known));
+                Holder { keys: keys.unwrap_or_default(), is_text: false }
+            }
+        };
+        if holder.keys.is_empty() {
             if has_settled {
-                self.clean.insert(name, stamp);
+                self.clean.insert(name, if holder.is_text { stamp } else { opaque_stamp });
             }
             return false;
         }
-        Arc::make_mut(&mut self.holders).insert(path, keys);
+        Arc::make_mut(&mut self.holders).insert(path, holder);
         true
     }
 }

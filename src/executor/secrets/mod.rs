@@ -8,13 +8,14 @@ mod committed;
 mod dotenv;
 mod exposure;
 mod index;
+mod opaque;
 mod placeholder;
 mod reader;
 mod restore;
 mod stand_ins;
 
-pub use committed::{Committed, read_blobs};
-pub use dotenv::{development_values, example_names, variables_of};
+pub use committed::Committed;
+pub use dotenv::{development_values, example_names, is_dotenv, variables_of};
 pub use exposure::Exposure;
 pub use index::Index;
 pub use placeholder::Placeholders;

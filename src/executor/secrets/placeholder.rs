@@ -11,11 +11,12 @@ use regex::bytes::Regex;
 use ring::hmac;
 
 use crate::call::{Digest, Result, secret};
-use crate::home::{Home, Key};
+use crate::home::{self, Home};
 
 /// How many letters and digits make the seal, and how many a placeholder needs to carry one.
 const SEAL_LENGTH: usize = 12;
 const MIN_SEALED_LENGTH: usize = 16;
+const MAX_TOKEN_LENGTH: usize = 256;
 /// A sealed character stays within its group, so that hex stays hex and base32 stays base32.
 const GROUPS: [&[u8]; 7] =
     [b"01", b"234567", b"89", b"abcdef", b"ghijklmnopqrstuvwxyz", b"ABCDEF", b"GHIJKLMNOPQRSTUVWXYZ"];
@@ -33,6 +34,15 @@ pub(super) struct Found {
     pub whole: Range<usize>,
     /// What is secret: a token's random part, or each line of a private key.
     pub parts: Vec<Range<usize>>,
+}
+
+/// What is remembered of a key.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Key {
+    /// Of its body.
+    pub digest: Digest,
+    /// Its longest secret part, by which it can be searched for.
+    pub sample: Vec<u8>,
 }
 
 impl Found {
@@ -57,6 +67,11 @@ impl Found {
     /// Its secret parts, joined. A key keeps its body when it is indented or gets other line endings.
     pub fn body(&self, text: &[u8]) -> Vec<u8> {
         self.parts.iter().filter_map(|part| text.get(part.clone())).flatten().copied().collect()
+    }
+
+    pub fn key(&self, text: &[u8]) -> Key {
+        let longest = self.parts.iter().max_by_key(|part| part.len()).and_then(|part| text.get(part.clone()));
+        Key { digest: Digest::of(self.body(text)), sample: longest.unwrap_or_default().into() }
     }
 
     /// Overwrites its secret parts with a body of the same length.
@@ -92,7 +107,7 @@ fn lines_of_block(block: &[u8]) -> Vec<Range<usize>> {
 
 impl Placeholders {
     pub fn new(home: &Home) -> Result<Self> {
-        let seed = hmac::Key::new(hmac::HMAC_SHA256, &home.seed(Key::Session)?);
+        let seed = hmac::Key::new(hmac::HMAC_SHA256, &home.seed(home::Key::Session)?);
         Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&seed, b"placeholders").as_ref())))
     }
 
@@ -125,6 +140,10 @@ impl Placeholders {
         Found::all_in(text).into_iter().filter(|key| !self.is_sealed(&key.body(text))).collect()
     }
 
+    pub(super) fn keys_in(&self, text: &[u8]) -> Vec<Key> {
+        self.secrets_in(text).iter().map(|found| found.key(text)).collect()
+    }
+
     /// The bodies of the keys that are placeholders.
     pub(super) fn placeholders_in(&self, text: &[u8]) -> Vec<Vec<u8>> {
         Found::all_in(text).iter().map(|key| key.body(text)).filter(|body| self.is_sealed(body)).collect()
@@ -155,6 +174,13 @@ impl Placeholders {
             }
         }
         placeholder
+    }
+
+    /// In a compiled file, a placeholder may run on into the next string.
+    pub(super) fn starts_with_placeholder(&self, token: &[u8]) -> bool {
+        (MIN_SEALED_LENGTH..token.len().min(MAX_TOKEN_LENGTH))
+            .filter_map(|end| token.get(..end))
+            .any(|start| self.is_sealed(start))
     }
 
     fn is_sealed(&self, body: &[u8]) -> bool {

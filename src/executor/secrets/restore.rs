@@ -5,9 +5,9 @@ use std::path::Path;
 
 use memchr::memmem;
 
-use super::Placeholders;
-use super::index::{is_scanned_path, is_scanned_text, read_text};
+use super::index::{is_scanned_path, is_text, read_text};
 use super::placeholder::{Found, is_block};
+use super::{Index, Placeholders};
 use crate::call::{Code, Fault, Result};
 use crate::executor::change::Node;
 use crate::executor::workspace::{View, joined, shown};
@@ -80,11 +80,15 @@ pub fn edit_stand_in(
     old: &[u8],
     edit: impl FnOnce(&[u8]) -> Result<Vec<u8>>,
 ) -> Result<Vec<u8>> {
-    let secrets = Secret::all_in(&view.placeholders, old);
-    if secrets.is_empty() || !is_scanned_path(&view.policy, path) {
+    if !is_scanned_path(&view.policy, path) {
         return edit(old);
     }
-    restore(&view.placeholders, path, &secrets, old, edit(&view.placeholders.stand_in(old))?)
+    let new = edit(&view.placeholders.stand_in(old))?;
+    let authored = view.placeholders.keys_in(&new).into_iter().filter(|key| memmem::find(old, &key.sample).is_none());
+    for key in authored {
+        view.secrets.lock().authored.insert(key.digest);
+    }
+    restore(&view.placeholders, path, &Secret::all_in(&view.placeholders, old), old, new)
 }
 
 pub(super) fn restore(
@@ -106,7 +110,7 @@ pub(super) fn restore(
     }
     let recognised = placeholders.secrets_in(&restored);
     let hidden: HashSet<_> = recognised.iter().map(|key| &key.parts).collect();
-    let is_still_scanned = places.is_empty() || is_scanned_text(&restored) || !is_scanned_text(old);
+    let is_still_scanned = places.is_empty() || is_text(&restored) || !is_text(old);
     let is_broken_up = |secret: &Secret| secret.has_left_trace_in(&restored) && !secret.has_left_trace_in(old);
     if !is_still_scanned || !places.iter().all(|parts| hidden.contains(parts)) || secrets.iter().any(is_broken_up) {
         let why = "after this change the secret would not be recognised there. Keep the placeholder in one piece, \
@@ -128,12 +132,14 @@ pub(super) fn restore(
 pub fn check_move(view: &View, from: &Path, to: &Path) -> Result<()> {
     for (rest, node) in view.tree(from)? {
         let (source, destination) = (joined(from, &rest), joined(to, &rest));
-        let is_uncovered = is_scanned_path(&view.policy, &source) && !is_scanned_path(&view.policy, &destination);
-        if is_uncovered && matches!(node, Node::File { .. }) {
-            let text = read_text(view.open_file(&source)).unwrap_or_default();
-            if !view.placeholders.secrets_in(&text).is_empty() {
-                return Err(uncovered(&source, &destination));
-            }
+        let is_fixture = !is_scanned_path(&view.policy, &destination);
+        let is_searched_less = is_fixture || view.policy.has_build_name(&destination);
+        if is_searched_less
+            && matches!(node, Node::File { .. })
+            && is_scanned_path(&view.policy, &source)
+            && Index::holders(view).get(&source).is_some_and(|holder| is_fixture || !holder.is_text)
+        {
+            return Err(uncovered(&source, &destination));
         }
     }
     Ok(())

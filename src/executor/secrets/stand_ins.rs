@@ -12,6 +12,7 @@ use memchr::memmem;
 use nix::sys::statvfs::{FsFlags, statvfs};
 
 use super::index::{Holders, is_scanned_path, read_text};
+use super::placeholder::Key;
 use super::restore::{Secret, refusal, restore, uncovered};
 use super::{Index, dotenv};
 use crate::call::{Digest, Result};
@@ -32,6 +33,8 @@ pub struct StandIn {
 
 pub struct StandIns {
     pub files: BTreeMap<PathBuf, StandIn>,
+    /// The files that hold a hidden key and can have no stand-in.
+    pub hidden: BTreeSet<PathBuf>,
     /// The files that held keys when the stand-ins were made, committed keys too.
     holders: Arc<Holders>,
 }
@@ -68,43 +71,95 @@ fn is_covered(path: &Path, masks: &BTreeSet<PathBuf>) -> bool {
 }
 
 impl StandIns {
-    /// For the dotenv files among `masks`, and for the files in sight that hold an uncommitted key.
-    pub fn new(view: &View, masks: &BTreeSet<PathBuf>) -> Self {
-        let mut holders = Index::holders(view);
-        let mut files = BTreeMap::new();
-        for path in masks {
-            if let Some(stand_in) = of_dotenv(view, path) {
-                files.insert(path.clone(), stand_in);
-            }
+    /// For the dotenv files among `masks`, and for the files in sight that hold a hidden key. A worktree
+    /// also gets those of its checkout's dotenv files that it lacks.
+    pub fn new(view: &View, masks: &BTreeSet<PathBuf>, checkout: Option<&View>) -> Self {
+        let mut stand_ins = Self { files: BTreeMap::new(), hidden: BTreeSet::new(), holders: Index::holders(view) };
+        stand_ins.add_dotenv_files(view, masks);
+        if let Some(checkout) = checkout {
+            let mut lacking = checkout.masks().hidden;
+            lacking.retain(|path| {
+                let has_place = path.parent().is_some_and(|folder| view.is_folder(folder)) && !is_covered(path, masks);
+                has_place && matches!(view.metadata(path), Ok(None))
+            });
+            stand_ins.add_dotenv_files(checkout, &lacking);
         }
-        for (path, keys) in holders.clone().iter().filter(|(path, _)| !is_covered(path, masks)) {
-            let committed = view.committed.lock().among(view, path, keys);
-            if keys.iter().all(|key| committed.contains(key)) {
-                continue;
-            }
-            if let Some(stand_in) = of_holder(view, path, &committed) {
-                files.insert(path.clone(), stand_in);
-            } else {
-                // It is being replaced. If it comes back with its key, that must count as an exposure.
-                Arc::make_mut(&mut holders).remove(path);
-            }
-        }
-        Self { files, holders }
+        let keys = stand_ins.add_texts(view, masks);
+        stand_ins.hide_other_holders(view, masks, keys);
+        stand_ins
     }
 
-    /// A file in the command's sight that has gained a key since the stand-ins were made.
-    pub(super) fn newly_exposed(&self, view: &View, masks: &BTreeSet<PathBuf>) -> Option<PathBuf> {
-        let now = Index::holders(view);
-        let has_new_key = |path: &Path, keys: &[Digest]| {
-            let earlier = self.holders.get(path).map(Vec::as_slice).unwrap_or_default();
-            let new: Vec<_> = keys.iter().filter(|key| !earlier.contains(key)).copied().collect();
-            !new.is_empty() && {
-                let committed = view.committed.lock().among(view, path, &new);
-                new.iter().any(|key| !committed.contains(key))
+    /// The paths whose real contents a command does not get, and which git must not take.
+    pub fn masks(&self) -> impl Iterator<Item = PathBuf> {
+        let dotenv_files = self.files.iter().filter(|(_, stand_in)| stand_in.dotenv.is_some());
+        dotenv_files.map(|(path, _)| path).chain(&self.hidden).cloned()
+    }
+
+    fn add_dotenv_files(&mut self, view: &View, paths: &BTreeSet<PathBuf>) {
+        for path in paths {
+            if let Some(stand_in) = of_dotenv(view, path) {
+                self.files.insert(path.clone(), stand_in);
             }
-        };
-        let is_in_sight = |path: &Path| !self.files.contains_key(path) && !is_covered(path, masks);
-        now.iter().find(|(path, keys)| is_in_sight(path) && has_new_key(path, keys)).map(|(path, _)| path.clone())
+        }
+    }
+
+    /// Gives the keys that it replaced.
+    fn add_texts(&mut self, view: &View, masks: &BTreeSet<PathBuf>) -> Vec<Key> {
+        let mut replaced = Vec::new();
+        for (path, holder) in self.holders.clone().iter() {
+            if !holder.is_text || is_covered(path, masks) {
+                continue;
+            }
+            let open = open_keys(view, path, &holder.keys);
+            if holder.keys.iter().all(|key| open.contains(&key.digest)) {
+                continue;
+            }
+            replaced.extend(holder.keys.iter().filter(|key| !open.contains(&key.digest)).cloned());
+            if let Some(stand_in) = of_holder(view, path, &open) {
+                self.files.insert(path.clone(), stand_in);
+            } else {
+                // It is being replaced. If it comes back with its key, that must count as an exposure.
+                Arc::make_mut(&mut self.holders).remove(path);
+            }
+        }
+        replaced
+    }
+
+    fn hide_other_holders(&mut self, view: &View, masks: &BTreeSet<PathBuf>, known: Vec<Key>) {
+        for (path, holder) in Index::holders_knowing(view, known).iter() {
+            if !holder.is_text && !is_covered(path, masks) && has_hidden_key(view, path, &holder.keys) {
+                self.hidden.insert(path.clone());
+            }
+        }
+    }
+
+    /// A file in the command's sight that has gained a hidden key since the stand-ins were made.
+    pub(super) fn newly_exposed(&self, view: &View, masks: &BTreeSet<PathBuf>) -> Option<PathBuf> {
+        for (path, holder) in Index::holders(view).iter() {
+            if self.files.contains_key(path) || is_covered(path, masks) {
+                continue;
+            }
+            let earlier = self.holders.get(path).map(|holder| holder.keys.as_slice()).unwrap_or_default();
+            let new: Vec<_> = holder.keys.iter().filter(|key| !earlier.contains(key)).cloned().collect();
+            if !new.is_empty() && has_hidden_key(view, path, &new) {
+                return Some(path.clone());
+            }
+        }
+        None
+    }
+
+    /// A command had placeholders for the workspace's keys, so any other key in what it wrote is its own.
+    fn note_authored(&self, view: &View, layer: &Layer) {
+        for (path, _) in
+            layer.present.iter().filter(|(path, entry)| entry.is_file() && is_scanned_path(&view.policy, path))
+        {
+            let text = read_text(File::open(layer.folder.join(path))).unwrap_or_default();
+            for key in view.placeholders.keys_in(&text) {
+                if !self.holders.values().flat_map(|holder| &holder.keys).any(|held| held.digest == key.digest) {
+                    view.secrets.lock().authored.insert(key.digest);
+                }
+            }
+        }
     }
 
     /// Takes the stand-ins that are unchanged out of a layer. Gives those that may have been read.
@@ -127,6 +182,7 @@ impl StandIns {
 
     /// Puts the secrets back into the files that a command rewrote or moved.
     pub fn restore(&self, view: &View, masks: &BTreeSet<PathBuf>, layer: &Layer) -> Result<()> {
+        self.note_authored(view, layer);
         let is_removed = |path: &Path| {
             path.ancestors().any(|part| {
                 layer.removed.iter().any(|gone| gone == part)
@@ -137,7 +193,7 @@ impl StandIns {
             })
         };
         let (mut rewritten, mut dropped) = (BTreeMap::new(), Vec::new());
-        for path in self.holders.keys().filter(|path| !is_covered(path, masks)) {
+        for (path, _) in self.holders.iter().filter(|(path, holder)| holder.is_text && !is_covered(path, masks)) {
             if !layer.present.contains_key(path) && !is_removed(path) {
                 continue;
             }
@@ -193,19 +249,32 @@ fn is_telling(placeholder: &[u8]) -> bool {
     placeholder.len() >= MIN_TELLING_BYTES && memmem::find(placeholder, b"${").is_none()
 }
 
+/// Those of a file's keys that a command may see: an agent wrote them, or they are committed.
+fn open_keys(view: &View, path: &Path, keys: &[Key]) -> BTreeSet<Digest> {
+    let mut open = view.committed.lock().among(view, path, keys);
+    let index = view.secrets.lock();
+    open.extend(keys.iter().map(|key| key.digest).filter(|digest| index.authored.contains(digest)));
+    open
+}
+
+fn has_hidden_key(view: &View, path: &Path, keys: &[Key]) -> bool {
+    let open = open_keys(view, path, keys);
+    keys.iter().any(|key| !open.contains(&key.digest))
+}
+
 fn of_dotenv(view: &View, path: &Path) -> Option<StandIn> {
     let (real, text) = dotenv::read(view, path)?;
-    let examples = view.committed.lock().examples(view, &real);
+    let examples = view.committed.lock().examples(view, &real, &text);
     let dotenv = dotenv::stand_in(view, &real, &text, &examples)?;
     Some(StandIn::new(dotenv.text, &view.metadata(&real).ok()??, Some(real), dotenv.replaced))
 }
 
-fn of_holder(view: &View, path: &Path, committed: &BTreeSet<Digest>) -> Option<StandIn> {
+fn of_holder(view: &View, path: &Path, open: &BTreeSet<Digest>) -> Option<StandIn> {
     let real = view.metadata(path).ok()??;
     let (mut text, mut placeholders) = (read_text(view.open_file(path))?, Vec::new());
     for key in view.placeholders.secrets_in(&text) {
         let body = key.body(&text);
-        if !committed.contains(&Digest::of(&body)) {
+        if !open.contains(&Digest::of(&body)) {
             let placeholder = view.placeholders.of_key(&body);
             key.put(&placeholder, &mut text);
             placeholders.push((String::new(), placeholder));

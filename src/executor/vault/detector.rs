@@ -41,10 +41,17 @@ struct Values {
 }
 
 impl Executor {
+    /// A worktree session's view of its checkout. Absent for any other session.
+    pub(in crate::executor) fn checkout_of(&self, view: &View) -> Option<View> {
+        if !view.is_worktree() {
+            return None;
+        }
+        Some(view.moved_to(self.workspace(view.checkout()).ok()?))
+    }
+
     /// A worktree lacks the checkout's untracked files, so both are searched for values.
     pub(in crate::executor) fn detector(&self, view: &View) -> Detector {
-        let checkout = view.is_worktree().then(|| self.workspace(view.checkout()).ok()).flatten();
-        let checkout = checkout.map(|checkout| view.moved_to(checkout));
+        let checkout = self.checkout_of(view);
         let mut values = Values::default();
         for view in checkout.iter().chain([view]) {
             add_values_inside(view, &mut values);

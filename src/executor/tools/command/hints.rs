@@ -94,7 +94,9 @@ pub fn for_failure(output: &str, level: Level, confined: &Confined) -> Vec<Strin
     let absent = || confined.masks.iter().filter(|mask| !confined.stand_ins.files.contains_key(*mask));
     if let Some(mask) = absent().find(is_named).or_else(|| absent().find(is_test_data)) {
         let touch = view.touch(mask, Access::Read);
-        let (kind, advice) = if gate::class_of(&view.policy, &touch) != Some(Class::R0) {
+        let (kind, advice) = if confined.stand_ins.hidden.contains(mask) {
+            ("a binary, UTF-16 or very large file with a token or key", "If it is test data, the person can commit it")
+        } else if gate::class_of(&view.policy, &touch) != Some(Class::R0) {
             ("protected", advice_for_protected(&view.policy, &touch))
         } else if gate::label_of(&view.policy, &touch).class == Secrecy::Restricted {
             ("restricted", "No agent is given it")

@@ -9,8 +9,10 @@ use super::operation::{Aim, Operation};
 use crate::call::{Access, Code, Digest, Fault, Result, secret};
 use crate::executor::Run;
 use crate::executor::change::{Node, Step, Transaction};
-use crate::executor::git::{Claim, Commit, Config, Entry, Landing, Merge, PLACEHOLDER, Position, Shadow};
-use crate::executor::secrets::{StandIns, read_blobs};
+use crate::executor::git::{
+    Claim, Commit, Config, Entry, Landing, Merge, PLACEHOLDER, Position, Shadow, read_each, sizes_of,
+};
+use crate::executor::secrets::StandIns;
 use crate::executor::workspace::{View, io_fault, shown};
 use crate::gate;
 use crate::policy::Limit;
@@ -141,10 +143,12 @@ impl Check<'_> {
 
     /// Git saw a stand-in, so it would commit the placeholder and not the file that the person has.
     fn refuse_placeholders(&self, entries: &[Entry]) -> Result<()> {
-        let entries: Vec<_> = entries.iter().filter(|entry| entry.has_blob()).collect();
-        let ids: Vec<_> = entries.iter().map(|entry| entry.id.clone()).collect();
-        for (entry, blob) in entries.iter().zip(read_blobs(&self.shadow.repository, &ids)?) {
-            if self.stand_ins.finds_placeholder(self.view, &blob.unwrap_or_default()) {
+        let repository = &self.shadow.repository;
+        let sizes = sizes_of(repository, entries.iter().filter(|entry| entry.has_blob()).map(|entry| &*entry.id))?;
+        read_each(repository, sizes.iter().map(|(id, size)| (id, *size)).collect(), |id, blob| {
+            if self.stand_ins.finds_placeholder(self.view, blob)
+                && let Some(entry) = entries.iter().find(|entry| entry.id == id)
+            {
                 let message = format!(
                     "{} holds a placeholder for a secret, so no commit was made. Take the placeholder out and read \
                      the secret from the environment, or commit the other files with `paths`. If it is test data, \
@@ -153,8 +157,8 @@ impl Check<'_> {
                 );
                 return Err(Fault::new(Code::Forbidden, message));
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// The sandbox knows the ids of contents that it cannot read, and must not give them a new name.
