@@ -46,6 +46,7 @@ mod people;
 mod plugin;
 mod policy;
 mod policy_tests;
+mod promises;
 mod protected;
 mod protocol;
 mod pruning;
