@@ -53,6 +53,7 @@ mod pruning;
 mod refusals;
 mod remotes;
 mod rewind;
+mod rewind_model;
 mod roles;
 mod sanitizers;
 mod stand_ins;

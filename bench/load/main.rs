@@ -18,6 +18,7 @@ mod history;
 mod mcp;
 mod measure;
 mod page;
+mod rewind;
 mod rig;
 mod upstream;
 mod whatif;
@@ -27,6 +28,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("files", files::run),
     ("commands", commands::run),
     ("git", git::run),
+    ("rewind", rewind::run),
     ("mcp", mcp::run),
     ("upstream", upstream::run),
     ("page", page::run),

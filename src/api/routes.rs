@@ -9,7 +9,7 @@ use super::guard::Caller::{Agent, Anyone, Executor, Host, Operator};
 use super::table::{Input, Table};
 use crate::broker::{
     Activation, Approval, ClearMarks, Delegation, Denial, Execution, Farewell, Hold, Message, Name, NewMandate,
-    NewSession, OPERATOR, PolicyFiles, Removal, Report, Request, Ticket, Who,
+    NewSession, OPERATOR, PolicyFiles, Removal, Report, Request, RewindRequest, Ticket, UndoRequest, Who,
 };
 use crate::call::{Digest, SessionId};
 use crate::executor::NewSecret;
@@ -171,10 +171,22 @@ fn for_operators(api: &mut Table) {
         "POST /v1/proposals/{id}/undo",
         Operator,
         "Take back what a call changed",
-        |broker, input: Input<crate::broker::UndoRequest>| broker.undo(OPERATOR, input.id.parse()?, &input.body),
+        |broker, input: Input<UndoRequest>| broker.undo(OPERATOR, input.id.parse()?, &input.body),
     );
+    api.route("GET /v1/proposals/{id}/diff", Operator, "What one call changed", |broker, input: Input<Nothing>| {
+        broker.diff_of_call(input.id.parse()?)
+    });
+    api.route(
+        "GET /v1/rewinds/{id}",
+        Operator,
+        "What a rewind of a call and all later ones, or of a session, would do",
+        |broker, input: Input<UndoRequest>| broker.plan_rewind(&input.id, &input.body),
+    );
+    api.route("POST /v1/rewinds/{id}", Operator, "Run that plan", |broker, input: Input<RewindRequest>| {
+        broker.rewind(OPERATOR, &input.id, input.body)
+    });
     api.route("GET /v1/log", Operator, "Proposals, newest first", |broker, input: Input<Filter>| {
-        broker.log(&input.body)
+        broker.log_with_scripts(&input.body)
     });
     api.route(
         "GET /v1/log/{id}",

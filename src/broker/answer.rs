@@ -42,6 +42,9 @@ pub struct Answer {
     /// The call succeeded, but its changes wait for a review as this proposal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held: Option<ProposalId>,
+    /// That the person has taken work of this family back. It comes once, and `message` ends with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub notice: Option<String>,
 }
 
 impl Answer {
@@ -60,6 +63,7 @@ impl Answer {
             receipt: proposal.outcome.as_ref().map(|outcome| Receipt::new(&proposal, outcome)),
             result,
             held: held(&proposal),
+            notice: None,
             id: proposal.id,
             stage: proposal.stage,
             class: proposal.class,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Broker;
 use super::answer::{headline, held};
-use crate::call::{Class, ProposalId, Result, Timestamp, count, name_of};
+use crate::call::{Class, Code, ProposalId, Result, Timestamp, count, name_of};
 use crate::ledger::{Origin, Outcome, Proposal, Reach, Receipt, Record, Stage, Step};
 
 const STEPS: [&str; 6] = ["proposed", "identified", "classified", "decided", "granted", "executed"];
@@ -18,6 +18,12 @@ pub struct Explanation {
     /// Always six.
     pub steps: Vec<StepText>,
     pub receipt: Option<Receipt>,
+    /// What a command ran, without its secrets, for as long as the journal keeps it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<String>,
+    /// The journal has what it changed.
+    #[serde(default)]
+    pub is_undoable: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -48,7 +54,15 @@ impl Broker {
             || headline(&proposal),
             |held| format!("It ran, and its changes were held as {}. {}", held.id, headline(&held)),
         );
-        Ok(Explanation { summary, proposal, steps: steps.into(), receipt })
+        let is_undoable = self.entry_of(id, Code::NotUndoable, "undone").is_ok();
+        Ok(Explanation {
+            summary,
+            proposal,
+            steps: steps.into(),
+            receipt,
+            script: self.executor.script(id),
+            is_undoable,
+        })
     }
 }
 

@@ -12,11 +12,13 @@ mod children;
 mod course;
 mod executors;
 mod explain;
+mod history;
 mod hold;
 mod idempotency;
 mod isolation;
 mod mandates;
 mod marks;
+mod notices;
 mod objects;
 mod opening;
 mod outside;
@@ -29,6 +31,7 @@ mod proposals;
 mod reading;
 mod rehearsal;
 mod review;
+mod rewind;
 mod servers;
 mod sessions;
 mod startup;
@@ -56,6 +59,7 @@ pub use children::{Delegation, Ending, Farewell};
 pub use course::{Course, Rise};
 pub use executors::{ExecutorKey, Name};
 pub use explain::{Explanation, StepText};
+pub use history::LogEntry;
 pub use hold::Hold;
 use mandates::Mandates;
 pub use mandates::{Extent, Mandate, NewMandate};
@@ -72,6 +76,7 @@ pub use principal::Principal;
 use proposals::Open;
 pub use rehearsal::Rehearsal;
 pub use review::{Note, Pulse, Review};
+pub use rewind::{CallInBrief, RewindPlan, RewindRequest};
 pub use sessions::Session;
 pub use tickets::Ticket;
 pub use undo::UndoRequest;
@@ -83,7 +88,7 @@ use crate::call::{Digest, ProposalId, Result, SessionId};
 use crate::executor::{Executor, Marks, NewSecret, SecretInfo, Support, ToolInfo};
 use crate::grant::Authority;
 use crate::home::Home;
-use crate::ledger::{Filter, Head, Ledger, Proposal, Stage};
+use crate::ledger::{Filter, Head, Ledger, Stage};
 use crate::policy::Policy;
 
 pub struct Broker {
@@ -219,10 +224,6 @@ impl Broker {
     fn record(&self, event: &str, detail: String) -> Result<()> {
         self.ledger.write().event(None, event, detail);
         self.commit()
-    }
-
-    pub fn log(&self, filter: &Filter) -> Result<Vec<Proposal>> {
-        self.ledger.read().list(filter)
     }
 
     pub fn checkpoint(&self) -> Result<Head> {

@@ -224,12 +224,17 @@ impl Broker {
                 format!("{limit} sessions are in use, which is the policy's limit"),
             ));
         }
+        let notices_told = match parent {
+            Some(parent) => self.root_mut(state, parent.id)?.notices.count,
+            None => 0,
+        };
         let (id, now) = (SessionId(state.last_session.0 + 1), Timestamp::now());
         let session = Session {
             id,
             root: parent.map_or(id, |parent| parent.root),
             opened: now,
             last_used: now,
+            notices_told,
             reading: super::reading::Reading::from_the_start(),
             ..session
         };

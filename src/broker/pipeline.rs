@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::outside::executor_of;
 use super::payloads::Waiting;
 use super::{Answer, Broker};
-use crate::call::{Call, Cancel, Code, Digest, Fault, Json, ProposalId, Result, Secrecy, SessionId, Status, Timestamp};
+use crate::call::{
+    Call, Cancel, Class, Code, Digest, Fault, Json, ProposalId, Result, Secrecy, SessionId, Status, Timestamp,
+};
 use crate::executor::{Done, Errand, Prepared, Setting};
 use crate::gate::{self, Decision, Remedy};
 use crate::grant::{self, Presented};
@@ -51,6 +53,8 @@ pub(super) struct Submission {
     pub idempotency: Option<Digest>,
     /// Where an undo or a rewind works, which may not be where the session does.
     pub workspace: Option<PathBuf>,
+    /// The state that a person was shown. With any other, the call is not even proposed.
+    pub shown: Option<Digest>,
 }
 
 /// A call that the gate has decided.
@@ -74,7 +78,7 @@ impl Broker {
     pub fn call(&self, session: SessionId, request: Request, cancel: &Cancel) -> Result<Answer> {
         let submission = request.submit(session)?;
         let _key = self.take_key(&submission)?;
-        self.judge_and_run(&submission, cancel)
+        self.add_untold(session, self.judge_and_run(&submission, cancel)?)
     }
 
     /// Executes a call for which the agent holds a grant.
@@ -93,7 +97,7 @@ impl Broker {
             let prepared = self.prepare_granted(&presented, &call)?;
             self.run(presented, prepared, cancel)
         });
-        self.note_refusal(Some(session), executed)
+        self.add_untold(session, self.note_refusal(Some(session), executed)?)
     }
 
     /// Puts a grant that could not be spent on record.
@@ -153,6 +157,10 @@ impl Broker {
         }
         let setting = self.setting_for(submission)?;
         let prepared = self.prepare(&setting, &submission.call, submission.origin)?;
+        if submission.shown.is_some_and(|shown| !prepared.has_state(shown)) {
+            let stale = "the workspace has changed since the plan was shown, so nothing was changed: look again";
+            return Err(prepared.facts.fault.clone().unwrap_or_else(|| Fault::new(Code::Clash, stale)));
+        }
         let repeated = self.repeated(submission, &prepared)?;
         let id = repeated.unwrap_or_else(|| ProposalId(self.last_proposal.fetch_add(1, Ordering::Relaxed) + 1));
         let mut state = self.state.lock();
@@ -250,6 +258,7 @@ impl Broker {
             sandbox,
             follow_up,
             has_landed,
+            is_journalled: proposal.class != Some(Class::R0) && self.executor.has_journalled(proposal.id),
             tested,
             signature: String::new(),
         };
@@ -261,6 +270,9 @@ impl Broker {
             let mut state = self.state.lock();
             self.root_mut(&mut state, proposal.session)?.reading.add(&proposal, names, is_read);
             self.follow_course(&mut state, &proposal, &outcome, raw.as_ref().unwrap_or(&result), raw.is_none())?;
+            if proposal.origin == Origin::Operator && outcome.is_journalled {
+                self.add_notice(&mut state, &proposal, &outcome)?;
+            }
             self.ledger.write().step(&mut proposal, Step::Executed(Reach::Reached(outcome)));
             self.forget(&mut state, &proposal);
             self.keeper_mut(&mut state, proposal.session)?.course.label.class
@@ -288,7 +300,15 @@ impl Submission {
     pub fn internal(session: SessionId, origin: Origin, call: Call) -> Self {
         // A stored call is read back in canonical form, and must have the same digest then.
         let args = serde_json::from_str(call.args.text()).unwrap_or(call.args);
-        Self { session, origin, call: Call { args, ..call }, reason: None, idempotency: None, workspace: None }
+        Self {
+            session,
+            origin,
+            call: Call { args, ..call },
+            reason: None,
+            idempotency: None,
+            workspace: None,
+            shown: None,
+        }
     }
 }
 
@@ -312,6 +332,7 @@ impl Request {
             reason: self.reason,
             idempotency,
             workspace: None,
+            shown: None,
         })
     }
 }

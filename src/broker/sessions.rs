@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::notices::Notices;
 use super::words::Words;
 use super::{Broker, Course, State};
 use crate::call::{Code, Fault, Json, ProposalId, Result, SessionId, Timestamp};
@@ -38,6 +39,9 @@ pub struct Session {
     pub forbidden_attempts: Vec<Timestamp>,
     /// Kept in the root, for the whole family.
     pub course: Course,
+    pub(super) notices: Notices,
+    /// How many of its family's notices it has been told, or were there before it.
+    pub(super) notices_told: usize,
     #[serde(skip)]
     pub(super) words: Words,
     #[serde(skip)]

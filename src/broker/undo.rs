@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::pipeline::Submission;
 use super::{Answer, Broker};
-use crate::call::{Call, Cancel, Code, Fault, Json, ProposalId, Result};
+use crate::call::{Call, Cancel, Code, Json, ProposalId, Result};
 use crate::executor::Undo;
 use crate::ledger::Origin;
 
@@ -20,16 +20,7 @@ pub struct UndoRequest {
 
 impl Broker {
     pub fn undo(&self, person: &str, id: ProposalId, request: &UndoRequest) -> Result<Answer> {
-        let mut done = self.proposal(id)?;
-        if let Some(follow_up) = done.outcome.as_ref().and_then(|outcome| outcome.follow_up) {
-            done = self.proposal(follow_up)?;
-        }
-        let refuse = |why| Err(Fault::new(Code::NotUndoable, format!("{id} cannot be undone: {why}")));
-        match &done.outcome {
-            Some(_) if self.executor.has_journalled(done.id) => {}
-            Some(outcome) if !outcome.changes.is_empty() => return refuse("it has left the journal"),
-            _ => return refuse("the journal has no change of it"),
-        }
+        let done = self.entry_of(id, Code::NotUndoable, "undone")?;
         let workspace = self.executor.workspace_changed_by(done.id, request.workspace.as_deref())?;
         self.ledger.write().event(Some(done.session), "undo_asked", format!("{id} by {person}"));
         let call = Call { tool: Undo::TOOL.into(), args: Json::of(&Undo { proposal: done.id }) };

@@ -101,7 +101,7 @@ impl Broker {
     }
 
     /// A session, and every session with the same root.
-    fn family(&self, id: SessionId) -> Result<(Session, Vec<SessionId>)> {
+    pub(super) fn family(&self, id: SessionId) -> Result<(Session, Vec<SessionId>)> {
         let session = self.session_mut(&mut self.state.lock(), id)?.clone();
         let family =
             self.sessions()?.into_iter().filter(|other| other.root == session.root).map(|other| other.id).collect();

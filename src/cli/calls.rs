@@ -93,7 +93,7 @@ pub(super) fn undo(context: &Context, id: ProposalId) -> Result<Exit> {
 }
 
 /// The result goes to standard output, and the verdict to standard error.
-fn report(context: &Context, answer: &Answer) -> Exit {
+pub(super) fn report(context: &Context, answer: &Answer) -> Exit {
     context.out.show(answer, |answer| answer.result.as_ref().map(describe).unwrap_or_default());
     if !context.out.json {
         let class = answer.class.map(|class| format!(" {class}")).unwrap_or_default();

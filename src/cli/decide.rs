@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use super::output::{Lines, split};
+use super::output::{Lines, quote, sections};
 use super::{Context, Exit};
 use crate::broker::{Answer, Approval, Denial, Hold, Pulse, Review};
 use crate::call::{Class, Code, Context as _, ProposalId, Result, SessionId, Status};
@@ -82,18 +82,13 @@ fn follow(context: &Context, operator: &Client) -> Result<()> {
     }
 }
 
-/// Whatever the agent wrote stands behind a bar, so that it cannot pass for our words.
 fn describe(review: &Review) -> Lines {
     let proposal = &review.proposal;
     let class = proposal.class.map(|class| class.to_string()).unwrap_or_default();
-    let quote = |text| split(text).into_iter().map(|line| format!("    | {line}"));
     let mut lines = vec![format!("{}  {class}  {}", proposal.id, review.preview.headline)];
     lines.extend(proposal.reasons.iter().map(|reason| format!("  ! {} ({})", reason.message, reason.rule)));
     lines.push(format!("  Session {} in {}", proposal.session, review.workspace));
-    for section in &review.preview.sections {
-        lines.push(format!("  {}:", section.title));
-        lines.extend(quote(&section.body));
-    }
+    lines.extend(sections(&review.preview));
     lines.extend(review.background.iter().map(|note| format!("  {}: {}", note.about, note.text)));
     if let Some(reason) = &review.reason {
         lines.push("  The agent's own words, unverified:".into());

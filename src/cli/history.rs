@@ -1,12 +1,16 @@
 //! What happened: `log`, `explain`, `diff` and `session`.
 
-use super::output::{split, table};
+use std::path::PathBuf;
+
+use super::output::{quote, split, table};
 use super::{Context, Exit};
-use crate::broker::{Course, Diff, Ending, Explanation, Removal, Session};
-use crate::call::{Json, ProposalId, Result, SessionId, name_of};
+use crate::broker::{Course, Diff, Ending, Explanation, LogEntry, Removal, Session};
+use crate::call::{Code, Context as _, Json, ProposalId, Result, SessionId, name_of};
 use crate::client::{Client, segment};
 use crate::home::Key;
-use crate::ledger::Proposal;
+
+/// How much of a script a row of the log shows. `explain` shows it all.
+const SCRIPT_CHARS: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Log {
@@ -20,6 +24,9 @@ pub struct Log {
     /// Such as pending, succeeded, denied or unknown.
     #[arg(long)]
     stage: Option<String>,
+    /// Only calls that changed this file, or something in this folder.
+    #[arg(long)]
+    path: Option<PathBuf>,
     /// Only proposals older than this one.
     #[arg(long, value_name = "ID")]
     before: Option<ProposalId>,
@@ -46,7 +53,9 @@ pub enum SessionCommand {
 
 impl Log {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
+        let path = self.path.map(std::path::absolute).transpose().or_fault(Code::InvalidRequest, "--path")?;
         let filters = [
+            ("path", path.map(|path| path.to_string_lossy().into_owned())),
             ("session", self.session.map(String::from)),
             ("tool", self.tool),
             ("class", self.class.map(|class| class.to_uppercase())),
@@ -55,18 +64,28 @@ impl Log {
         ];
         let pair = |(name, value): (&str, Option<String>)| Some(format!("&{name}={}", segment(&value?)));
         let query: String = filters.into_iter().filter_map(pair).collect();
-        let mut proposals: Vec<Proposal> = context.operator()?.get(&format!("/v1/log?limit={}{query}", self.limit))?;
+        let mut proposals: Vec<LogEntry> = context.operator()?.get(&format!("/v1/log?limit={}{query}", self.limit))?;
         proposals.reverse();
         if proposals.len() < self.limit as usize {
             super::upkeep::mention_archive(context);
         }
-        let row = |proposal: &Proposal| {
+        let row = |entry: &LogEntry| {
+            let proposal = &entry.proposal;
             let class = proposal.class.map_or_else(|| "-".into(), |class| class.to_string());
             let (id, time, session) = (proposal.id.into(), proposal.time.into(), proposal.session.into());
-            [id, time, session, class, name_of(&proposal.stage), proposal.tool.clone(), proposal.targets.join(", ")]
+            [id, time, session, class, name_of(&proposal.stage), proposal.tool.clone(), subject(entry)]
         };
         Ok(context.out.show(&proposals, |proposals| table(proposals.iter().map(row))))
     }
+}
+
+/// A call's targets, and the start of a command's script.
+fn subject(entry: &LogEntry) -> String {
+    let targets = entry.proposal.targets.join(", ");
+    let Some(script) = &entry.script else { return targets };
+    let start: String = script.trim().chars().take_while(|letter| *letter != '\n').take(SCRIPT_CHARS).collect();
+    let more = if start.len() < script.trim().len() { " …" } else { "" };
+    format!("{targets}: {start}{more}")
 }
 
 pub(super) fn explain(context: &Context, id: ProposalId) -> Result<Exit> {
@@ -77,12 +96,17 @@ pub(super) fn explain(context: &Context, id: ProposalId) -> Result<Exit> {
             let names = std::iter::once(step.step.as_str()).chain(std::iter::repeat(""));
             lines.extend(names.zip(&step.lines).map(|(name, line)| format!("  {name:12}{line}")));
         }
+        if let Some(script) = &explanation.script {
+            lines.push("  script".into());
+            lines.extend(quote(script));
+        }
         lines
     }))
 }
 
-pub(super) fn diff(context: &Context, id: SessionId) -> Result<Exit> {
-    let diff: Diff = context.operator()?.get(&format!("/v1/sessions/{id}/diff"))?;
+pub(super) fn diff(context: &Context, name: &str) -> Result<Exit> {
+    let kind = if name.starts_with('s') { "sessions" } else { "proposals" };
+    let diff: Diff = context.operator()?.get(&format!("/v1/{kind}/{}/diff", segment(name)))?;
     let pruned: Vec<_> = diff.pruned.iter().map(|id| format!("{id} has left the journal, and is not shown.")).collect();
     context.out.remark(&pruned);
     if diff.archived {

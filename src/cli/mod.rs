@@ -17,6 +17,7 @@ mod output;
 mod person;
 mod plan;
 mod policy;
+mod rewind;
 mod secret;
 mod serve;
 mod server;
@@ -89,8 +90,13 @@ enum Command {
     Deny(decide::Deny),
     /// Take back what a call changed.
     Undo { id: ProposalId },
-    /// Show all that a session changed.
-    Diff { session: SessionId },
+    /// Take back a call and all later ones of its family, or a whole session. Your own edits stay.
+    Rewind(rewind::Rewind),
+    /// Show what a call changed, or all that a session did.
+    Diff {
+        #[arg(value_name = "ID|SESSION")]
+        name: String,
+    },
     /// List proposals, newest last.
     Log(history::Log),
     /// Say why a proposal was granted, held or denied.
@@ -180,7 +186,8 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         Command::Approve(approve) => approve.run(context),
         Command::Deny(deny) => deny.run(context),
         Command::Undo { id } => calls::undo(context, id),
-        Command::Diff { session } => history::diff(context, session),
+        Command::Rewind(rewind) => rewind.run(context),
+        Command::Diff { name } => history::diff(context, &name),
         Command::Log(log) => log.run(context),
         Command::Explain { id } => history::explain(context, id),
         Command::Session(command) => command.run(context),

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use crate::call::{Fault, Json, visible};
+use crate::call::{Fault, Json, Preview, visible};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -73,6 +73,20 @@ impl Output {
 /// The lines of a text. A CR stays, and is shown.
 pub fn split(text: &str) -> Lines {
     text.split_terminator('\n').map(String::from).collect()
+}
+
+/// Whatever the agent wrote stands behind a bar, so that it cannot pass for our words.
+pub fn quote(text: &str) -> Lines {
+    split(text).into_iter().map(|line| format!("    | {line}")).collect()
+}
+
+pub fn sections(preview: &Preview) -> Lines {
+    let mut lines = Lines::new();
+    for section in &preview.sections {
+        lines.push(format!("  {}:", section.title));
+        lines.extend(quote(&section.body));
+    }
+    lines
 }
 
 /// A reader that has gone away, as `head` does, is no error.

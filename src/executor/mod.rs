@@ -6,6 +6,7 @@
 mod change;
 mod confined;
 mod git;
+mod history;
 mod net;
 mod prepare;
 mod rehearsal;

@@ -1,5 +1,7 @@
 //! Queries on what has been committed. A reader cannot write, and needs no running broker.
 
+use std::path::PathBuf;
+
 use rusqlite::types::Value;
 use rusqlite::{Connection, Params, Row, params, params_from_iter};
 use schemars::JsonSchema;
@@ -22,10 +24,18 @@ pub struct Filter {
     pub tool: Option<String>,
     pub class: Option<Class>,
     pub stage: Option<Stage>,
+    /// Only calls that changed something at or below this absolute path.
+    pub path: Option<PathBuf>,
     /// Only proposals older than this one.
     pub before: Option<ProposalId>,
     /// 50 by default, and at most 1,000.
     pub limit: Option<u32>,
+}
+
+impl Filter {
+    pub fn page_size(&self) -> u32 {
+        self.limit.unwrap_or(50).min(MAX_PAGE)
+    }
 }
 
 impl Reader {
@@ -143,6 +153,7 @@ impl Reader {
         Ok(open)
     }
 
+    /// For a `path`, it only leaves out the reads: the broker knows what the others changed.
     pub fn list(&self, filter: &Filter) -> Result<Vec<Proposal>> {
         let mut sql = String::from("SELECT id FROM proposals WHERE id < ?");
         let mut values = vec![Value::Integer(filter.before.map_or(i64::MAX, |id| id.0))];
@@ -164,9 +175,27 @@ impl Reader {
             sql += &format!(" AND {column} = ?");
             values.push(value.into());
         }
-        values.push(filter.limit.unwrap_or(50).min(MAX_PAGE).into());
+        if filter.path.is_some() {
+            sql += " AND class <> 'R0'";
+        }
+        values.push(filter.page_size().into());
         let ids = self.ids(&(sql + " ORDER BY id DESC LIMIT ?"), params_from_iter(values))?;
         ids.into_iter().map(|id| self.proposal(id)).collect()
+    }
+
+    /// The proposals of some sessions, reads aside, that have a record since `first` was made. The one
+    /// that ended last comes first, by the chain and not by the clock.
+    pub fn ended_since(&self, sessions: &[SessionId], first: Option<ProposalId>) -> Result<Vec<Proposal>> {
+        let sql = "SELECT id, (SELECT max(seq) FROM audit WHERE proposal = proposals.id) AS last FROM proposals
+                   WHERE session = ? AND +class <> 'R0'
+                   AND last >= coalesce((SELECT min(seq) FROM audit WHERE proposal = ?), 0)";
+        let mut ends: Vec<(i64, ProposalId)> = Vec::new();
+        for session in sessions {
+            let params = params![session.0, first.map(|id| id.0)];
+            ends.extend(self.rows(sql, params, |row| Ok((row.get(1)?, ProposalId(row.get(0)?))))?);
+        }
+        ends.sort();
+        ends.into_iter().rev().map(|(_, id)| self.proposal(id)).collect()
     }
 
     pub fn get<T: DeserializeOwned>(&self, shelf: Shelf, key: impl ToString) -> Result<Option<T>> {

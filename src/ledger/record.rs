@@ -105,11 +105,21 @@ pub struct Outcome {
     /// That proposal landed at once.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_landed: bool,
+    /// The journal got an entry for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_journalled: bool,
     /// The git tree on which the tests passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tested: Option<String>,
     /// The receipt's signature.
     pub signature: String,
+}
+
+impl Outcome {
+    /// Whether the journal once had an entry for it. A record of 0.1.0 tells that only by its changes.
+    pub fn had_entry(&self) -> bool {
+        self.is_journalled || (self.follow_up.is_none() && !self.changes.is_empty())
+    }
 }
 
 /// The end of the chain: a record's number, and the SHA-256 of its exported line.

@@ -31,6 +31,7 @@ pub(super) struct Reply {
     grant: Option<String>,
     pub stage: Stage,
     pub message: String,
+    pub notice: Option<String>,
     pub result: Option<Box<RawValue>>,
 }
 

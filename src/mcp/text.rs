@@ -64,6 +64,8 @@ pub(super) fn of_reply(request: &Request, reply: &Reply) -> CallToolResult {
         // Or else a server's "Nothing ran" would pass for the broker's.
         if !succeeded {
             content.insert(0, Json::of(&ContentBlock::text(reply.message.clone())));
+        } else if let Some(notice) = &reply.notice {
+            content.insert(0, Json::of(&ContentBlock::text(notice.clone())));
         }
         // The older revisions take only an object.
         let structured = structured_content.filter(|value| value.text().starts_with('{'));

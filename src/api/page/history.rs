@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::text::{button, class, inert, stage, time};
 use crate::broker::{Broker, Session, StepText};
-use crate::call::{ProposalId, Result, SessionId, name_of};
+use crate::call::{ProposalId, Result, Secrecy, SessionId, name_of};
 use crate::executor::internal_tools;
 use crate::ledger::{Filter, Proposal, Stage};
 
@@ -91,15 +91,17 @@ pub(super) struct Which {
 pub(super) fn call(broker: &Broker, which: Which) -> Result<Markup> {
     let explanation = broker.explain(which.id)?;
     let call = &explanation.proposal;
-    let has_changed = call.outcome.as_ref().is_some_and(|outcome| !outcome.changes.is_empty());
+    // Whoever is enrolled can open the page, and a confidential session's script may quote what it read.
+    let script = explanation.script.as_ref().filter(|_| call.label.class < Secrecy::Confidential);
     Ok(html! {
         div.head {
             h1 { (inert(&call.tool)) " " span.quiet { (inert(&call.targets.join(", "))) } }
-            @if has_changed { (button("Undo", &json!({ "action": "undo", "id": call.id }))) }
+            @if explanation.is_undoable { (button("Undo", &json!({ "action": "undo", "id": call.id }))) }
             @if call.stage == Stage::Approved { (button("Take the approval back", &json!({ "action": "deny", "id": call.id }))) }
         }
         p.meta { (class(call.class)) (stage(call.stage)) span { (call.id) } a href={ "#history?session=" (call.session) } { "session " (call.session) } }
         p.notice[call.stage == Stage::Unknown] { (inert(&explanation.summary)) @if call.stage == Stage::Pending { " " a href="#inbox" { "Decide it in the inbox." } } }
+        @if let Some(script) = script { div.listing { @for line in script.split_terminator('\n') { div { (inert(line)) } } } }
         (steps(&explanation.steps))
         @if let Some(receipt) = &explanation.receipt {
             details {

@@ -86,6 +86,15 @@ impl Transaction {
             .collect()
     }
 
+    /// What its diff leaves out, as lines that start with `#`: the repository, and the build folders.
+    pub fn beyond_source(&self) -> String {
+        let mut lines: Vec<_> = self.git.iter().flat_map(|git| git.describe()).collect();
+        for folder in &self.build_folders {
+            lines.push(format!("build folder {}: changed, and not shown file by file", shown(folder)));
+        }
+        lines.iter().map(|line| format!("# {}\n", one_line(line))).collect()
+    }
+
     /// A unified diff. A line that starts with `#` tells of a step; contents always have a prefix.
     /// Keys are taken out of the whole texts first, since a hunk may show only the middle of one.
     pub fn diff(&self, workspace: &Workspace, placeholders: &Placeholders) -> String {

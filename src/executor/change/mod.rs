@@ -20,6 +20,7 @@ mod progress;
 mod prune;
 mod review;
 mod rewind;
+mod scripts;
 mod staging;
 mod transaction;
 mod write_ahead;

@@ -1,7 +1,7 @@
 //! Builds the one transaction that takes back a series of journalled ones. It runs them backwards on a
 //! model of the workspace, so nothing changes unless all of them can be taken back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
@@ -12,7 +12,7 @@ use super::merge::without_edit;
 use super::pack::{MAX_PACKED_BYTES, Saved};
 use super::transaction::clash;
 use super::{Blob, Journal, Node, Step, Transaction};
-use crate::call::{Code, Fault, ProposalId, Result};
+use crate::call::{Code, Digest, Fault, ProposalId, Result};
 use crate::executor::workspace::{View, io_fault, joined, shown};
 
 /// A journal entry, and the call that a person knows it by.
@@ -43,14 +43,22 @@ struct Model<'a> {
     paths: BTreeMap<PathBuf, (Node, Node)>,
     /// Holds the contents, times and build folders of the result.
     result: Transaction,
+    /// The folders in which dependencies or caches changed. The journal keeps neither.
+    exempt: BTreeSet<PathBuf>,
     notes: Vec<String>,
 }
 
 impl Journal {
     /// The entries come newest first.
     pub fn rewind(&self, view: &View, entries: &[TakenBack], conflicts: Conflicts) -> Result<Rewound> {
-        let mut model =
-            Model { view, conflicts, paths: BTreeMap::new(), result: Transaction::default(), notes: Vec::new() };
+        let mut model = Model {
+            view,
+            conflicts,
+            paths: BTreeMap::new(),
+            result: Transaction::default(),
+            exempt: BTreeSet::new(),
+            notes: Vec::new(),
+        };
         let mut git = GitModel::new(view);
         for &TakenBack { entry, call } in entries {
             let refuse = |why: &str| Fault::new(Code::NotUndoable, format!("{call} cannot be taken back: {why}"));
@@ -87,7 +95,11 @@ impl Model<'_> {
                 self.result.blobs.insert(*digest, blob.clone());
             }
         }
-        for step in transaction.steps.iter().rev() {
+        for path in transaction.discards.iter().chain(&transaction.installs) {
+            self.exempt.insert(transaction.build_folder_of(path).unwrap_or(path).into());
+        }
+        let moved = self.move_back_edited(&transaction)?;
+        for step in transaction.steps.iter().rev().filter(|step| !moved.contains(step.path())) {
             match step {
                 Step::Replace { path, before, after } => {
                     let folder = transaction.build_folder_of(path);
@@ -108,6 +120,38 @@ impl Model<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A command's `mv` is journalled as a deletion and a new file. If someone has edited the new file since,
+    /// their version goes back to the old name. Gives the paths that are settled this way.
+    fn move_back_edited<'t>(&mut self, transaction: &'t Transaction) -> Result<BTreeSet<&'t Path>> {
+        let mut moved = BTreeSet::new();
+        if self.conflicts == Conflicts::Refuse {
+            return Ok(moved);
+        }
+        let mut ends: HashMap<Digest, (Vec<&Path>, Vec<&Path>)> = HashMap::new();
+        for step in transaction.source_steps() {
+            match step {
+                Step::Replace { path, before: Node::File { digest, .. }, after: Node::Absent } => {
+                    ends.entry(*digest).or_default().0.push(path)
+                }
+                Step::Replace { path, before: Node::Absent, after: Node::File { digest, .. } } => {
+                    ends.entry(*digest).or_default().1.push(path)
+                }
+                _ => {}
+            }
+        }
+        for (digest, (sources, destinations)) in ends {
+            // With several equal files, nothing tells which went where.
+            let (&[from], &[to]) = (sources.as_slice(), destinations.as_slice()) else { continue };
+            let now = self.at(to)?;
+            if now.contents().is_some_and(|now| now != digest) && self.at(from)? == Node::Absent {
+                self.set(from, now)?;
+                self.set(to, Node::Absent)?;
+                moved.extend([from, to]);
+            }
+        }
+        Ok(moved)
     }
 
     fn has_folder(&self, path: &Path) -> bool {
@@ -219,7 +263,7 @@ impl Model<'_> {
         if is_unshared && matches!(self.result.blobs.get(&digest), Some(Blob::Bytes(_))) {
             self.result.blobs.remove(&digest);
         }
-        let shared = self.result.blobs.get(&crate::call::Digest::of(&merged)).cloned();
+        let shared = self.result.blobs.get(&Digest::of(&merged)).cloned();
         let node = self.result.file(merged, mode);
         self.result.blobs.extend(node.contents().zip(shared));
         Ok(node)
@@ -251,7 +295,13 @@ impl Model<'_> {
 
     fn finish(mut self) -> Result<Rewound> {
         self.make_missing_folders()?;
-        let Self { paths, mut result, mut notes, .. } = self;
+        let Self { paths, mut result, exempt, mut notes, .. } = self;
+        for folder in exempt {
+            notes.push(format!(
+                "The dependencies or caches in {} are not journalled, and stay as they are.",
+                shown(&folder)
+            ));
+        }
         let (removed, present): (Vec<_>, Vec<_>) =
             paths.into_iter().partition(|(_, (_, wanted))| *wanted == Node::Absent);
         for (path, (real, wanted)) in

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::changing::Changing;
 use super::{Action, Arguments};
-use crate::call::{Code, Facts, Fault, ProposalId, Result};
-use crate::executor::change::{Conflicts, Rewound, TakenBack};
+use crate::call::{Code, Digest, Facts, Fault, ProposalId, Result};
+use crate::executor::change::{Conflicts, GitChange, Rewound, TakenBack};
 use crate::executor::{Names, Scope};
 
 /// Takes back one transaction, if its files are still as it left them.
@@ -44,7 +44,14 @@ impl Arguments for Undo {
     fn inspect(self, (): (), scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
         let id = self.proposal;
         let rewound = scope.rewind(&[TakenBack { entry: id, call: id }], Conflicts::Refuse)?;
-        taking_back(format!("Undo {id}"), &id.to_string(), rewound, scope, facts)
+        if rewound.transaction.is_empty() {
+            let mut why = rewound.notes.join(" ");
+            if why.is_empty() {
+                why = "all that the journal has of it is as it was before already".into();
+            }
+            return Err(Fault::new(Code::NotUndoable, format!("{id} cannot be undone: {}", why.trim_end_matches('.'))));
+        }
+        taking_back(format!("Undo {id}"), rewound, scope, facts)
     }
 }
 
@@ -58,27 +65,22 @@ impl Arguments for Rewind {
     }
 
     fn inspect(self, (): (), scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let rewound = scope.rewind(&self.entries, Conflicts::Merge)?;
-        taking_back(format!("Rewind {}", self.to), &self.to, rewound, scope, facts)
+        let mut rewound = scope.rewind(&self.entries, Conflicts::Merge)?;
+        let transaction = &rewound.transaction;
+        // What the person is shown. A build folder is not, and a build that the rewind stops may add to one.
+        let git = transaction.git.as_ref().map(GitChange::digest);
+        let shown = Digest::of_value(&(&self.to, transaction.source_steps().collect::<Vec<_>>(), git));
+        if transaction.is_empty() {
+            rewound.notes.push("No file, branch or index changes.".into());
+        }
+        let action = taking_back(format!("Rewind {}", self.to), rewound, scope, facts)?;
+        facts.state = shown;
+        Ok(action)
     }
 }
 
-fn taking_back(
-    headline: String,
-    target: &str,
-    rewound: Rewound,
-    scope: &Scope,
-    facts: &mut Facts,
-) -> Result<Box<dyn Action>> {
+fn taking_back(headline: String, rewound: Rewound, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
     let Rewound { transaction, notes } = rewound;
-    if transaction.is_empty() {
-        let why = if notes.is_empty() {
-            "all that the journal has of it is as it was before already".into()
-        } else {
-            notes.join(" ")
-        };
-        return Err(Fault::new(Code::NotUndoable, format!("{target} cannot be undone: {}", why.trim_end_matches('.'))));
-    }
     let mut action = Changing::new(headline, scope, &scope.view, transaction, facts)?;
     action.notes = notes;
     Ok(Box::new(action))

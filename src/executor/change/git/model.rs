@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{GitChange, Head, Merging, Move, Stages, index_stamp, short, stages_at};
-use crate::call::{Code, Fault, Result};
+use crate::call::{Code, Digest, Fault, Result};
 use crate::executor::git::{Entry, Repository};
 use crate::executor::workspace::View;
 
@@ -97,6 +97,13 @@ impl<'a> GitModel<'a> {
             GitChange { title, head, refs, index, merge, staged, pins, index_stamp: index_stamp(&repository) };
         change.read_index(&repository)?;
         Ok(Some(change))
+    }
+}
+
+impl GitChange {
+    /// Of what it does to the repository. Git rewriting the index with the same entries does not alter it.
+    pub fn digest(&self) -> Digest {
+        Digest::of_value(&(&self.head, &self.refs, &self.index, &self.merge))
     }
 }
 

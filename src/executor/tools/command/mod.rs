@@ -124,6 +124,13 @@ impl Arguments for CommandRun {
     }
 }
 
+impl Invocation {
+    /// What the agent added to the declared command. For `shell`, that is the script.
+    fn script(&self) -> String {
+        self.argv.get(self.declared_words..).unwrap_or_default().join(" ")
+    }
+}
+
 impl Action for Running {
     fn runs_tests(&self) -> bool {
         self.invocation.runs_tests
@@ -147,6 +154,8 @@ impl Action for Running {
     }
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
+        let script = run.executor.detector(&self.view).scrub(&self.invocation.script());
+        run.executor.journal.keep_script(&run.token()?, run.id, script);
         let Invocation { argv, cwd, timeout, runs_tests, relay, .. } = self.invocation;
         let confined = Confined::new(run, &self.view)?;
         let tree_before = runs_tests.then(|| tested::tree(&confined, run.cancel));
