@@ -156,3 +156,26 @@ fn the_stock_tools_open_a_backup() {
     world.cli(&["restore", "../plain"]).ok();
     assert_restored(&mut world);
 }
+
+#[test]
+fn a_large_file_and_a_build_folders_file_can_be_undone_after_a_restore() {
+    let (mut world, recipient) = used_world();
+    world.write(".gitignore", "dist/\n");
+    world.write("dist/notes.txt", "by hand\n");
+    world.write("model.bin", "weights\n".repeat(1_200_000));
+    let before = world.snapshot();
+    world.agent().stdout("rm model.bin dist/notes.txt");
+    let log = world.operator().get("/v1/log").ok();
+    let change = text(&log[0]["id"]).to_owned();
+    assert!(world.home(&format!("journal/{change}.files")).is_dir(), "{log}");
+    write(&world.home(&format!("journal/{change}.note")), "beside");
+    write(&world.home("journal/p999.files/0"), "of a later call");
+    world.cli(&["backup", "../backup", "--recipient", &recipient]).ok();
+    lose_home(&mut world);
+    world.cli(&["restore", "../backup", "--identity", "../identity"]).ok();
+    assert!(world.home(&format!("journal/{change}.note")).exists() && !world.home("journal/p999.files").exists());
+    world.start();
+    world.cli(&["resume"]).ok();
+    world.cli(&["undo", &change]).ok();
+    assert_eq!(world.snapshot(), before);
+}

@@ -5,6 +5,8 @@
 //! else at any moment.
 
 use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use super::encryption::{DecryptionKey, Encrypted, EncryptionKey, encrypt};
@@ -73,11 +75,14 @@ fn copy_home(home: &Home, to: &Path, amend: impl Fn(&Home) -> Result<()>) -> Res
     reader.copy_to(&backup.ledger())?;
     let snapshot = Reader::open(&backup)?;
     let (last, open) = (snapshot.last_id()?, snapshot.open_proposals()?);
+    // Beside an entry `p12` lie its `p12.files` and the like.
     let is_settled = |name: &str| {
-        name.parse().map_or(!name.starts_with('.'), |id| id <= last && open.iter().all(|open| open.id != id))
+        let id = name.split('.').next().and_then(|id| id.parse().ok());
+        id.is_some_and(|id| id <= last && open.iter().all(|open| open.id != id))
     };
-    for folder in FOLDERS.iter().filter(|folder| home.path().join(folder).exists()) {
-        copy(&home.path().join(folder), &backup.path().join(folder), &is_settled)?;
+    for folder in FOLDERS.into_iter().filter(|folder| home.path().join(folder).exists()) {
+        let is_wanted = |name: &str| if folder == "journal" { is_settled(name) } else { !name.starts_with('.') };
+        copy(&home.path().join(folder), &backup.path().join(folder), &is_wanted)?;
     }
     drop(snapshot);
     amend(&backup)?;
@@ -135,16 +140,47 @@ fn restore_plain(backup: &Home, home: &Home) -> Result<AuditReport> {
 fn copy(from: &Path, to: &Path, is_wanted: &dyn Fn(&str) -> bool) -> Result<()> {
     let copy_all = || {
         private_folder(to)?;
+        let mut has_folders = false;
         for entry in fs::read_dir(from)? {
-            let name = entry?.file_name();
-            // The journal drops its oldest files meanwhile.
-            match name.to_str().is_some_and(is_wanted).then(|| File::open(from.join(&name))) {
-                Some(Err(error)) if error.kind() != std::io::ErrorKind::NotFound => return Err(error),
-                Some(Ok(mut file)) => drop(write_durably_with(&to.join(&name), |copy| std::io::copy(&mut file, copy))?),
-                _ => {}
+            let entry = entry?;
+            if !entry.file_name().to_str().is_some_and(is_wanted) {
+                continue;
+            }
+            let target = to.join(entry.file_name());
+            if entry.path().is_dir() {
+                has_folders = true;
+                unless_pruned(copy_files(&entry.path(), &target))?;
+            } else if let Some(mut file) = unless_pruned(File::open(entry.path()))? {
+                write_durably_with(&target, |copy| io::copy(&mut file, copy))?;
             }
         }
-        Ok(())
+        // One sync serves them all, since a build can replace thousands of files.
+        if has_folders {
+            nix::unistd::syncfs(File::open(to)?)?;
+        }
+        io::Result::Ok(())
     };
     copy_all().or_fault(Code::Io, format_args!("cannot copy {}", from.display()))
+}
+
+/// The whole files of one journal entry. The copies are private, and not synced.
+fn copy_files(from: &Path, to: &Path) -> io::Result<()> {
+    let entries = fs::read_dir(from)?;
+    private_folder(to)?;
+    for entry in entries {
+        let entry = entry?;
+        if let Some(mut file) = unless_pruned(File::open(entry.path()))? {
+            let mut copy = File::options().write(true).create_new(true).mode(0o600).open(to.join(entry.file_name()))?;
+            io::copy(&mut file, &mut copy)?;
+        }
+    }
+    Ok(())
+}
+
+/// The broker drops its oldest files while a backup is made.
+fn unless_pruned<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
 }
