@@ -20,7 +20,7 @@ fn a_backup_inside_the_home_is_refused_and_an_unfinished_one_is_not_restored() {
     world.env.push(("GRANTGATE_BACKUP_PASSPHRASE".into(), "open sesame".into()));
     world.cli(&["backup", world.home("journal/copy").to_str().unwrap()]).fails_with("is inside");
     world.cli(&["backup", "../whole", "--plain"]).ok();
-    std::fs::create_dir(world.home("journal/obstacle")).unwrap();
+    std::fs::create_dir_all(world.home("journal/p1.files/obstacle")).unwrap();
     world.cli(&["backup", "../part"]).fails_with("cannot copy");
     assert!(!world.at("part").exists() && !world.home("backup-staging").exists());
     world.cli(&["backup", "../part", "--plain"]).fails_with("cannot copy");

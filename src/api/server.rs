@@ -78,7 +78,7 @@ async fn listen(broker: &Arc<Broker>, address: SocketAddr) -> Result<()> {
         std::future::ready(checked.map(|()| request).map_err(Problem::from))
     };
     let router = routes::all().into_router().merge(page::router()).layer(map_request(guard)).with_state(broker.clone());
-    for job in [Broker::keep_up, Broker::watch_audit] {
+    for job in [Broker::keep_up, Broker::keep_pruning, Broker::watch_audit] {
         let broker = broker.clone();
         std::thread::Builder::new().spawn(move || job(&broker)).or_fault(Code::Io, "cannot start a thread")?;
     }

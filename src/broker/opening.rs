@@ -66,7 +66,7 @@ impl NewSession {
 
 impl Session {
     /// What a session is resumed by.
-    fn name_key(&self) -> Option<Digest> {
+    pub(super) fn name_key(&self) -> Option<Digest> {
         let name = self.name.as_ref()?;
         Some(match &self.checkout {
             Some(checkout) => Digest::of_value(&(checkout, self.parent, name, "worktree")),

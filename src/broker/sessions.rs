@@ -76,7 +76,9 @@ impl Broker {
     /// The latest sessions, newest first.
     pub fn latest_sessions(&self, before: Option<SessionId>, most: usize) -> Result<Vec<Session>> {
         let last = self.state.lock().last_session.0.min(before.map_or(i64::MAX, |id| id.0.saturating_sub(1)));
-        (1..=last).rev().take(most).map(|number| self.session(SessionId(number))).collect()
+        let sessions = (1..=last).rev().map(|number| self.session(SessionId(number)));
+        let is_pruned = |session: &Result<Session>| session.as_ref().is_err_and(|fault| fault.code == Code::NotFound);
+        sessions.filter(|session| !is_pruned(session)).take(most).collect()
     }
 
     /// Every session, oldest first.

@@ -8,11 +8,10 @@ use crate::ledger::{Origin, Shelf, Stage, verify_home};
 
 const TICK: Duration = Duration::from_millis(250);
 const CHECKPOINT_TICKS: u64 = 8;
-const PRUNE_TICKS: u64 = 240;
 const IDLE: Duration = Duration::from_secs(3600);
 
 impl Broker {
-    /// Expires, signs and prunes, until the broker stops.
+    /// Expires and signs, until the broker stops.
     pub fn keep_up(&self) {
         for tick in 0.. {
             let mut state = self.state.lock();
@@ -30,10 +29,7 @@ impl Broker {
             self.tend_servers();
             self.flush_edits();
             // A failure has set a hold, and the next tick tries again.
-            let is_saved = if tick % CHECKPOINT_TICKS == 0 { self.checkpoint().is_ok() } else { self.commit().is_ok() };
-            if is_saved && tick % PRUNE_TICKS == 0 {
-                self.prune();
-            }
+            let _ = if tick % CHECKPOINT_TICKS == 0 { self.checkpoint().map(drop) } else { self.commit() };
             std::thread::sleep(TICK);
         }
     }
@@ -45,7 +41,7 @@ impl Broker {
         }
     }
 
-    fn prune(&self) {
+    pub(super) fn prune(&self) {
         let is_open = |id| {
             let open = &self.state.lock().open;
             open.contains_key(&id) || open.values().any(|open| open.proposal.origin == Origin::Command(id))

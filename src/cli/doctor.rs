@@ -37,7 +37,11 @@ pub(super) fn run(context: &Context) -> Exit {
         ("broker", broker(context)),
         ("sandbox", sandbox(context)),
     ];
-    let checks: Vec<_> = findings.into_iter().map(|(name, (status, detail))| Check { name, status, detail }).collect();
+    let mut checks: Vec<_> =
+        findings.into_iter().map(|(name, (status, detail))| Check { name, status, detail }).collect();
+    for (name, detail) in super::space::report(&context.home) {
+        checks.push(Check { name, status: Health::Ok, detail });
+    }
     context.out.show(&checks, |checks| {
         table(checks.iter().map(|check| [name_of(&check.status), check.name.into(), check.detail.clone()]))
     });

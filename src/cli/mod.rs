@@ -21,6 +21,7 @@ mod rewind;
 mod secret;
 mod serve;
 mod server;
+mod space;
 mod upkeep;
 
 use std::process::ExitCode;

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use super::change::{Collected, Lock, Meanwhile};
 use super::git::{Repository, Shadow};
-use super::sandbox::{Gateway, Job, Ran, Site};
+use super::sandbox::{Gateway, Job, Lease, Ran, Site};
 use super::secrets::{Exposure, StandIns};
 use super::workspace::View;
 use super::{Executor, Run};
-use crate::call::{Cancel, Code, Digest, Fault, Result};
+use crate::call::{Cancel, Code, Fault, Result};
 use crate::ledger::EffectToken;
 use crate::policy::Limit;
 
@@ -21,7 +21,7 @@ pub struct Confined<'a> {
     executor: &'a Executor,
     token: EffectToken,
     pub view: View,
-    state: PathBuf,
+    state: Lease,
     /// What it may not read. It gets a stand-in for each dotenv file among them.
     pub masks: BTreeSet<PathBuf>,
     pub stand_ins: StandIns,
@@ -64,12 +64,10 @@ impl<'a> Confined<'a> {
         let executor = run.executor;
         let token = run.token()?;
         let view = view.refreshed();
-        let (mut masks, state) = (view.masks(), executor.sandbox.state_of(view.path()));
+        let mut masks = view.masks();
         let stand_ins = StandIns::new(&view, &masks.hidden, executor.checkout_of(&view).as_ref());
         masks.hidden.extend(stand_ins.masks());
-        // Caches and copies last, so those of a raised session are kept apart, by label.
-        let state =
-            if view.is_raised() { state.with_extension(Digest::of_value(&view.label).to_string()) } else { state };
+        let state = executor.sandbox.state_of(view.path(), view.is_raised().then_some(&view.label))?;
         // A command can write a build folder unjudged, so a `.git` there is only masked.
         let nested =
             masks.repositories.iter().filter(|path| !view.policy.has_build_name(path) && *path != Path::new(".git"));
@@ -80,7 +78,7 @@ impl<'a> Confined<'a> {
             if repository.is_above(&view) {
                 continue;
             }
-            match executor.shadows.of(repository, &view, &masks.hidden, &executor.sandbox, &state) {
+            match executor.shadows.of(repository, &view, &masks.hidden, &executor.sandbox, &state.folder) {
                 Ok(shadow) => shadows.push(shadow),
                 // The `.git` then stays masked, and all else works.
                 Err(fault) => {
@@ -117,7 +115,7 @@ impl<'a> Confined<'a> {
         let site = Site {
             policy: &self.view.policy,
             workspace: self.view.path(),
-            state: self.state.clone(),
+            state: self.state.folder.clone(),
             private: self.view.own().iter().chain(&self.repositories).cloned().collect(),
             masks: self
                 .masks

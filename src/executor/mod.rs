@@ -34,7 +34,7 @@ pub use prepare::{Prepared, Resolved};
 pub use rehearsal::Scene;
 pub use remote::Worktree;
 use sandbox::Sandbox;
-pub use sandbox::{LAUNCHER_ARGUMENT, Support, launch};
+pub use sandbox::{LAUNCHER_ARGUMENT, Support, WorkspaceState, disk_usage, launch};
 pub use sanitize::Filter;
 pub use scope::{Names, Scope};
 use tools::Tool;
@@ -300,6 +300,11 @@ impl Executor {
     pub fn prune(&self, policy: &Policy, is_open: impl Fn(ProposalId) -> bool) {
         self.held.prune(&is_open, &self.sandbox);
         self.journal.prune(policy, is_open);
+    }
+
+    /// Keeps the copies, package caches and history stores within their limits. It can take minutes.
+    pub fn prune_state(&self, policy: &Policy) {
+        self.sandbox.prune(policy, &|state| self.shadows.release(state, &self.sandbox));
     }
 
     fn workspace_for(&self, setting: &Setting, is_needed: bool) -> Result<Arc<Workspace>> {

@@ -172,6 +172,10 @@ impl Policy {
         Duration::from_secs(self.limit(limit))
     }
 
+    pub fn days(&self, limit: Limit) -> Duration {
+        Duration::from_secs(self.limit(limit).saturating_mul(24 * 3600))
+    }
+
     pub fn bytes(&self, mebibytes: Limit) -> u64 {
         self.limit(mebibytes) << 20
     }

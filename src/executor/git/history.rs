@@ -75,10 +75,10 @@ impl History {
         let repository = store.repository;
         let file = state.join("history.json");
         let stored = fs::read(&file).ok().and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
-        let stored = stored.filter(|old| old.policy == view.policy.digest() && store.folder.exists());
+        let stored = stored.filter(|old| old.policy == view.policy.digest());
         let layout = Layout::of(repository);
         let old = match stored {
-            Some(old) if layout.continues(&old.layout) => old,
+            Some(old) if store.folder.exists() && layout.continues(&old.layout) => old,
             Some(old) => Self { protected: old.protected, ..Self::default() },
             None => Self::default(),
         };

@@ -82,6 +82,19 @@ impl Shadows {
         };
         Ok(latest.insert(shadow).clone())
     }
+
+    /// Drops the shadows of a workspace's state, unless one is in use. Says whether it did.
+    pub fn release(&self, state: &Path, sandbox: &Sandbox) -> bool {
+        let mut all = self.0.lock();
+        let is_free = |slot: &Latest| {
+            slot.try_lock().is_some_and(|latest| latest.as_ref().is_none_or(|shadow| Arc::strong_count(shadow) == 1))
+        };
+        if all.iter().any(|(folder, slot)| folder.starts_with(state) && !is_free(slot)) {
+            return false;
+        }
+        sandbox.discard(all.extract_if(|folder, _| folder.starts_with(state)).collect::<Vec<_>>());
+        true
+    }
 }
 
 impl Shadow {

@@ -7,6 +7,7 @@ use super::commit_at;
 use crate::call::{Code, Context, Fault, Result, random};
 use crate::executor::git::{Config, Git, Repository};
 use crate::executor::workspace::{joined, remove_tree};
+use crate::policy::Policy;
 
 pub struct Worktree {
     /// Holds the working tree, which has the name of the original's.
@@ -84,6 +85,31 @@ impl Worktree {
             ":!*__pycache__/*",
         ];
         Ok(!on_files(repository, &status).bytes()?.is_empty())
+    }
+
+    /// Whether removing it loses nothing: the checkout has its commits, and it has no other file, not even
+    /// an ignored one, but for installed dependencies and marked caches.
+    pub fn holds_no_work(&self, checkout: &Path, policy: &Policy) -> Result<bool> {
+        let Some((repository, original)) = self.repository().zip(Repository::around(checkout)) else {
+            return Ok(false);
+        };
+        let Some(head) = commit_at(&repository, "HEAD") else { return Ok(false) };
+        if original.git(["merge-base", "--is-ancestor", &head, "HEAD"]).bytes().is_err() {
+            return Ok(false);
+        }
+        // Git does not look into a submodule's folder.
+        if repository.top.join(".gitmodules").exists() {
+            return Ok(false);
+        }
+        let status = ["status", "--porcelain", "-z", "--untracked-files=normal", "--ignored=matching"];
+        let is_disposable = |folder: &Path| {
+            let has = |marker: &&str| repository.top.join(folder).join(marker).is_file();
+            ["node_modules", "__pycache__"].iter().any(|name| folder.ends_with(name))
+                || (policy.has_build_name(folder) && ["CACHEDIR.TAG", "pyvenv.cfg"].iter().any(has))
+        };
+        let entries = on_files(&repository, &status).text()?;
+        let mut paths = entries.split_terminator('\0').map(|entry| Path::new(entry.get(3..).unwrap_or_default()));
+        Ok(paths.all(|path| path.ancestors().any(is_disposable)))
     }
 
     /// Its branch goes too, unless it has commits that the checkout lacks.

@@ -56,10 +56,25 @@ impl Pool {
     pub fn forget(&self, state: &Path) {
         self.0.lock().retain(|folder, _| !folder.starts_with(state));
     }
+
+    pub fn is_busy(&self, state: &Path) -> bool {
+        self.0.lock().iter().any(|(folder, manifest)| manifest.is_none() && folder.starts_with(state))
+    }
+
+    /// Takes a copy out of the pool, unless a command uses it. Says whether it did.
+    pub fn move_if_free(&self, folder: &Path, to: &Path) -> bool {
+        let mut pool = self.0.lock();
+        if matches!(pool.get(folder), Some(None)) {
+            return false;
+        }
+        pool.remove(folder);
+        fs::rename(folder, to).is_ok()
+    }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
+        super::state::touch(&self.folder);
         self.pool.lock().insert(self.folder.clone(), Some(std::mem::take(&mut self.manifest)));
     }
 }

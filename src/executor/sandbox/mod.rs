@@ -15,8 +15,10 @@ mod overlay;
 mod pre_commit;
 mod process;
 mod protocol;
+mod prune;
 mod service;
 mod spares;
+mod state;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{SocketAddr, TcpStream};
@@ -36,10 +38,11 @@ pub use launcher::{LAUNCHER_ARGUMENT, is_open_for_writing, launch};
 pub use protocol::Ending;
 use protocol::{Launch, Limits};
 pub use service::Lodging;
+pub use state::{Lease, WorkspaceState, disk_usage};
 
 use super::secrets::StandIn;
 use super::workspace::{Layer, remove_tree};
-use crate::call::{Code, Context, Digest, Fault, Level, Result};
+use crate::call::{Code, Context, Digest, Fault, Label, Level, Result};
 use crate::ledger::EffectToken;
 use crate::policy::{Limit, Policy};
 
@@ -62,6 +65,9 @@ pub struct Sandbox {
     copies: copy::Pool,
     lent: caches::Lent,
     spares: spares::Spares,
+    leases: state::Leases,
+    /// Held while the state is pruned.
+    sizes: Mutex<prune::Sizes>,
 }
 
 /// Where a command runs.
@@ -128,6 +134,8 @@ impl Sandbox {
             system: Mutex::default(),
             copies: Default::default(),
             lent: Default::default(),
+            leases: Default::default(),
+            sizes: Mutex::default(),
         })
     }
 
@@ -228,9 +236,14 @@ impl Sandbox {
         })
     }
 
-    /// The folder in which one workspace's caches persist.
-    pub fn state_of(&self, workspace: &Path) -> PathBuf {
-        self.folder.join(format!("{:.16}", Digest::of(workspace.as_os_str().as_encoded_bytes())))
+    /// The folder in which one workspace's caches and copies persist. Those of a raised session are kept
+    /// apart, by label.
+    pub fn state_of(&self, workspace: &Path, raised_to: Option<&Label>) -> Result<Lease> {
+        let mut folder = self.folder.join(format!("{:.16}", Digest::of(workspace.as_os_str().as_encoded_bytes())));
+        if let Some(label) = raised_to {
+            folder.set_extension(Digest::of_value(label).to_string());
+        }
+        self.leases.take(folder, workspace).or_fault(Code::SandboxFailed, "cannot prepare the workspace's state")
     }
 
     /// A private folder that is removed when it is dropped, or after a crash.

@@ -2,7 +2,7 @@
 //! them and another clears used ones away, both out of any caller's time.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
@@ -38,6 +38,13 @@ fn worker() -> Result<Sender<Chore>> {
     let (chores, queue) = mpsc::channel::<Chore>();
     let thread = std::thread::Builder::new().spawn(move || queue.into_iter().for_each(|chore| chore()));
     thread.or_fault(Code::Io, "cannot start a thread").map(|_| chores)
+}
+
+/// Returns when the chores that a worker has now are done.
+fn wait_for(worker: &Sender<Chore>) {
+    let (done, finished) = mpsc::channel::<()>();
+    let _ = worker.send(Box::new(move || drop(done)));
+    let _ = finished.recv();
 }
 
 impl Spares {
@@ -83,13 +90,19 @@ impl Spares {
         Used(Some(Box::new(litter)), self.removals.clone())
     }
 
+    /// Ends those that have mounted a workspace's caches, which are about to go.
+    pub fn forget(&self, state: &Path) {
+        wait_for(&self.starts);
+        let mut ready = self.ready.lock();
+        let (stale, others) = ready.drain(..).partition::<VecDeque<_>, _>(|(stage, _)| stage.cache.starts_with(state));
+        *ready = others;
+        self.used(stale);
+    }
+
     /// Ends them all, and returns when none is still being started or removed.
     pub fn close(&self) {
-        for worker in [&self.starts, &self.removals] {
-            let (done, finished) = mpsc::channel::<()>();
-            let _ = worker.send(Box::new(move || drop(done)));
-            let _ = finished.recv();
-        }
+        wait_for(&self.starts);
+        wait_for(&self.removals);
         self.ready.lock().clear();
         self.nursery.close();
     }
