@@ -259,6 +259,31 @@ fn an_editors_copy_of_a_credential_is_one_too() {
 }
 
 #[test]
+fn an_editors_copy_is_judged_by_the_name_of_its_original() {
+    let world = World::with_policy("fixtures = ['tests/keys/*.p12']");
+    let forms = "* *~ #*# .#* .*.swp .*.swo *.bak *.orig *.old *.~2~ *___jb_tmp___ *___jb_old___ *.BAK~ .*.un~";
+    for form in forms.split(' ') {
+        let read = |folder: &str, name: &str| {
+            let path = format!("{folder}/{}", form.replace('*', name).replace("..", "."));
+            world.write(&path, "DB_PASSWORD=swordfish\n");
+            world.agent().call("fs_read", json!({ "path": path }))
+        };
+        for (folder, name) in [("a", "id_rsa"), ("a", ".pgpass"), ("a", "secrets.yml"), (".kube", "config")] {
+            expect(&read(folder, name), "denied R4");
+        }
+        for (folder, name) in [("b", "auth.py"), ("b", ".env.example"), ("tests/keys", "test.p12")] {
+            expect(&read(folder, name), "granted R0");
+        }
+    }
+    world.write(".aws.bak/notes", "swordfish");
+    let agent = world.agent();
+    expect(&agent.call("fs_read", json!({ "path": ".aws.bak/notes" })), "denied R4");
+    assert_eq!(agent.stdout("grep -rls swordfish a .kube .aws.bak; :"), "");
+    // Nothing runs a copy.
+    agent.done("fs_write", write_to("AGENTS.md.orig"));
+}
+
+#[test]
 fn what_runs_by_itself_or_instructs_a_later_agent_is_protected() {
     let world = World::new();
     let settings =

@@ -8,6 +8,7 @@ mod condition;
 mod contract;
 mod document;
 mod error;
+mod names;
 mod outward;
 mod paths;
 mod pattern;

@@ -1,6 +1,7 @@
 //! Finds the path rules that apply to a name.
 
 use super::document::with_readers;
+use super::names::{is_left_to_package, originals};
 use super::pattern::{self, Patterns, fold, prefixes};
 use super::{On, PathRule, When};
 use crate::call::{Label, Trust};
@@ -45,26 +46,51 @@ impl PathRules {
     }
 
     /// The rules that match a path or a folder above it. An exception undoes matches at its own
-    /// depth and above, so `.env.example/.env` is still matched.
+    /// depth and above, so `.env.example/.env` is still matched. For rules about reading, an editor's
+    /// copy has its original's name too.
     pub fn matching(&self, path: &str) -> Vec<&PathRule> {
         let (mut numbers, folded) = (Vec::new(), fold(path));
         for prefix in prefixes(&folded) {
-            numbers
-                .extend(self.matches.naming(prefix).filter(|number| self.fits(*number, prefix.len() < folded.len())));
+            for number in self.naming(&self.matches, prefix) {
+                if self.fits(number, prefix.len() < folded.len()) && !self.is_shipped(number, path, prefix) {
+                    numbers.push(number);
+                }
+            }
             if !numbers.is_empty() {
-                self.exceptions.naming(prefix).for_each(|excepted| numbers.retain(|number| *number != excepted));
+                let excepted = self.naming(&self.exceptions, prefix);
+                numbers.retain(|number| !excepted.contains(number));
             }
         }
         numbers.sort_unstable();
         numbers.dedup();
 
         let rules = numbers.into_iter().filter_map(|number| self.rules.get(number));
-        rules.filter(|rule| !(rule.credential && self.is_fixture(path))).collect()
+        let is_copy_of_fixture =
+            || !path.starts_with('/') && originals(&folded).iter().any(|path| self.is_fixture(path));
+        rules.filter(|rule| !(rule.credential && (self.is_fixture(path) || is_copy_of_fixture()))).collect()
+    }
+
+    /// The rules with a pattern for a folded path itself, and those about reading with one for its original.
+    fn naming(&self, patterns: &Patterns, folded: &str) -> Vec<usize> {
+        let mut numbers: Vec<_> = patterns.naming(folded).collect();
+        for original in originals(folded) {
+            numbers.extend(patterns.naming(&original).filter(|number| self.is_about_reading(*number)));
+        }
+        numbers
+    }
+
+    fn is_about_reading(&self, number: usize) -> bool {
+        self.rules.get(number).is_some_and(|rule| rule.on == On::Any)
+    }
+
+    /// Whether what a rule matched, a `part` of the path, is an installed package's own affair.
+    fn is_shipped(&self, number: usize, path: &str, part: &str) -> bool {
+        !path.starts_with('/') && self.rules.get(number).is_some_and(|rule| is_left_to_package(rule, part))
     }
 
     /// Whether a rule's pattern matches the path itself, whatever its exceptions.
     pub fn names(&self, path: &str) -> bool {
-        self.matches.names(path)
+        !self.naming(&self.matches, &fold(path)).is_empty()
     }
 
     pub fn is_fixture(&self, path: &str) -> bool {
@@ -73,7 +99,9 @@ impl PathRules {
 
     /// The rules that a link at this path would redirect.
     pub fn passing_through(&self, path: &str) -> Vec<&PathRule> {
-        self.passages.naming(&fold(path)).filter_map(|number| self.rules.get(number)).collect()
+        let folded = fold(path);
+        let numbers = self.passages.naming(&folded).filter(|number| !self.is_shipped(*number, path, path));
+        numbers.filter_map(|number| self.rules.get(number)).collect()
     }
 
     /// Whether a rule depends on what the file holds.
@@ -89,9 +117,8 @@ impl PathRules {
     /// Whether the last part of the path brings it under a rule about reading. For walks, which
     /// have asked about the folders above already.
     pub fn may_restrict_reading(&self, path: &str, is_folder: bool) -> bool {
-        self.matches
-            .naming(&fold(path))
-            .any(|number| self.fits(number, is_folder) && self.rules.get(number).is_some_and(|rule| rule.on == On::Any))
+        let numbers = self.naming(&self.matches, &fold(path));
+        numbers.into_iter().any(|number| self.fits(number, is_folder) && self.is_about_reading(number))
     }
 }
 
