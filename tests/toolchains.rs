@@ -78,6 +78,35 @@ fn builds_inside_and_outside_each_test_their_own_files() {
 
 #[test]
 #[ignore = "needs the toolchains that .ci/run installs"]
+fn cargo_rebuilds_what_was_edited_while_it_ran_and_no_dependency() {
+    with_toolchains("packs = ['rust']", |world| {
+        world.write(".gitignore", "target\n");
+        world.write("Cargo.toml", "[package]\nname = 'sample'\nedition = '2024'\n[dependencies]\ndep.path = 'dep'\n");
+        world.write("dep/Cargo.toml", "[package]\nname = 'dep'\nedition = '2024'\n");
+        world.write("dep/build.rs", "fn main() { println!(\"cargo::rerun-if-changed=build.rs\") }");
+        world.write("dep/src/lib.rs", "");
+        world.write("src/lib.rs", "mod check; #[test] fn t() { assert!(check::OK) }");
+        world.write("src/check.rs", "pub const OK: bool = true;");
+        // The sources are older than the command, as in real work.
+        world.sh("find . -name '*.rs' -exec touch -d '1 minute ago' {} +");
+        let agent = world.agent();
+        let script = format!("cat src/check.rs; {} 60; cargo test", world.marked_sleep());
+        std::thread::scope(|scope| {
+            scope.spawn(|| agent.shell(&script));
+            eventually("the command sleeps", || world.sleepers() == 1);
+            world.sh("sed -i s/true/false/ src/check.rs");
+            world.wake_sleepers();
+        });
+        let again = agent.call("command_run", json!({ "name": "cargo-test" }));
+        assert!(text(&again["result"]["stdout"]).contains("1 failed"), "{again}");
+        assert!(!text(&again["result"]["stderr"]).contains("Compiling dep"), "{again}");
+        let third = agent.call("command_run", json!({ "name": "cargo-test" }));
+        assert!(!text(&third["result"]["stderr"]).contains("Compiling"), "{third}");
+    });
+}
+
+#[test]
+#[ignore = "needs the toolchains that .ci/run installs"]
 fn a_node_project_installs_and_tests_under_a_small_memory_limit() {
     with_toolchains("packs = ['node']\n[limits]\nmemory_mib = 512", |world| {
         world.write(

@@ -1,7 +1,7 @@
 //! The copy level's private copies of a workspace. Each is brought up to date before a command and
 //! compared with that state after it. Nothing runs in a copy while it is being synced or read.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::{MetadataExt, symlink};
@@ -50,7 +50,12 @@ impl Pool {
         let manifest = pool.insert(folder.clone(), None).flatten().unwrap_or_default();
         drop(pool);
         let mut slot = Slot { pool: self.0.clone(), folder, workspace: site.workspace.into(), manifest };
-        slot.sync(site, stand_ins).map(|()| slot)
+        if let Err(error) = slot.sync(site, stand_ins) {
+            // Edits may have been copied that cargo's files were not aged for.
+            remove_tree(&slot.cargo())?;
+            return Err(error);
+        }
+        Ok(slot)
     }
 
     pub fn forget(&self, state: &Path) {
@@ -116,6 +121,7 @@ impl Slot {
         let links: HashMap<_, _> = site.links.iter().map(|(path, target)| (self.mirrored(path), target)).collect();
         let (old, mut copied) = (std::mem::take(&mut self.manifest), false);
         let (lister, mut ahead) = (Layer::new(tree.clone(), false), vec![PathBuf::new()]);
+        let mut edits = Vec::new();
         while let Some(folder) = ahead.pop() {
             let mut present = lister.entries(&folder)?;
             // What cannot be read, or vanishes meanwhile, is left out.
@@ -128,18 +134,17 @@ impl Slot {
                 }
                 let trusted = (changed_at(&source) + TICK < began).then(|| stamp(&source));
                 let ours = present.remove(&path);
+                let is_known = ours.is_some() || old.contains_key(&path);
                 if let Some(stand_in) = stand_ins.get(&path) {
+                    if old.get(&path).is_none_or(|(real, _)| *real != Some(stamp(&source))) {
+                        edits.extend(edit_time(site, &path, &source, is_known));
+                    }
                     remove_tree(&copy).and_then(|()| stand_in.write_to(&copy))?;
-                    self.manifest.insert(path, (None, NO_STAMP));
+                    self.manifest.insert(path, (trusted, NO_STAMP));
                     continue;
                 }
                 if !ours.as_ref().is_some_and(|ours| is_in_step(&path, &source, ours, old.get(&path))) {
-                    // A change that did not land is taken back to an older time, which cargo would not notice.
-                    if ours.is_some_and(|ours| ours.is_file() && ours.modified().ok() > source.modified().ok())
-                        && !site.policy.has_build_name(&path)
-                    {
-                        remove_tree(&self.cargo())?;
-                    }
+                    edits.extend(edit_time(site, &path, &source, is_known));
                     copied = true;
                     remove_tree(&copy)?;
                     match self.copy_entry(&real, &path, &source, &copy) {
@@ -176,9 +181,37 @@ impl Slot {
             }
         }
         private_folder(&self.cargo())?;
+        if let Some(earliest) = edits.into_iter().min() {
+            self.age_cargo_files(earliest.checked_sub(TICK).unwrap_or(earliest))?;
+        }
         // So that the command's first write gives a file a time that it does not have yet.
         if copied {
             std::thread::sleep(TICK);
+        }
+        Ok(())
+    }
+
+    /// Cargo goes by times, and may have built from a file's former contents after it was edited, or after a
+    /// change that did not land. So nothing that it built stays newer than `latest`. Its files keep their
+    /// order, so it rebuilds only what depends on a newer source.
+    fn age_cargo_files(&mut self, latest: SystemTime) -> io::Result<()> {
+        let lister = Layer::new(self.cargo(), false);
+        let mut ahead = vec![PathBuf::new()];
+        let mut aged = HashSet::new();
+        while let Some(folder) = ahead.pop() {
+            for (path, entry) in lister.entries(&folder)? {
+                if entry.is_dir() {
+                    ahead.push(path);
+                } else if entry.is_file() && entry.modified()? > latest {
+                    File::open(lister.folder.join(path))?.set_modified(latest)?;
+                    aged.insert(entry.ino());
+                }
+            }
+        }
+        // Cargo links its programs into `target`, where the new time must not pass for the command's change.
+        let tree = self.tree();
+        for (path, (_, synced)) in self.manifest.iter_mut().filter(|(_, (_, (inode, _)))| aged.contains(inode)) {
+            *synced = stamp(&tree.join(path).symlink_metadata()?);
         }
         Ok(())
     }
@@ -201,7 +234,7 @@ impl Slot {
     /// All that differs from the synced state.
     pub fn into_layer(self) -> io::Result<Layer> {
         let (mut layer, mut ahead) = (Layer::new(self.tree(), false), vec![PathBuf::new()]);
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         while let Some(folder) = ahead.pop() {
             for (path, metadata) in layer.entries(&folder)? {
                 if self.manifest.get(&path).is_none_or(|(_, synced)| *synced != stamp(&metadata)) {
@@ -218,6 +251,17 @@ impl Slot {
             self.manifest.keys().filter(|path| !seen.contains(*path) && is_topmost(path)).cloned().collect();
         Ok(layer.keeping(self))
     }
+}
+
+/// For a file that is copied anew: the time from which cargo's files may be out of date. Absent for build
+/// output. A module can have a build folder's name, as `src/env/mod.rs` has.
+fn edit_time(site: &Site, path: &Path, source: &Metadata, is_known: bool) -> Option<SystemTime> {
+    let is_output = site.policy.has_build_name(path) && path.extension().is_none_or(|ending| ending != "rs");
+    if !source.is_file() || is_output {
+        return None;
+    }
+    // Nothing was built from a file before it came, however old it claims to be.
+    if is_known { source.modified().ok() } else { Some(changed_at(source)) }
 }
 
 fn is_in_step(path: &Path, source: &Metadata, ours: &Metadata, last: Option<&(Option<Stamp>, Stamp)>) -> bool {
