@@ -15,6 +15,7 @@ mod sandbox;
 mod sanitize;
 mod scope;
 mod secrets;
+mod seen;
 mod smtp;
 mod tools;
 mod upstream;
@@ -64,6 +65,7 @@ pub struct Executor {
     nowhere: PathBuf,
     journal: Journal,
     held: Held,
+    seen: seen::Seen,
     sandbox: Arc<Sandbox>,
     placeholders: Arc<secrets::Placeholders>,
     shadows: git::Shadows,
@@ -135,6 +137,12 @@ impl Run<'_> {
         self.spend.token()
     }
 
+    /// Lands a change that the session itself made.
+    fn land(&self, view: &workspace::View, transaction: &change::Transaction) -> Result<Vec<Change>> {
+        let Executor { seen, journal, .. } = self.executor;
+        seen.follow(view, transaction, || journal.apply(&self.spend, self.id, view, transaction))
+    }
+
     /// Proposes an internal call for what this one changed. It may have to wait for a person.
     fn propose(&self, call: Call) -> Result<Proposal> {
         Ok((self.proceed)(Origin::Command(self.id), call)?.0)
@@ -169,6 +177,7 @@ impl Executor {
             placeholders: secrets::Placeholders::new(home)?.into(),
             servers: upstream::Servers::new(home.folder("servers")?),
             held: Held(home.folder("held")?),
+            seen: seen::Seen::new(home.folder("seen")?),
             shadows: Default::default(),
 
             locks: Arc::default(),
@@ -299,6 +308,7 @@ impl Executor {
     /// `is_open` must hold for a command too while the proposal of its changes is open.
     pub fn prune(&self, policy: &Policy, is_open: impl Fn(ProposalId) -> bool) {
         self.held.prune(&is_open, &self.sandbox);
+        self.seen.prune(policy);
         self.journal.prune(policy, is_open);
     }
 

@@ -11,6 +11,7 @@ use url::Url;
 use super::change::{Conflicts, Lock, Rewound, TakenBack, Transaction};
 use super::git::Repository;
 use super::net::{Client, Endpoint, Relay};
+use super::seen::Seen;
 use super::upstream::{Means, Server};
 use super::workspace::{View, shown};
 use super::{Detector, Executor, Filter};
@@ -163,6 +164,11 @@ impl<'a> Scope<'a> {
     /// The permission bits that the user's new files do not get.
     pub fn umask(&self) -> u32 {
         self.names.executor.umask
+    }
+
+    /// What sessions have read.
+    pub(super) fn seen(&self) -> &Seen {
+        &self.names.executor.seen
     }
 
     /// The same session's view of another folder: its checkout, or its own workspace.

@@ -16,6 +16,8 @@ pub(super) struct Changing {
     view: View,
     transaction: Transaction,
     pub notes: Vec<String>,
+    /// The person takes changes back, so the agent has not seen what results.
+    pub is_undo: bool,
 }
 
 pub(super) fn changing(
@@ -40,7 +42,7 @@ impl Changing {
         if !transaction.is_empty() {
             scope.add_facts(view, &transaction, facts)?;
         }
-        Ok(Self { headline, view: view.clone(), transaction, notes: Vec::new() })
+        Ok(Self { headline, view: view.clone(), transaction, notes: Vec::new(), is_undo: false })
     }
 }
 
@@ -59,7 +61,11 @@ impl Action for Changing {
     }
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
-        let changes = run.executor.journal.apply(&run.spend, run.id, &self.view, &self.transaction)?;
+        let changes = if self.is_undo {
+            run.executor.journal.apply(&run.spend, run.id, &self.view, &self.transaction)?
+        } else {
+            run.land(&self.view, &self.transaction)?
+        };
         let listed: Vec<_> = changes.iter().take(MAX_LISTED).collect();
         let mut result =
             std::collections::BTreeMap::from([("changes", json!(listed)), ("changed", json!(changes.len()))]);

@@ -82,6 +82,7 @@ impl Arguments for Rewind {
 fn taking_back(headline: String, rewound: Rewound, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
     let Rewound { transaction, notes } = rewound;
     let mut action = Changing::new(headline, scope, &scope.view, transaction, facts)?;
+    action.is_undo = true;
     action.notes = notes;
     Ok(Box::new(action))
 }

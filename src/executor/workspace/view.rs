@@ -27,6 +27,7 @@ pub struct View {
     pub placeholders: Arc<Placeholders>,
     /// The session's label.
     pub label: Label,
+    pub session: SessionId,
     /// The first session of its family.
     pub family: SessionId,
     roles: Vec<String>,
@@ -58,6 +59,7 @@ impl View {
             policy: setting.policy.clone(),
             placeholders,
             label: setting.standing.label.clone(),
+            session: setting.standing.session,
             family: setting.family,
             roles: setting.standing.roles.clone(),
             own: setting.own.clone(),

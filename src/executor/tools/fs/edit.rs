@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use similar::{DiffOp, DiffTag, TextDiff};
 
-use super::{open, require_text};
+use super::{encoding, open, require_text};
 use crate::call::{Access, Code, Digest, Facts, Fault, Result};
 use crate::executor::change::{Node, Transaction};
 use crate::executor::secrets::edit_stand_in;
@@ -52,6 +52,7 @@ impl Arguments for Edit {
         let edited = edit_stand_in(view, &real, &bytes, |text| {
             self.apply(text).map_err(|fault| Fault::new(fault.code, format!("{}: {fault}", shown(&real))))
         })?;
+        encoding::check_replacements(scope, &real, &bytes, &self.new)?;
 
         let mut set = Transaction::default();
         let before =
@@ -68,6 +69,10 @@ impl Edit {
         if file.len() > MAX_FILE_BYTES {
             return too_large();
         }
+        let is_utf8 = str::from_utf8(file).is_ok();
+        if !is_utf8 {
+            encoding::require_ascii(&self.old, &self.new)?;
+        }
         let places = self.find(file)?;
         let plain = self.new.replace("\r\n", "\n");
         let old = self.old.replace("\r\n", "\n");
@@ -79,6 +84,9 @@ impl Edit {
         let (mut edited, mut end, mut line_end) = (Vec::with_capacity(file.len()), 0, None);
         let last_line_end = memchr::memrchr(b'\n', file);
         for place in places {
+            if !is_utf8 {
+                encoding::require_whole_character(file, place.start, &self.new)?;
+            }
             // The ending of the line where the match begins, or else of the line before it.
             if line_end.is_none_or(|at| at < place.start) {
                 let ahead = file.get(place.start..last_line_end.map_or(0, |last| last + 1)).unwrap_or_default();

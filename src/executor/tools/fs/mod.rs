@@ -1,6 +1,7 @@
 //! The file tools.
 
 mod edit;
+mod encoding;
 mod list;
 mod read;
 mod search;
@@ -32,14 +33,19 @@ fn not_a_file(real: &Path, is_folder: bool) -> Fault {
 }
 
 /// As git does, takes a NUL near the start as the mark of a binary file.
+fn is_binary(start: &[u8]) -> bool {
+    memchr::memchr(0, start.get(..8000).unwrap_or(start)).is_some()
+}
+
+/// By its byte order mark.
+fn is_utf16(start: &[u8]) -> bool {
+    matches!(start, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..])
+}
+
 fn require_text(real: &Path, start: &[u8], size: u64) -> Result<()> {
-    if memchr::memchr(0, start.get(..8000).unwrap_or(start)).is_none() {
+    if !is_binary(start) && !is_utf16(start) {
         return Ok(());
     }
-    let what = if matches!(start, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
-        "UTF-16 text: convert it to UTF-8 first"
-    } else {
-        "a binary file"
-    };
+    let what = if is_utf16(start) { "UTF-16 text: convert it to UTF-8 first" } else { "a binary file" };
     Err(Fault::new(Code::BinaryFile, format!("{} ({size} bytes) is {what}", shown(real))))
 }

@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::{open, require_text};
 use crate::call::{Access, Class, Code, Digest, Facts, Fault, Objection, Preview, Result};
 use crate::executor::secrets::StandInReader;
+use crate::executor::seen::{Page, version_of};
 use crate::executor::tools::{Action, Arguments};
-use crate::executor::workspace::{io_fault, shown};
+use crate::executor::workspace::{View, io_fault, shown};
 use crate::executor::{Done, Filter, Names, Run, Scope, sanitize};
 
 const MAX_BYTES: usize = 256 << 10;
@@ -47,10 +48,32 @@ struct Excerpt {
     next_offset: Option<u64>,
     path: String,
     size: u64,
+    #[serde(skip)]
+    page: Page,
+}
+
+/// The file that is read, as it was just before.
+struct Source {
+    view: View,
+    real: PathBuf,
+    version: Digest,
+}
+
+struct Plain {
+    source: Source,
+    excerpt: Excerpt,
+}
+
+/// A file that the session has read before, and now learns to be gone.
+struct Gone {
+    view: View,
+    real: PathBuf,
+    fault: Fault,
 }
 
 /// A whole file, which is paged only once it is sanitized, so that no range can cut a value in two.
 struct Unsanitized {
+    source: Source,
     read: Read,
     path: String,
     bytes: Vec<u8>,
@@ -69,7 +92,14 @@ impl Arguments for Read {
     }
 
     fn inspect(self, real: Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let (file, metadata) = open(&scope.view, &real)?;
+        let view = scope.view.clone();
+        let (file, metadata) = match open(&view, &real) {
+            Err(fault) if fault.code == Code::NotFound && scope.seen().has_read(&view, &real) => {
+                return Ok(Box::new(Gone { view, real, fault }));
+            }
+            opened => opened?,
+        };
+        let source = Source { view, real: real.clone(), version: version_of(&file).map_err(io_fault(&real))? };
         facts.state = Digest::of_value(&(metadata.ino(), metadata.size(), metadata.mtime(), metadata.mtime_nsec()));
         let mut lines = BufReader::with_capacity(16 << 10, &file);
         require_text(&real, lines.fill_buf().map_err(io_fault(&real))?, metadata.len())?;
@@ -83,12 +113,12 @@ impl Arguments for Read {
                 .take(sanitize::MAX_BYTES as u64 + 1)
                 .read_to_end(&mut bytes)
                 .map_err(io_fault(&real))?;
-            return Ok(Box::new(Unsanitized { read: self, path: shown(&real), bytes, filter }));
+            return Ok(Box::new(Unsanitized { source, read: self, path: shown(&real), bytes, filter }));
         }
         let start = self.skip_to_start(&mut lines).map_err(io_fault(&real))?;
         let stand_in = BufReader::new(StandInReader::new(&scope.view, &real, &file, start));
-        let excerpt = self.excerpt(stand_in).map_err(io_fault(&real))?;
-        Ok(Box::new(Excerpt { path: shown(&real), size: metadata.len(), ..excerpt }))
+        let excerpt = self.excerpt(stand_in, start).map_err(io_fault(&real))?;
+        Ok(Box::new(Plain { source, excerpt: Excerpt { path: shown(&real), size: metadata.len(), ..excerpt } }))
     }
 }
 
@@ -116,7 +146,7 @@ impl Read {
         file.stream_position()
     }
 
-    fn excerpt(&self, mut file: impl BufRead) -> io::Result<Excerpt> {
+    fn excerpt(&self, mut file: impl BufRead, start: u64) -> io::Result<Excerpt> {
         let (first, column) = (self.offset.unwrap_or(1).max(1), self.column.unwrap_or(0));
         let (mut bytes, mut lines, mut excerpt) = (Vec::new(), 0, Excerpt::default());
         while lines < self.limit.map_or(u64::MAX, u64::from) {
@@ -142,18 +172,41 @@ impl Read {
         if excerpt.next_offset.is_none() && !file.fill_buf()?.is_empty() {
             excerpt.next_offset = Some(first.saturating_add(lines));
         }
+        excerpt.page = Page { start, end: start + bytes.len() as u64, is_last: excerpt.next_offset.is_none() };
         let content = String::from_utf8_lossy(&bytes);
         Ok(Excerpt { lossy: matches!(content, std::borrow::Cow::Owned(_)), content: content.into_owned(), ..excerpt })
     }
 }
 
-impl Action for Excerpt {
+impl Source {
+    /// Gives the agent an excerpt, and records that it has seen it.
+    fn deliver(&self, excerpt: &Excerpt, run: &Run) -> Done {
+        run.executor.seen.note_read(&self.view, &self.real, self.version, &excerpt.page);
+        if excerpt.lossy {
+            run.executor.seen.note_lossy_read(&self.view);
+        }
+        Done::succeeded(excerpt)
+    }
+}
+
+impl Action for Gone {
     fn preview(&self) -> Preview {
-        Preview::new(format!("Read {} ({} bytes)", self.path, self.size))
+        Preview::new(&self.fault.message)
     }
 
-    fn perform(self: Box<Self>, _: &Run) -> Result<Done> {
-        Ok(Done::succeeded(&self))
+    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
+        run.executor.seen.note_gone(&self.view, &self.real);
+        Err(self.fault)
+    }
+}
+
+impl Action for Plain {
+    fn preview(&self) -> Preview {
+        Preview::new(format!("Read {} ({} bytes)", self.excerpt.path, self.excerpt.size))
+    }
+
+    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
+        Ok(self.source.deliver(&self.excerpt, run))
     }
 }
 
@@ -169,12 +222,12 @@ impl Action for Unsanitized {
         let excerpt = self
             .read
             .skip_to_start(&mut lines)
-            .and_then(|_| self.read.excerpt(lines))
+            .and_then(|start| self.read.excerpt(lines, start))
             .map_err(io_fault(self.path.as_ref()))?;
         if excerpt.next_column.is_some() {
             return Err(Fault::new(Code::TooLarge, "a sanitized line can have 256 KiB: skip this one with `offset`"));
         }
         let lossy = matches!(raw, std::borrow::Cow::Owned(_));
-        Ok(Done::succeeded(&Excerpt { path: self.path.clone(), size: text.len() as u64, lossy, ..excerpt }))
+        Ok(self.source.deliver(&Excerpt { path: self.path.clone(), size: text.len() as u64, lossy, ..excerpt }, run))
     }
 }

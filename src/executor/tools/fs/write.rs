@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::not_a_file;
+use super::{encoding, not_a_file};
 use crate::call::{Access, Code, Facts, Fault, Label, Result, count};
 use crate::executor::change::{Node, Transaction};
 use crate::executor::secrets::{check_move, restore_written};
@@ -55,9 +55,12 @@ impl Arguments for Write {
             Node::File { mode, .. } => ("Replace", mode & 0o777),
             _ => return Err(not_a_file(&real, before.is_folder())),
         };
+        let bytes = restore_written(view, &real, self.content.clone().into_bytes())?;
+        scope.seen().require_current(view, &real, &before)?;
+        encoding::check_write(scope, &real, before.is_file(), &self.content)?;
         let mut set = Transaction::default();
         set.make_parents(view, &real, 0o777 & !umask)?;
-        let after = set.file(restore_written(view, &real, self.content.into_bytes())?, mode);
+        let after = set.file(bytes, mode);
         set.replace(&real, before, after);
         changing(format!("{verb} {}", shown(&real)), scope, set, facts)
     }

@@ -152,7 +152,7 @@ impl Operation {
                 ApplyGit::mark(view, run)?;
             }
             files.git = Some(GitChange::new(&shadow.repository, &landing)?);
-            run.executor.journal.apply(&run.spend, run.id, view, &files)?;
+            run.land(view, &files)?;
         } else if !report.follow(apply_changes::propose(
             ApplyGit::call(Some(landing), view, run),
             &files,
