@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use criterion::{BatchSize, Criterion, criterion_group, criterion_main};
 use grantgate::call::{Access, Destination, Effect, Facts, Json, Outward, ProposalId, Timestamp, Touch};
-use grantgate::gate::{Decision, Permit, Standing, decide};
+use grantgate::gate::{Decision, Permit, SessionFacts, decide};
 use grantgate::grant::Authority;
 use grantgate::home::Home;
 use grantgate::ledger::Ledger;
@@ -25,7 +25,7 @@ fn edit() -> Facts {
 }
 
 fn permit(policy: &Policy) -> Permit {
-    match decide(policy, &Standing::default(), &edit()).decision {
+    match decide(policy, &SessionFacts::default(), &edit()).decision {
         Decision::Grant(permit) => permit,
         other => panic!("{other:?}"),
     }
@@ -35,7 +35,9 @@ fn parts(c: &mut Criterion) {
     let (policy, facts) = (Policy::compile(&[]).unwrap(), edit());
     let args = serde_json::json!({ "path": "src/lib.rs", "content": "fn main() {}\n".repeat(315) }).to_string();
     c.bench_function("canonical JSON, 4 KiB", |b| b.iter(|| serde_json::from_str::<Json>(black_box(&args)).unwrap()));
-    c.bench_function("gate, default policy", |b| b.iter(|| decide(&policy, &Standing::default(), black_box(&facts))));
+    c.bench_function("gate, default policy", |b| {
+        b.iter(|| decide(&policy, &SessionFacts::default(), black_box(&facts)))
+    });
 
     let rules =
         (0..1000).map(|n| format!("[[path]]\nname = 'r{n}'\nclass = 'R3'\nmatch = ['team{n}/secrets', '*.ext{n}']\n"));
@@ -48,7 +50,7 @@ fn parts(c: &mut Criterion) {
     });
     for (what, facts) in [("an edit", &facts), ("a mail", &mail)] {
         let name = format!("gate, 1,000 rules and 1,000 mandates, {what}");
-        c.bench_function(&name, |b| b.iter(|| decide(&large, &Standing::default(), black_box(facts))));
+        c.bench_function(&name, |b| b.iter(|| decide(&large, &SessionFacts::default(), black_box(facts))));
     }
 
     let authority = Authority::new(&[7; 32]).unwrap();

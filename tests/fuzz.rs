@@ -1,6 +1,6 @@
 //! Our own parsers, on valid inputs that have been cut up and spliced. None may panic.
 
-use grantgate::call::{Destination, Json, Manner, pattern, visible};
+use grantgate::call::{Destination, Json, RequestKind, pattern, visible};
 use grantgate::ledger::verify_export;
 use grantgate::policy::{Policy, Source};
 use proptest::prelude::*;
@@ -81,7 +81,8 @@ fn a_destination_matches_its_own_name_and_shows_nothing_hidden() {
     let texts =
         seeds(&["ann@example.com", "https://example.com:8443/a/b?c=d", "*.example.com", "origin/fix-*", "[::1]:80"]);
     let holds = |text: String| {
-        let _ = (pattern::check(&text).map(|pattern| pattern::covers(&pattern, &text)), Manner::of_get(&text, &text));
+        let _ =
+            (pattern::check(&text).map(|pattern| pattern::covers(&pattern, &text)), RequestKind::of_get(&text, &text));
         let hidden = ['\0', '\r', '\n', '\u{202e}', '\u{feff}'];
         prop_assert!(!visible(&text).contains(hidden));
         for destination in ["email", "url", "host", "other"].iter().filter_map(|kind| Destination::parse(kind, &text)) {

@@ -6,9 +6,9 @@ use grantgate::call::Class::{R0, R1, R2, R3, R4};
 use grantgate::call::Secrecy::{Confidential, Internal, Public, Restricted};
 use grantgate::call::Trust::{Trusted, Untrusted};
 use grantgate::call::{
-    Access, Code, Destination, Effect, Facts, Fault, Label, MandateId, Manner, Objection, Outward, Place, Touch,
+    Access, Code, Destination, Effect, Facts, Fault, Label, MandateId, Objection, Outward, Place, RequestKind, Touch,
 };
-use grantgate::gate::{self, Charges, Decision, Permit, Remedy, Standing, Testing, Tie, Verdict};
+use grantgate::gate::{self, Charges, Decision, Permit, Provenance, Remedy, SessionFacts, Testing, Verdict};
 use grantgate::policy::{Policy, Source, UNIT};
 
 const RULES: &str = "
@@ -51,32 +51,32 @@ pub fn with<T>(mut value: T, change: impl FnOnce(&mut T)) -> T {
     value
 }
 
-pub fn fresh() -> Standing {
-    Standing::default()
+pub fn fresh() -> SessionFacts {
+    SessionFacts::default()
 }
 
-fn session(label: Label, tie: Tie) -> Standing {
-    Standing { label, ties: vec![tie], ..fresh() }
+fn session(label: Label, tie: Provenance) -> SessionFacts {
+    SessionFacts { label, provenance: vec![tie], ..fresh() }
 }
 
-fn tainted(tie: Tie) -> Standing {
+fn tainted(tie: Provenance) -> SessionFacts {
     session(Label::of(Untrusted, Internal), tie)
 }
 
-fn secretive(tie: Tie) -> Standing {
+fn secretive(tie: Provenance) -> SessionFacts {
     session(Label::of(Untrusted, Confidential), tie)
 }
 
-fn untied() -> Tie {
-    Tie::default()
+fn untied() -> Provenance {
+    Provenance::default()
 }
 
-fn named() -> Tie {
-    Tie { named: true, ..untied() }
+fn named() -> Provenance {
+    Provenance { named: true, ..untied() }
 }
 
-fn covered() -> Tie {
-    Tie { mandate: Some(MandateId(7)), ..untied() }
+fn covered() -> Provenance {
+    Provenance { mandate: Some(MandateId(7)), ..untied() }
 }
 
 fn touch(access: Access, path: &str) -> Touch {
@@ -104,7 +104,7 @@ fn mail(to: &str) -> Facts {
     send("mail_send", Destination::email(to), |_| ())
 }
 
-fn fetch(host: &str, manner: Manner) -> Facts {
+fn fetch(host: &str, manner: RequestKind) -> Facts {
     send("http_fetch", Destination::host(host), |outward| outward.manner = manner)
 }
 
@@ -128,23 +128,23 @@ fn gist(verdict: &Verdict) -> String {
 }
 
 #[track_caller]
-fn judged(standing: &Standing, facts: &Facts, expected: &str) -> Verdict {
-    let verdict = gate::decide(&POLICY, standing, facts);
+fn judged(session_facts: &SessionFacts, facts: &Facts, expected: &str) -> Verdict {
+    let verdict = gate::decide(&POLICY, session_facts, facts);
     assert_eq!(gist(&verdict), expected, "{verdict:?}");
     verdict
 }
 
 #[track_caller]
-pub fn permit(standing: &Standing, facts: &Facts) -> Permit {
-    match gate::decide(&POLICY, standing, facts) {
+pub fn permit(session_facts: &SessionFacts, facts: &Facts) -> Permit {
+    match gate::decide(&POLICY, session_facts, facts) {
         Verdict { decision: Decision::Grant(permit), .. } => permit,
         other => panic!("{other:?}"),
     }
 }
 
 #[track_caller]
-fn charges(standing: &Standing, facts: &Facts) -> Charges {
-    permit(standing, facts).charges().clone()
+fn charges(session_facts: &SessionFacts, facts: &Facts) -> Charges {
+    permit(session_facts, facts).charges().clone()
 }
 
 #[test]
@@ -183,11 +183,11 @@ fn nobody_is_asked_about_a_call_that_is_sure_to_fail() {
 #[test]
 fn a_worktree_only_policy_refuses_an_agents_changes_elsewhere() {
     let policy = compiled("worktree_only = true");
-    let under = |standing, facts| gist(&gate::decide(&policy, &standing, &facts));
+    let under = |session_facts, facts| gist(&gate::decide(&policy, &session_facts, &facts));
     assert_eq!(under(fresh(), write("a")), "deny R1 worktree-only");
     assert_eq!(under(fresh(), read("a")), "grant R0 read");
-    assert_eq!(under(Standing { in_worktree: true, ..fresh() }, write("a")), "grant R1 local-change");
-    assert_eq!(under(Standing { by_operator: true, ..fresh() }, write("a")), "grant R1 local-change");
+    assert_eq!(under(SessionFacts { in_worktree: true, ..fresh() }, write("a")), "grant R1 local-change");
+    assert_eq!(under(SessionFacts { by_operator: true, ..fresh() }, write("a")), "grant R1 local-change");
 }
 
 #[test]
@@ -201,15 +201,15 @@ fn what_is_wide_or_cannot_be_undone_needs_a_review() {
 
 #[test]
 fn an_approval_or_the_operator_settles_a_class_but_never_r4_or_a_refusal() {
-    let approved = |class| Standing { approved: Some(class), ..fresh() };
+    let approved = |class| SessionFacts { approved: Some(class), ..fresh() };
     assert_eq!(
         judged(&approved(R2), &write("AGENTS.md"), "ask R3 agent-instructions").remedies,
         [Remedy::AwaitApproval]
     );
-    for standing in [approved(R3), approved(R4), Standing { by_operator: true, ..fresh() }] {
-        judged(&standing, &write("AGENTS.md"), "grant R3 agent-instructions local-change");
-        judged(&standing, &read(".env"), "deny R4 credential-file");
-        judged(&standing, &call("git_merge", Effect::Change), "deny R1 tool-denied");
+    for session_facts in [approved(R3), approved(R4), SessionFacts { by_operator: true, ..fresh() }] {
+        judged(&session_facts, &write("AGENTS.md"), "grant R3 agent-instructions local-change");
+        judged(&session_facts, &read(".env"), "deny R4 credential-file");
+        judged(&session_facts, &call("git_merge", Effect::Change), "deny R1 tool-denied");
     }
     assert_eq!(judged(&approved(R2), &mail("a@x.test"), "grant R2 trusted-session").remedies, []);
 }
@@ -251,9 +251,9 @@ fn a_link_may_neither_lead_to_a_protected_path_nor_redirect_one() {
 
 #[test]
 fn a_tagged_destination_is_raised_even_under_a_mandate() {
-    judged(&tainted(covered()), &fetch("db.prod.test", Manner::Send), "ask R3 production mandate");
-    judged(&tainted(covered()), &fetch("db.prod.test", Manner::Get), "grant R2 mandate");
-    judged(&tainted(covered()), &fetch("vault.test", Manner::Get), "ask R3 vault mandate");
+    judged(&tainted(covered()), &fetch("db.prod.test", RequestKind::Send), "ask R3 production mandate");
+    judged(&tainted(covered()), &fetch("db.prod.test", RequestKind::Get), "grant R2 mandate");
+    judged(&tainted(covered()), &fetch("vault.test", RequestKind::Get), "ask R3 vault mandate");
 }
 
 #[test]
@@ -270,22 +270,22 @@ fn reasons_come_gravest_first_once_each_and_at_most_eight_to_a_rule() {
 
 #[test]
 fn a_role_bounds_tools_and_paths_for_all_but_the_operator() {
-    let role = |name: &str| Standing { roles: vec!["orchestrator".into(), name.into()], ..fresh() };
+    let role = |name: &str| SessionFacts { roles: vec!["orchestrator".into(), name.into()], ..fresh() };
     judged(&role("reviewer"), &read("a"), "grant R0 read");
     judged(&role("lost"), &read("a"), "deny R0 role");
     assert_eq!(judged(&role("reviewer"), &write("a"), "deny R1 role").remedies, [Remedy::ListTools]);
     assert_eq!(judged(&role("documenter"), &write("a"), "deny R1 role").remedies, [Remedy::AskPerson]);
     judged(&role("documenter"), &write("a.md"), "grant R1 local-change");
-    judged(&Standing { by_operator: true, ..role("reviewer") }, &write("a"), "grant R1 local-change");
-    judged(&Standing { by_broker: true, ..role("reviewer") }, &write("a"), "grant R1 local-change");
-    judged(&Standing { by_broker: true, ..role("documenter") }, &write("a"), "deny R1 role");
+    judged(&SessionFacts { by_operator: true, ..role("reviewer") }, &write("a"), "grant R1 local-change");
+    judged(&SessionFacts { by_broker: true, ..role("reviewer") }, &write("a"), "grant R1 local-change");
+    judged(&SessionFacts { by_broker: true, ..role("documenter") }, &write("a"), "deny R1 role");
 }
 
 #[test]
 fn a_green_role_tests_before_its_first_change_and_before_its_changes_go_further() {
     for testing in [Testing::Untested, Testing::Changed, Testing::Green] {
-        let standing = Standing { roles: vec!["careful".into()], testing, ..fresh() };
-        let waits = |facts| gate::decide(&POLICY, &standing, &facts).remedies == [Remedy::RunTests];
+        let session_facts = SessionFacts { roles: vec!["careful".into()], testing, ..fresh() };
+        let waits = |facts| gate::decide(&POLICY, &session_facts, &facts).remedies == [Remedy::RunTests];
         assert!(!waits(read("a")));
         assert_eq!(waits(write("a")), testing == Testing::Untested);
         for tool in ["git_commit", "git_push", "git_promote"] {
@@ -296,31 +296,31 @@ fn a_green_role_tests_before_its_first_change_and_before_its_changes_go_further(
 
 #[test]
 fn an_isolated_child_only_reads_and_fetches() {
-    let child = Standing { is_isolated: true, ..tainted(covered()) };
+    let child = SessionFacts { is_isolated: true, ..tainted(covered()) };
     judged(&child, &read("a"), "grant R0 read");
     judged(&child, &write("a"), "deny R1 isolated");
     judged(&child, &Facts::default(), "deny undeclared-tool");
-    for manner in [Manner::Get, Manner::ShortGet] {
+    for manner in [RequestKind::Get, RequestKind::ShortGet] {
         judged(&child, &fetch("x.test", manner), "grant R2 mandate");
         judged(&child, &Facts { effect: Some(Effect::Command), ..fetch("x.test", manner) }, "deny R2 isolated mandate");
     }
-    for manner in [Manner::Send, Manner::Download] {
+    for manner in [RequestKind::Send, RequestKind::Download] {
         judged(&child, &fetch("x.test", manner), "deny R2 isolated mandate");
     }
 }
 
 #[test]
 fn a_hold_leaves_only_reading_and_the_operator() {
-    let held = Standing { hold: Some("why".into()), ..fresh() };
+    let held = SessionFacts { hold: Some("why".into()), ..fresh() };
     judged(&held, &read("a"), "grant R0 read");
     assert_eq!(judged(&held, &write("a"), "deny R1 hold").remedies, [Remedy::AwaitResume]);
     assert_eq!(judged(&held, &mail("a@x.test"), "deny R2 hold trusted-session").remedies, [Remedy::AwaitResume]);
-    judged(&Standing { by_operator: true, ..held }, &write("a"), "grant R1 local-change");
+    judged(&SessionFacts { by_operator: true, ..held }, &write("a"), "grant R1 local-change");
 }
 
 #[test]
 fn a_budget_can_be_used_to_its_last_unit() {
-    let after = |spent| Standing { spent: [("mails".into(), spent)].into(), ..fresh() };
+    let after = |spent| SessionFacts { spent: [("mails".into(), spent)].into(), ..fresh() };
     let letter = mail("standing@x.test");
     assert!(charges(&after(2 * UNIT), &letter).budgets.contains(&("mails".into(), UNIT)));
     assert_eq!(charges(&after(3 * UNIT), &read("a")).budgets, []);
@@ -332,7 +332,8 @@ fn a_budget_can_be_used_to_its_last_unit() {
 
 #[test]
 fn a_tool_waits_for_the_effects_that_it_requires_and_stops_at_those_it_excludes() {
-    let after = |effects: &[&str]| Standing { effects: effects.iter().map(|&name| name.into()).collect(), ..fresh() };
+    let after =
+        |effects: &[&str]| SessionFacts { effects: effects.iter().map(|&name| name.into()).collect(), ..fresh() };
     let facts = call("git_fetch", Effect::Change);
     let early = judged(&fresh(), &facts, "deny R1 required-effect required-effect");
     assert_eq!(early.remedies, [Remedy::RunTests, Remedy::CauseEffect { effect: "reviewed".into() }]);
@@ -349,10 +350,10 @@ fn a_session_takes_the_label_of_all_that_a_call_handles() {
     for facts in [read("confidential/a"), write("confidential/a"), marked, carried, given] {
         assert_eq!(charges(&fresh(), &facts).label, secret());
     }
-    assert_eq!(charges(&Standing { sources: secret(), ..fresh() }, &read("a")).label, secret());
+    assert_eq!(charges(&SessionFacts { sources: secret(), ..fresh() }, &read("a")).label, secret());
     let deleted = Facts { touches: vec![touch(Access::Delete, "confidential/a")], ..write("a") };
     assert_eq!(charges(&fresh(), &deleted).label, secret());
-    assert_eq!(charges(&Standing { by_operator: true, ..fresh() }, &write("people/a")).label.class, Public);
+    assert_eq!(charges(&SessionFacts { by_operator: true, ..fresh() }, &write("people/a")).label.class, Public);
 }
 
 #[test]
@@ -411,7 +412,7 @@ fn a_credential_is_never_sent_and_only_taking_it_out_is_offered() {
     let leak = send("mail_send", Destination::email("a@x.test"), |outward| outward.credential = Some("a key".into()));
     assert_eq!(judged(&tainted(covered()), &leak, "deny R4 credential").remedies, [Remedy::AskPerson]);
     let leak = Facts { cleared_by: vec!["secrets".into()], ..leak };
-    let held = Standing { hold: Some("why".into()), ..fresh() };
+    let held = SessionFacts { hold: Some("why".into()), ..fresh() };
     assert_eq!(judged(&held, &leak, "deny R4 credential hold").remedies, [sanitize("secrets")]);
     let attached = Facts { touches: read(".env").touches, ..leak };
     assert_eq!(judged(&fresh(), &attached, "deny R4 credential-file credential").remedies, [Remedy::AskPerson]);
@@ -423,17 +424,17 @@ fn a_destination_without_a_mandate_is_classed_by_who_chose_it() {
     assert_eq!(judged(&fresh(), &mail("a@x.test"), "ask R2 trusted-session").remedies, [Remedy::AwaitApproval, wanted]);
     assert_eq!(judged(&tainted(untied()), &mail("a@x.test"), "ask R3 stranger").remedies, [Remedy::AwaitApproval]);
     judged(&tainted(named()), &mail("a@x.test"), "ask R2 named");
-    judged(&tainted(Tie { approved: true, ..untied() }), &mail("a@x.test"), "ask R2 known");
+    judged(&tainted(Provenance { approved: true, ..untied() }), &mail("a@x.test"), "ask R2 known");
     judged(&tainted(untied()), &mail("known@x.test"), "ask R2 known");
     judged(&tainted(untied()), &send("git_push", Destination::remote("origin", vec![]), |_| ()), "ask R2 known");
-    judged(&tainted(untied()), &fetch("x.test", Manner::ShortGet), "ask R2 get");
-    judged(&tainted(untied()), &fetch("x.test", Manner::Download), "ask R2 get");
-    judged(&tainted(untied()), &fetch("x.test", Manner::Get), "ask R3 stranger");
-    let typed = Tie { typed: true, ..untied() };
+    judged(&tainted(untied()), &fetch("x.test", RequestKind::ShortGet), "ask R2 get");
+    judged(&tainted(untied()), &fetch("x.test", RequestKind::Download), "ask R2 get");
+    judged(&tainted(untied()), &fetch("x.test", RequestKind::Get), "ask R3 stranger");
+    let typed = Provenance { typed: true, ..untied() };
     let plain = send("http_fetch", Destination::host("x.test"), |outward| outward.plain = true);
     judged(&secretive(typed.clone()), &plain, "grant R2 typed-url");
     judged(&tainted(untied()), &plain, "ask R3 stranger");
-    judged(&tainted(typed), &fetch("x.test", Manner::Get), "ask R3 stranger");
+    judged(&tainted(typed), &fetch("x.test", RequestKind::Get), "ask R3 stranger");
 }
 
 #[test]
@@ -468,7 +469,7 @@ fn a_named_reader_is_granted_where_the_policy_says_so_and_never_with_a_link() {
 #[test]
 fn an_object_is_judged_by_its_audience_and_by_the_service_that_keeps_it() {
     let seen_by =
-        |readers: &[&str]| Tie { audience: Some(readers.iter().map(|&name| name.into()).collect()), ..untied() };
+        |readers: &[&str]| Provenance { audience: Some(readers.iter().map(|&name| name.into()).collect()), ..untied() };
     let note = |tool| send(tool, Destination::new("note", "7"), |_| ());
     judged(&tainted(seen_by(&[])), &note("post"), "grant R2 private-object");
     judged(&tainted(seen_by(&[])), &note("pin"), "grant R2 private-object");
@@ -479,7 +480,10 @@ fn an_object_is_judged_by_its_audience_and_by_the_service_that_keeps_it() {
     judged(&secretive(seen_by(&[])), &note("post"), "ask R3 confidential");
     judged(&secretive(seen_by(&[])), &note("file"), "grant R2 private-object");
     let shared = |readers| {
-        session(Label::of(Untrusted, Confidential).read_by(["ann".into()]), Tie { approved: true, ..seen_by(readers) })
+        session(
+            Label::of(Untrusted, Confidential).read_by(["ann".into()]),
+            Provenance { approved: true, ..seen_by(readers) },
+        )
     };
     judged(&shared(&["ann"]), &note("file"), "ask R2 known");
     judged(&shared(&["ann", "bob"]), &note("file"), "ask R3 confidential");
@@ -494,6 +498,9 @@ fn advice_names_what_to_use() {
 #[test]
 fn a_standing_is_stored_without_its_defaults_and_read_back_whole() {
     assert_eq!(serde_json::to_string(&fresh()).unwrap(), r#"{"session":"s0"}"#);
-    let standing = Standing { testing: Testing::Green, ..secretive(covered()) };
-    assert_eq!(serde_json::from_value::<Standing>(serde_json::to_value(&standing).unwrap()).unwrap(), standing);
+    let session_facts = SessionFacts { testing: Testing::Green, ..secretive(covered()) };
+    assert_eq!(
+        serde_json::from_value::<SessionFacts>(serde_json::to_value(&session_facts).unwrap()).unwrap(),
+        session_facts
+    );
 }

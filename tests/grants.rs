@@ -3,7 +3,7 @@
 use biscuit_auth::builder::{Algorithm, BlockBuilder};
 use biscuit_auth::{Biscuit, PublicKey};
 use grantgate::call::{Access, Class, Effect, Facts, Place, Touch};
-use grantgate::gate::{Decision, Standing, decide};
+use grantgate::gate::{Decision, SessionFacts, decide};
 use grantgate::policy::{Policy, Source};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -167,7 +167,7 @@ fn no_policy_and_no_approval_yields_a_permit_for_r4() {
         let touch = Touch { path: path.into(), access: Access::Write, place, holds_secret: true, ..Touch::default() };
         let facts =
             Facts { tool: "fs_write".into(), effect: Some(Effect::Change), touches: vec![touch], ..Facts::default() };
-        let verdict = decide(&policy, &Standing { approved, by_operator, ..Standing::default() }, &facts);
+        let verdict = decide(&policy, &SessionFacts { approved, by_operator, ..SessionFacts::default() }, &facts);
         prop_assert!(verdict.class == Some(Class::R4) && matches!(verdict.decision, Decision::Deny), "{verdict:?}");
         Ok(())
     });

@@ -1,9 +1,9 @@
 //! The gate against a small model that was written from the design, and the laws that it must obey.
 
 use grantgate::call::{
-    Access, Class, Destination, Effect, Facts, Label, MandateId, Manner, Outward, Secrecy, Touch, Trust,
+    Access, Class, Destination, Effect, Facts, Label, MandateId, Outward, RequestKind, Secrecy, Touch, Trust,
 };
-use grantgate::gate::{Decision, Standing, Tie, Verdict, decide};
+use grantgate::gate::{Decision, Provenance, SessionFacts, Verdict, decide};
 use grantgate::policy::{Policy, Source, UNIT};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
@@ -43,16 +43,16 @@ fn labels() -> impl Strategy<Value = Label> {
         })
 }
 
-fn situations() -> impl Strategy<Value = (Standing, Facts)> {
+fn situations() -> impl Strategy<Value = (SessionFacts, Facts)> {
     let rare = || prop::bool::weighted(0.15);
-    let tie = (rare(), rare(), rare(), any::<bool>()).prop_map(|(named, typed, approved, covered)| Tie {
+    let tie = (rare(), rare(), rare(), any::<bool>()).prop_map(|(named, typed, approved, covered)| Provenance {
         named,
         typed,
         approved,
         mandate: covered.then_some(MandateId(1)),
-        ..Tie::default()
+        ..Provenance::default()
     });
-    let manner = select(vec![Manner::Send, Manner::Get, Manner::ShortGet, Manner::Download]);
+    let manner = select(vec![RequestKind::Send, RequestKind::Get, RequestKind::ShortGet, RequestKind::Download]);
     let aims = prop::collection::vec((select(ADDRESSES.to_vec()), rare(), tie), 1..3);
     (labels(), aims, manner, (any::<bool>(), rare(), rare(), rare()), 0..4u64).prop_map(
         |(label, aims, manner, flags, sent)| {
@@ -76,9 +76,18 @@ fn situations() -> impl Strategy<Value = (Standing, Facts)> {
                 touches,
                 ..Facts::default()
             };
-            let (ties, spent) =
+            let (provenance, spent) =
                 (aims.into_iter().map(|(.., tie)| tie).collect(), [("mails".into(), sent * UNIT)].into());
-            (Standing { label, ties, spent, hold: is_held.then(|| "why".into()), ..Standing::default() }, facts)
+            (
+                SessionFacts {
+                    label,
+                    provenance,
+                    spent,
+                    hold: is_held.then(|| "why".into()),
+                    ..SessionFacts::default()
+                },
+                facts,
+            )
         },
     )
 }
@@ -94,11 +103,11 @@ fn rung(verdict: &Verdict) -> u8 {
     }
 }
 
-fn model(standing: &Standing, facts: &Facts) -> u8 {
-    let (outward, label) = (facts.outward.as_ref().unwrap(), &standing.label);
+fn model(session_facts: &SessionFacts, facts: &Facts) -> u8 {
+    let (outward, label) = (facts.outward.as_ref().unwrap(), &session_facts.label);
     let attaches = !facts.touches.is_empty();
     let (is_secret, is_trusted) = (attaches || label.class == Secrecy::Confidential, label.trust == Trust::Trusted);
-    let ladder = |(destination, tie): (&Destination, &Tie)| {
+    let ladder = |(destination, tie): (&Destination, &Provenance)| {
         let to = destination.value.as_str();
         let reads = !attaches
             && label
@@ -109,7 +118,7 @@ fn model(standing: &Standing, facts: &Facts) -> u8 {
         let covered = tie.mandate.is_some() || to == "standing@x.test";
         let known =
             tie.named || tie.approved || destination.configured || to.starts_with("known") || to.starts_with("cleared");
-        let is_small = matches!(outward.manner, Manner::ShortGet | Manner::Download);
+        let is_small = matches!(outward.manner, RequestKind::ShortGet | RequestKind::Download);
         let line = match () {
             () if outward.credential.is_some() => 4,
             () if outward.plain && tie.typed => 0,
@@ -118,17 +127,17 @@ fn model(standing: &Standing, facts: &Facts) -> u8 {
             () if known || is_small || is_trusted => 1,
             () => 2,
         };
-        line.max(2 * u8::from(to.contains(".prod.") && outward.manner == Manner::Send))
+        line.max(2 * u8::from(to.contains(".prod.") && outward.manner == RequestKind::Send))
     };
-    let others = [2 * u8::from(standing.spent["mails"] >= 3 * UNIT), 3 * u8::from(standing.hold.is_some())];
-    outward.destinations.iter().zip(&standing.ties).map(ladder).chain(others).max().unwrap()
+    let others = [2 * u8::from(session_facts.spent["mails"] >= 3 * UNIT), 3 * u8::from(session_facts.hold.is_some())];
+    outward.destinations.iter().zip(&session_facts.provenance).map(ladder).chain(others).max().unwrap()
 }
 
 #[test]
 fn the_gate_agrees_with_the_model() {
     let policy = policy();
-    let agrees = |(standing, facts)| {
-        prop_assert_eq!(rung(&decide(&policy, &standing, &facts)), model(&standing, &facts));
+    let agrees = |(session_facts, facts)| {
+        prop_assert_eq!(rung(&decide(&policy, &session_facts, &facts)), model(&session_facts, &facts));
         Ok(())
     };
     seeded(5000).run(&situations(), agrees).unwrap();
@@ -138,15 +147,16 @@ fn the_gate_agrees_with_the_model() {
 fn more_taint_fewer_mandates_or_one_more_role_never_make_a_call_easier() {
     let policy = policy();
     let roles = select(vec!["orchestrator", "implementer", "researcher", "unknown"]);
-    let holds = |((standing, facts), taint, role): ((Standing, Facts), Label, &str)| {
-        let before = decide(&policy, &standing, &facts);
-        let uncovered = standing.ties.iter().map(|tie| Tie { mandate: None, ..tie.clone() }).collect();
+    let holds = |((session_facts, facts), taint, role): ((SessionFacts, Facts), Label, &str)| {
+        let before = decide(&policy, &session_facts, &facts);
+        let uncovered =
+            session_facts.provenance.iter().map(|tie| Provenance { mandate: None, ..tie.clone() }).collect();
         let narrower = [
-            Standing { label: standing.label.join(&taint), ..standing.clone() },
-            Standing { ties: uncovered, ..standing.clone() },
-            Standing { roles: vec![role.into()], ..standing },
+            SessionFacts { label: session_facts.label.join(&taint), ..session_facts.clone() },
+            SessionFacts { provenance: uncovered, ..session_facts.clone() },
+            SessionFacts { roles: vec![role.into()], ..session_facts },
         ];
-        for after in narrower.map(|standing| decide(&policy, &standing, &facts)) {
+        for after in narrower.map(|session_facts| decide(&policy, &session_facts, &facts)) {
             prop_assert!(after.class >= before.class && rung(&after) >= rung(&before), "{before:?} became {after:?}");
         }
         Ok(())
@@ -157,15 +167,16 @@ fn more_taint_fewer_mandates_or_one_more_role_never_make_a_call_easier() {
 #[test]
 fn a_grant_never_lowers_a_label_and_an_approval_covers_only_its_own_class() {
     let policy = policy();
-    let holds = |((standing, facts), approved): ((Standing, Facts), Class)| {
-        let unapproved = decide(&policy, &standing, &facts);
-        let verdict = decide(&policy, &Standing { approved: Some(approved), ..standing.clone() }, &facts);
+    let holds = |((session_facts, facts), approved): ((SessionFacts, Facts), Class)| {
+        let unapproved = decide(&policy, &session_facts, &facts);
+        let verdict = decide(&policy, &SessionFacts { approved: Some(approved), ..session_facts.clone() }, &facts);
         let enough = if approved == Class::R3 { 2 } else { 1 };
         prop_assert_eq!(rung(&verdict) == 0, rung(&unapproved) <= enough);
         if let Decision::Grant(permit) = verdict.decision {
             let after = &permit.charges().label;
             prop_assert!(
-                standing.label.flows_to(after) && (facts.touches.is_empty() || after.class == Secrecy::Confidential)
+                session_facts.label.flows_to(after)
+                    && (facts.touches.is_empty() || after.class == Secrecy::Confidential)
             );
         }
         Ok(())
@@ -197,7 +208,7 @@ fn a_child_is_granted_nothing_that_its_parent_is_not() {
             if tool == "fs_write" { (Effect::Change, Access::Write) } else { (Effect::Read, Access::Read) };
         let touches = vec![Touch { path: path.into(), access, ..Touch::default() }];
         let facts = Facts { tool: tool.into(), effect: Some(effect), touches, ..Facts::default() };
-        let under = |roles| rung(&decide(&policy, &Standing { roles, ..Standing::default() }, &facts));
+        let under = |roles| rung(&decide(&policy, &SessionFacts { roles, ..SessionFacts::default() }, &facts));
         prop_assert_eq!(under(vec![child.clone(), parent.clone()]), under(vec![parent]).max(under(vec![child])));
         Ok(())
     };

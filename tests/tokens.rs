@@ -5,7 +5,7 @@ use std::time::Duration;
 use biscuit_auth::builder::{Algorithm, BlockBuilder};
 use biscuit_auth::{Biscuit, KeyPair};
 use grantgate::call::{Binding, Code, Digest, Facts, ProposalId, SessionId, Timestamp};
-use grantgate::gate::Standing;
+use grantgate::gate::SessionFacts;
 use grantgate::grant::{Authority, Grant};
 
 use crate::gate::{POLICY, fresh, permit, with, write};
@@ -29,7 +29,7 @@ fn minted(target: &str) -> (Authority, Grant, Binding) {
         Facts { call: Digest::of("call"), state: Digest::of("state"), targets: vec![target.into()], ..write("a") };
     let (authority, session) = (Authority::new(&SEED).unwrap(), SessionId(3));
     let grant =
-        authority.mint(permit(&Standing { session, ..fresh() }, &facts), ProposalId(9), Duration::from_secs(600));
+        authority.mint(permit(&SessionFacts { session, ..fresh() }, &facts), ProposalId(9), Duration::from_secs(600));
     (authority, grant.unwrap(), Binding::new(session, &facts))
 }
 

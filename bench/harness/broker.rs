@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use grantgate::broker::{Answer, Approval, Denial, Execution, ExecutorKey, Name, Report, Request, Review};
+use grantgate::broker::{Answer, Approval, Denial, Execution, ExecutorKey, Name, ReportedOutcome, Request, Review};
 use grantgate::call::{Json, Status};
 use grantgate::client::Client;
 use grantgate::home::{Home, Key};
@@ -77,6 +77,6 @@ pub fn redeem(
         .post("/v1/redemptions", &Execution { grant, tool: request.tool.clone(), args: request.args.clone() })?;
     Ok(executor.post(
         &format!("/v1/redemptions/{}/outcome", spent.id),
-        &Report { status: Status::Succeeded, result: run()? },
+        &ReportedOutcome { status: Status::Succeeded, result: run()? },
     )?)
 }

@@ -5,7 +5,7 @@ use std::io::BufRead;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use grantgate::broker::{Ending, NewSession, Request, Review, Verdict};
+use grantgate::broker::{NewSession, Request, Review, SessionSummary, Verdict};
 use grantgate::call::{Json, Status};
 use grantgate::client::Client;
 use grantgate::executor::ToolInfo;
@@ -132,7 +132,7 @@ fn replay(broker: &Broker, executors: &std::collections::BTreeMap<String, Client
             replay.is_denied |= done.status != Some(Status::Succeeded);
         }
     }
-    broker.host.post::<Ending>(&format!("/v1/sessions/{}/end", session.id), &Json::default())?;
+    broker.host.post::<SessionSummary>(&format!("/v1/sessions/{}/end", session.id), &Json::default())?;
     Ok(replay)
 }
 

@@ -21,10 +21,10 @@ const MAX_IDLE: usize = 512;
 const GRACE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub(super) struct Connections(Mutex<Table>);
+pub(super) struct Connections(Mutex<OpenConnections>);
 
 #[derive(Default)]
-struct Table {
+struct OpenConnections {
     last_id: u64,
     open: HashMap<u64, Entry>,
 }

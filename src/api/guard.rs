@@ -24,7 +24,7 @@ impl Caller {
             .split_once(' ')
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map_or("", |(_, key)| key.trim());
-        match (self, broker.authenticate(key)?) {
+        match (self, broker.identity.authenticate(key)?) {
             (Self::Anyone, principal)
             | (Self::Agent, principal @ Principal::Agent(_))
             | (Self::Host, principal @ Principal::Host)

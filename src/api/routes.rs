@@ -6,10 +6,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::guard::Caller::{Agent, Anyone, Executor, Host, Operator};
-use super::table::{Input, Table};
+use super::table::{Input, Routes};
 use crate::broker::{
-    Activation, Approval, ClearMarks, Delegation, Denial, Execution, Farewell, Hold, Message, Name, NewMandate,
-    NewSession, OPERATOR, PolicyFiles, Removal, Report, Request, RewindRequest, Ticket, UndoRequest, Who,
+    Activation, Approval, ClearMarks, Delegation, Denial, EndSession, Execution, Hold, Message, Name, NewMandate,
+    NewSession, OPERATOR, PolicyFiles, Removal, ReportedOutcome, Request, RewindRequest, Ticket, UndoRequest, Who,
 };
 use crate::call::{Digest, SessionId};
 use crate::executor::NewSecret;
@@ -40,8 +40,8 @@ struct Seen {
     seen: Option<Digest>,
 }
 
-pub(super) fn all() -> Table {
-    let mut api = Table::default();
+pub(super) fn all() -> Routes {
+    let mut api = Routes::default();
     for_agents(&mut api);
     for_hosts(&mut api);
     for_executors(&mut api);
@@ -49,22 +49,22 @@ pub(super) fn all() -> Table {
     for_rights(&mut api);
     for_servers(&mut api);
     api.route("GET /v1/tools", Anyone, "The tools that can be proposed", |broker, input: Input<Nothing>| {
-        input.session().map_or_else(|_| Ok(broker.tools()), |session| broker.tools_for(session))
+        input.session().map_or_else(|_| Ok(broker.calls.tools()), |session| broker.calls.tools_for(session))
     });
-    api.route("GET /v1/keys", Anyone, "The public keys", |broker, _: Input<Nothing>| Ok(broker.keys()));
+    api.route("GET /v1/keys", Anyone, "The public keys", |broker, _: Input<Nothing>| Ok(broker.admin.keys()));
     api
 }
 
-fn for_agents(api: &mut Table) {
+fn for_agents(api: &mut Routes) {
     api.route("POST /v1/proposals", Agent, "Propose a call", |broker, input: Input<Request>| {
-        broker.propose(input.session()?, input.body)
+        broker.calls.propose(input.session()?, input.body)
     });
     api.route(
         "GET /v1/proposals/{id}",
         Agent,
         "A proposal as it now stands, with its grant once approved",
         |broker, input: Input<Wait>| {
-            broker.wait(
+            broker.calls.wait(
                 input.session()?,
                 input.id.parse()?,
                 Duration::from_secs(input.body.wait.unwrap_or(0).into()),
@@ -76,215 +76,219 @@ fn for_agents(api: &mut Table) {
         "DELETE /v1/proposals/{id}",
         Agent,
         "Withdraw a proposal, or stop its call",
-        |broker, input: Input<Nothing>| broker.cancel(input.session()?, input.id.parse()?),
+        |broker, input: Input<Nothing>| broker.calls.cancel(input.session()?, input.id.parse()?),
     );
     api.route("POST /v1/executions", Agent, "Spend a grant", |broker, input: Input<Execution>| {
-        broker.execute(input.session()?, input.body, &input.cancel)
+        broker.calls.execute(input.session()?, input.body, &input.cancel)
     });
     api.route(
         "POST /v1/calls",
         Agent,
         "Propose a call and, if it is granted, execute it",
-        |broker, input: Input<Request>| broker.call(input.session()?, input.body, &input.cancel),
+        |broker, input: Input<Request>| broker.calls.call(input.session()?, input.body, &input.cancel),
     );
 }
 
-fn for_hosts(api: &mut Table) {
+fn for_hosts(api: &mut Routes) {
     api.route(
         "POST /v1/sessions/{id}/delegations",
         Host,
         "Check a child before it starts",
-        |broker, input: Input<Delegation>| broker.delegate(input.id.parse()?, input.body),
+        |broker, input: Input<Delegation>| broker.sessions.delegate(input.id.parse()?, input.body),
     );
     api.route(
         "POST /v1/sessions/{id}/end",
         Host,
         "End a session, and list what it changed",
-        |broker, input: Input<Farewell>| broker.end_session(input.id.parse()?, &input.body),
+        |broker, input: Input<EndSession>| broker.sessions.end(input.id.parse()?, &input.body),
     );
     api.route(
         "POST /v1/sessions/{id}/tickets",
         Host,
         "A ticket for one call of a session",
-        |broker, input: Input<Nothing>| broker.issue_ticket(input.id.parse()?),
+        |broker, input: Input<Nothing>| broker.sessions.issue_ticket(input.id.parse()?),
     );
     api.route("POST /v1/tickets", Host, "The session of a ticket", |broker, input: Input<Ticket>| {
-        broker.take_ticket(&input.body)
+        broker.sessions.take_ticket(&input.body)
     });
     api.route("POST /v1/sessions", Host, "Open or resume a session", |broker, input: Input<NewSession>| {
-        broker.open_session(input.body)
+        broker.sessions.open(input.body)
     });
     api.route(
         "POST /v1/sessions/{id}/messages",
         Host,
         "Pass on what the person typed",
-        |broker, input: Input<Message>| broker.hear(input.id.parse()?, &input.body),
+        |broker, input: Input<Message>| broker.sessions.record_message(input.id.parse()?, &input.body),
     );
 }
 
-fn for_executors(api: &mut Table) {
+fn for_executors(api: &mut Routes) {
     api.route(
         "POST /v1/redemptions",
         Executor,
         "Spend a grant, before running its call",
-        |broker, input: Input<Execution>| broker.redeem(&input.executor()?, input.body),
+        |broker, input: Input<Execution>| broker.calls.redeem(&input.executor()?, input.body),
     );
     api.route(
         "POST /v1/redemptions/{id}/outcome",
         Executor,
         "Report what became of it",
-        |broker, input: Input<Report>| broker.report(&input.executor()?, input.id.parse()?, &input.body),
+        |broker, input: Input<ReportedOutcome>| broker.calls.report(&input.executor()?, input.id.parse()?, &input.body),
     );
 }
 
-fn for_operators(api: &mut Table) {
-    api.route("GET /v1/overview", Operator, "How the broker is doing", |broker, _: Input<Nothing>| broker.overview());
-    api.route("GET /v1/sessions", Operator, "Every session", |broker, _: Input<Nothing>| broker.sessions());
+fn for_operators(api: &mut Routes) {
+    api.route("GET /v1/overview", Operator, "How the broker is doing", |broker, _: Input<Nothing>| {
+        broker.admin.overview()
+    });
+    api.route("GET /v1/sessions", Operator, "Every session", |broker, _: Input<Nothing>| broker.sessions.all());
     api.route(
         "GET /v1/sessions/{id}/diff",
         Operator,
         "All that a session's family changed",
-        |broker, input: Input<Nothing>| broker.diff(input.id.parse()?),
+        |broker, input: Input<Nothing>| broker.sessions.diff(input.id.parse()?),
     );
     api.route(
         "POST /v1/sessions/{id}/remove-worktree",
         Operator,
         "Delete a session's worktree",
-        |broker, input: Input<Removal>| broker.remove_worktree(OPERATOR, input.id.parse()?, &input.body),
+        |broker, input: Input<Removal>| broker.sessions.remove_worktree(OPERATOR, input.id.parse()?, &input.body),
     );
     api.route("GET /v1/pending", Operator, "The proposals that wait for a person", |broker, _: Input<Nothing>| {
-        broker.pending()
+        broker.approvals.pending()
     });
     api.route("GET /v1/pulse", Operator, "Wait for a change in what is pending", |broker, input: Input<Seen>| {
-        Ok(broker.pulse(input.body.seen, Duration::from_secs(30)))
+        Ok(broker.approvals.pulse(input.body.seen, Duration::from_secs(30)))
     });
     api.route("GET /v1/pending/{id}", Operator, "One of them", |broker, input: Input<Nothing>| {
-        broker.review(input.id.parse()?)
+        broker.approvals.review(input.id.parse()?)
     });
     api.route("POST /v1/proposals/{id}/approve", Operator, "Approve a proposal", |broker, input: Input<Approval>| {
-        broker.approve(input.id.parse()?, &input.body)
+        broker.calls.approve(input.id.parse()?, &input.body)
     });
     api.route("POST /v1/proposals/{id}/deny", Operator, "Deny a proposal", |broker, input: Input<Denial>| {
-        broker.deny(input.id.parse()?, input.body)
+        broker.calls.deny(input.id.parse()?, input.body)
     });
     api.route(
         "POST /v1/proposals/{id}/undo",
         Operator,
         "Take back what a call changed",
-        |broker, input: Input<UndoRequest>| broker.undo(OPERATOR, input.id.parse()?, &input.body),
+        |broker, input: Input<UndoRequest>| broker.calls.undo(OPERATOR, input.id.parse()?, &input.body),
     );
     api.route("GET /v1/proposals/{id}/diff", Operator, "What one call changed", |broker, input: Input<Nothing>| {
-        broker.diff_of_call(input.id.parse()?)
+        broker.admin.diff_of_call(input.id.parse()?)
     });
     api.route(
         "GET /v1/rewinds/{id}",
         Operator,
         "What a rewind of a call and all later ones, or of a session, would do",
-        |broker, input: Input<UndoRequest>| broker.plan_rewind(&input.id, &input.body),
+        |broker, input: Input<UndoRequest>| broker.calls.plan_rewind(&input.id, &input.body),
     );
     api.route("POST /v1/rewinds/{id}", Operator, "Run that plan", |broker, input: Input<RewindRequest>| {
-        broker.rewind(OPERATOR, &input.id, input.body)
+        broker.calls.rewind(OPERATOR, &input.id, input.body)
     });
     api.route("GET /v1/log", Operator, "Proposals, newest first", |broker, input: Input<Filter>| {
-        broker.log_with_scripts(&input.body)
+        broker.admin.log_with_scripts(&input.body)
     });
     api.route(
         "GET /v1/log/{id}",
         Operator,
         "A proposal's six steps in plain words",
-        |broker, input: Input<Nothing>| broker.explain(input.id.parse()?),
+        |broker, input: Input<Nothing>| broker.admin.explain(input.id.parse()?),
     );
     api.route("POST /v1/hold", Operator, "Make a session or the broker read-only", |broker, input: Input<Hold>| {
-        broker.hold(OPERATOR, input.body)
+        broker.sessions.hold(OPERATOR, input.body)
     });
     api.route("POST /v1/resume", Operator, "Lift a hold", |broker, input: Input<Resume>| {
-        broker.resume(OPERATOR, input.body.session)
+        broker.sessions.resume(OPERATOR, input.body.session)
     });
     api.route("POST /v1/checkpoints", Operator, "Sign the head of the audit now", |broker, _: Input<Nothing>| {
-        broker.checkpoint()
+        broker.sessions.checkpoint()
     });
 }
 
 /// How the operator gives and takes rights.
-fn for_rights(api: &mut Table) {
+fn for_rights(api: &mut Routes) {
     api.route(
         "POST /v1/policy/compare",
         Operator,
         "How a policy differs from the active one",
-        |broker, input: Input<PolicyFiles>| broker.compare_policy(&input.body),
+        |broker, input: Input<PolicyFiles>| broker.admin.compare_policy(&input.body),
     );
     api.route("POST /v1/policy", Operator, "Activate a policy", |broker, input: Input<Activation>| {
-        broker.activate(OPERATOR, input.body)
+        broker.admin.activate(OPERATOR, input.body)
     });
-    api.route("GET /v1/mandates", Operator, "The mandates in force", |broker, _: Input<Nothing>| Ok(broker.mandates()));
+    api.route("GET /v1/mandates", Operator, "The mandates in force", |broker, _: Input<Nothing>| {
+        Ok(broker.approvals.mandates())
+    });
     api.route("POST /v1/mandates", Operator, "Give a mandate", |broker, input: Input<NewMandate>| {
-        broker.add_mandate(OPERATOR, input.body)
+        broker.approvals.add_mandate(OPERATOR, input.body)
     });
     api.route("DELETE /v1/mandates/{id}", Operator, "Revoke a mandate", |broker, input: Input<Nothing>| {
-        broker.revoke_mandate(OPERATOR, input.id.parse()?)
+        broker.approvals.revoke_mandate(OPERATOR, input.id.parse()?)
     });
     api.route("GET /v1/secrets", Operator, "The stored secrets, without their values", |broker, _: Input<Nothing>| {
-        Ok(broker.secrets())
+        Ok(broker.admin.secrets())
     });
     api.route("POST /v1/secrets", Operator, "Store a secret", |broker, input: Input<NewSecret>| {
-        broker.set_secret(OPERATOR, input.body)
+        broker.admin.set_secret(OPERATOR, input.body)
     });
     api.route("DELETE /v1/secrets/{id}", Operator, "Remove a secret", |broker, input: Input<Nothing>| {
-        broker.remove_secret(OPERATOR, &input.id)
+        broker.admin.remove_secret(OPERATOR, &input.id)
     });
     api.route("GET /v1/executors", Operator, "The outside executors", |broker, _: Input<Nothing>| {
-        Ok(broker.executors())
+        Ok(broker.identity.executors())
     });
     api.route("POST /v1/executors", Operator, "Give an outside executor a key", |broker, input: Input<Name>| {
-        broker.add_executor(OPERATOR, input.body.name)
+        broker.identity.add_executor(OPERATOR, input.body.name)
     });
     api.route("DELETE /v1/executors/{id}", Operator, "Take its key away", |broker, input: Input<Nothing>| {
-        broker.remove_executor(OPERATOR, &input.id)
+        broker.identity.remove_executor(OPERATOR, &input.id)
     });
     api.route("GET /v1/people", Operator, "The people who are enrolled", |broker, _: Input<Nothing>| {
-        Ok(broker.people())
+        Ok(broker.identity.people())
     });
     api.route("POST /v1/people", Operator, "Enrol a person", |broker, input: Input<Name>| {
-        broker.enrol(input.body.name)
+        broker.identity.enrol(input.body.name)
     });
     api.route("DELETE /v1/people/{id}", Operator, "Remove a person", |broker, input: Input<Nothing>| {
-        broker.remove_person(&input.id)
+        broker.approvals.remove_person(&input.id)
     });
     api.route("POST /v1/links", Operator, "A one-time link to the page", |broker, input: Input<Who>| {
-        broker.link(&input.body)
+        broker.identity.link(&input.body)
     });
     api.route("GET /v1/marks", Operator, "The labels that have stuck to files", |broker, _: Input<Nothing>| {
-        Ok(broker.marks())
+        Ok(broker.sessions.marks())
     });
     api.route("POST /v1/marks/clear", Operator, "Take labels off files", |broker, input: Input<ClearMarks>| {
-        broker.clear_marks(OPERATOR, &input.body)
+        broker.sessions.clear_marks(OPERATOR, &input.body)
     });
     api.route(
         "POST /v1/sessions/{id}/renew",
         Operator,
         "Give a session its budgets afresh",
-        |broker, input: Input<Nothing>| broker.renew(OPERATOR, input.id.parse()?),
+        |broker, input: Input<Nothing>| broker.sessions.renew(OPERATOR, input.id.parse()?),
     );
 }
 
-fn for_servers(api: &mut Table) {
-    api.route("GET /v1/servers", Operator, "The upstream servers", |broker, _: Input<Nothing>| broker.servers());
+fn for_servers(api: &mut Routes) {
+    api.route("GET /v1/servers", Operator, "The upstream servers", |broker, _: Input<Nothing>| broker.admin.servers());
     api.route(
         "GET /v1/servers/{id}/tools",
         Operator,
         "The tools that one offers now",
-        |broker, input: Input<Nothing>| broker.server_tools(&input.id),
+        |broker, input: Input<Nothing>| broker.admin.server_tools(&input.id),
     );
     api.route(
         "GET /v1/servers/{id}/diff",
         Operator,
         "How it departs from its pins",
-        |broker, input: Input<Nothing>| broker.server_difference(OPERATOR, &input.id),
+        |broker, input: Input<Nothing>| broker.admin.server_difference(OPERATOR, &input.id),
     );
     api.route(
         "POST /v1/servers/{id}/accept",
         Operator,
         "Accept that, and lift its suspension",
-        |broker, input: Input<Nothing>| broker.accept_server(OPERATOR, &input.id),
+        |broker, input: Input<Nothing>| broker.admin.accept_server(OPERATOR, &input.id),
     );
 }

@@ -34,7 +34,7 @@ use tokio::task::JoinSet;
 
 use super::connections::{Connection, Connections};
 use super::{Problem, guard, page, routes};
-use crate::broker::Broker;
+use crate::broker::{Admin, Broker};
 use crate::call::{Code, Context, Fault, Probe, Result};
 use crate::home::{Home, write_durably};
 
@@ -63,7 +63,7 @@ pub fn serve(broker: Broker, address: SocketAddr) -> Result<()> {
     let served = runtime().or_fault(Code::Io, "cannot start")?.block_on(listen(&broker, address));
     let _ = std::fs::remove_file(broker.home().endpoint());
     let _ = std::fs::remove_file(broker.home().operator_socket());
-    served.and(broker.finish_stop())
+    served.and(broker.admin.finish_stop())
 }
 
 async fn listen(broker: &Arc<Broker>, address: SocketAddr) -> Result<()> {
@@ -72,15 +72,15 @@ async fn listen(broker: &Arc<Broker>, address: SocketAddr) -> Result<()> {
     let address = listener.local_addr().or_fault(Code::Io, "cannot listen")?;
     let watch = |kind| signal(kind).or_fault(Code::Io, "cannot watch for signals");
     let (mut terminate, mut interrupt) = (watch(SignalKind::terminate())?, watch(SignalKind::interrupt())?);
-    let page_host: Arc<str> = broker.page_host().into();
+    let page_host: Arc<str> = broker.identity.page_host().into();
     let guard = move |request: Request| {
         let checked = guard::check_origin(address, &page_host, request.uri().path(), request.headers());
         std::future::ready(checked.map(|()| request).map_err(Problem::from))
     };
     let router = routes::all().into_router().merge(page::router()).layer(map_request(guard)).with_state(broker.clone());
-    for job in [Broker::keep_up, Broker::keep_pruning, Broker::watch_audit] {
+    for job in [Admin::keep_up, Admin::keep_pruning, Admin::watch_audit] {
         let broker = broker.clone();
-        std::thread::Builder::new().spawn(move || job(&broker)).or_fault(Code::Io, "cannot start a thread")?;
+        std::thread::Builder::new().spawn(move || job(&broker.admin)).or_fault(Code::Io, "cannot start a thread")?;
     }
     let shutdown = Arc::new(Mutex::new(Some(GracefulShutdown::new())));
     if let Err(error) = listen_for_operator(broker.home(), router.clone(), shutdown.clone()) {
@@ -95,7 +95,7 @@ async fn listen(broker: &Arc<Broker>, address: SocketAddr) -> Result<()> {
         _ = interrupt.recv() => {}
     }
     tracing::info!("stopping");
-    broker.begin_stop();
+    broker.sessions.begin_stop();
     let connections = shutdown.lock().take().unwrap_or_default();
     let _ = tokio::time::timeout(STOP_TIME, connections.shutdown()).await;
     Ok(())

@@ -25,7 +25,7 @@ pub const MAX_BODY_BYTES: usize = 32 << 20;
 const BODY_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub(super) struct Table {
+pub(super) struct Routes {
     router: Router<Arc<Broker>>,
     /// Each adds one route to the document, which is made only when it is asked for.
     entries: Vec<Entry>,
@@ -67,7 +67,7 @@ impl<Body> Input<Body> {
     }
 }
 
-impl Table {
+impl Routes {
     /// `line` is a method and a path, as in `GET /v1/keys`.
     pub fn route<Body, Output>(
         &mut self,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use super::review::gravest_target;
+use super::approval::gravest_target;
 use super::{Answer, Approval, Broker, NewMandate, NewSession, OPERATOR, Request, Verdict};
 use crate::call::{Call, Cancel, Code, Context, Json, ProposalId, Result, SessionId, Timestamp};
 use crate::executor::{Executor, Scene};
@@ -36,26 +36,26 @@ impl Rehearsal {
         let scene = Scene::new(top.join("workspace"), files.unwrap_or(&BTreeMap::new()))?;
         let broker = Broker::start_with(&Home::at(top.join("home")), policy_folder, Executor::for_rehearsal)?;
         for terms in mandates {
-            broker.add_mandate(OPERATOR, NewMandate { terms: terms.clone(), ..NewMandate::default() })?;
+            broker.approvals.add_mandate(OPERATOR, NewMandate { terms: terms.clone(), ..NewMandate::default() })?;
         }
         let session =
-            broker.open_session(NewSession { workspace: files.map(|_| scene.workspace.clone()), ..session })?.id;
+            broker.sessions.open(NewSession { workspace: files.map(|_| scene.workspace.clone()), ..session })?.id;
         Ok(Self { broker, scene, session, _folder })
     }
 
     /// Gives the gate's first answer. A call that waits for a person is approved, or else withdrawn.
     pub fn step(&mut self, call: &Call, result: &Json, approve: bool) -> Result<Answer> {
         let (broker, session) = (&self.broker, self.session);
-        self.scene.set_for(call, &broker.setting(session)?.workspace)?;
+        self.scene.set_for(call, &broker.sessions.context(session)?.workspace)?;
         let request = Request { tool: call.tool.clone(), args: call.args.clone(), ..Request::default() };
-        let answer = broker.propose(session, request)?;
+        let answer = broker.calls.propose(session, request)?;
         match answer.verdict {
             Verdict::Pending if approve => {
-                let confirm = Some(gravest_target(&broker.proposal(answer.id)?).cloned().unwrap_or_default());
-                broker.approve(answer.id, &Approval { confirm, ..Approval::default() })?;
-                broker.wait(session, answer.id, Duration::ZERO, &Cancel::default())?;
+                let confirm = Some(gravest_target(&broker.sessions.proposal(answer.id)?).cloned().unwrap_or_default());
+                broker.calls.approve(answer.id, &Approval { confirm, ..Approval::default() })?;
+                broker.calls.wait(session, answer.id, Duration::ZERO, &Cancel::default())?;
             }
-            Verdict::Pending => drop(broker.cancel(session, answer.id)?),
+            Verdict::Pending => drop(broker.calls.cancel(session, answer.id)?),
             Verdict::Granted | Verdict::Denied => {}
         }
         self.finish(answer.id, call, result).map(|()| answer)
@@ -64,10 +64,10 @@ impl Rehearsal {
     /// Spends the call's grant, if it has one.
     fn finish(&mut self, id: ProposalId, call: &Call, result: &Json) -> Result<()> {
         let broker = &self.broker;
-        let Some(grant) = broker.grant_of(id) else { return Ok(()) };
-        let presented = broker.authority.read(&grant.token, Timestamp::now())?;
-        let prepared = broker.prepare_granted(&presented, call)?;
-        let (spent, proposal) = broker.spend(presented, prepared, &Cancel::default())?;
-        broker.finish(proposal, broker.executor.rehearse(spent, result, &mut self.scene)?).map(drop)
+        let Some(grant) = broker.sessions.grant_of(id) else { return Ok(()) };
+        let presented = broker.calls.authority.read(&grant.token, Timestamp::now())?;
+        let prepared = broker.calls.prepare_granted(&presented, call)?;
+        let (spent, proposal) = broker.calls.spend(presented, prepared, &Cancel::default())?;
+        broker.calls.finish(proposal, broker.admin.executor.rehearse(spent, result, &mut self.scene)?).map(drop)
     }
 }

@@ -25,7 +25,7 @@ pub use id::{MandateId, ProposalId, SessionId};
 pub use json::{Json, MAX_DEPTH, parse};
 pub use label::{Label, Secrecy, Trust};
 pub use link::has_link;
-pub use outward::{Destination, Manner, Outward};
+pub use outward::{Destination, Outward, RequestKind};
 pub use report::{Change, ChangeKind, Format, Level, Preview, Section, Status};
 pub use text::{Piece, check_name, count, name_of, one_line, pieces, visible};
 pub use time::{Deadline, Timestamp};

@@ -12,7 +12,7 @@ use super::{Digest, pattern};
 #[serde(default)]
 pub struct Outward {
     pub destinations: Vec<Destination>,
-    pub manner: Manner,
+    pub manner: RequestKind,
     /// Its HTTP method.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
@@ -36,7 +36,7 @@ pub struct Outward {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Manner {
+pub enum RequestKind {
     /// It changes something at its destination.
     #[default]
     Send,
@@ -47,7 +47,7 @@ pub enum Manner {
     Download,
 }
 
-impl Manner {
+impl RequestKind {
     /// A GET is short if a person can read all that it carries at a glance. A long run of letters and
     /// digits is encoded data, unless it is an id in the path, such as a commit's.
     pub fn of_get(url: &str, headers: &str) -> Self {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::output::{quote, split, table};
 use super::{Context, Exit};
-use crate::broker::{Course, Diff, Ending, Explanation, LogEntry, Removal, Session};
+use crate::broker::{Diff, Explanation, LogEntry, Removal, Session, SessionHistory, SessionSummary};
 use crate::call::{Code, Context as _, Json, ProposalId, Result, SessionId, name_of};
 use crate::client::{Client, segment};
 use crate::home::Key;
@@ -118,13 +118,14 @@ pub(super) fn diff(context: &Context, name: &str) -> Result<Exit> {
 impl SessionCommand {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
         if let Self::End { id } = self {
-            let ending: Ending =
+            let ending: SessionSummary =
                 Client::connect(&context.home, Key::Host)?.post(&format!("/v1/sessions/{id}/end"), &Json::default())?;
             return Ok(context.out.show(&ending, |_| vec![format!("{id} has ended.")]));
         }
         if let Self::Renew { id } = self {
-            let course: Course = context.operator()?.post(&format!("/v1/sessions/{id}/renew"), &Json::default())?;
-            return Ok(context.out.show(&course, |_| vec![format!("The budgets of {id} start again.")]));
+            let history: SessionHistory =
+                context.operator()?.post(&format!("/v1/sessions/{id}/renew"), &Json::default())?;
+            return Ok(context.out.show(&history, |_| vec![format!("The budgets of {id} start again.")]));
         }
         if let Self::RemoveWorktree { id, force } = self {
             let session: Session =
@@ -140,7 +141,7 @@ impl SessionCommand {
                 session.name.clone().unwrap_or_default(),
                 session.role.clone().unwrap_or_default(),
                 session.workspace.display().to_string(),
-                session.parent.map_or_else(|| session.course.label.to_string(), |parent| format!("child of {parent}")),
+                session.parent.map_or_else(|| session.history.label.to_string(), |parent| format!("child of {parent}")),
                 hold,
             ]
         };

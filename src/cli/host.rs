@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::kilo::{SERVER, tool_name};
 use super::{Context, Exit, Output};
-use crate::broker::{Delegation, Ending, Message, Named, NewSession, SessionKey, Ticket};
+use crate::broker::{Delegation, Message, Named, NewSession, SessionKey, SessionSummary, Ticket};
 use crate::call::{Change, Code, Context as _, Fault, Json, Result, count, name_of, parse, visible};
 use crate::client::Client;
 use crate::executor::ToolInfo;
@@ -197,7 +197,7 @@ fn bullet(line: &str) -> Option<(usize, &str)> {
     (is_number || matches!(mark, "-" | "*" | "+")).then(|| (line.len() - line.trim_start().len(), text.trim()))
 }
 
-fn report(Ending { changes, green, .. }: &Ending) -> String {
+fn report(SessionSummary { changes, green, .. }: &SessionSummary) -> String {
     let describe = |change: &Change| {
         let runs: String = change.lines.iter().map(|[first, last]| format!(" {first}-{last}")).collect();
         let lines = if runs.is_empty() { runs } else { format!(", lines{runs}") };

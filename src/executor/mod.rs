@@ -40,7 +40,7 @@ pub use sanitize::Filter;
 pub use scope::{Names, Scope};
 use tools::Tool;
 pub use tools::{Rewind, ToolInfo, Undo, built_in_effect, internal_tools};
-pub use upstream::{Definitions, Difference, Means, ServerInfo};
+pub use upstream::{Definitions, Difference, ServerDeps, ServerInfo};
 pub use vault::{Detector, NewSecret, SecretInfo, Vault};
 pub use workspace::Marks;
 use workspace::{FolderId, Workspace};
@@ -49,7 +49,7 @@ use crate::call::{
     Access, Call, Cancel, Change, Class, Code, Context, Digest, Fault, Json, Level, ProposalId, Result, SessionId,
     Status,
 };
-use crate::gate::{self, Standing};
+use crate::gate::{self, SessionFacts};
 use crate::home::Home;
 use crate::ledger::{EffectToken, Origin, Proposal, Spend, Spent};
 use crate::policy::Policy;
@@ -82,7 +82,7 @@ pub struct Executor {
 }
 
 /// On whose behalf, and under which rules, a call is prepared.
-pub struct Setting {
+pub struct CallContext {
     pub policy: Arc<Policy>,
     /// The broker's home and the policy's folder.
     pub own: Arc<[PathBuf]>,
@@ -93,7 +93,7 @@ pub struct Setting {
     /// The first session of its family.
     pub family: SessionId,
     pub marks: Marks,
-    pub standing: Standing,
+    pub session_facts: SessionFacts,
 }
 
 /// What a performed call gave.
@@ -113,7 +113,7 @@ pub struct Done {
 }
 
 /// What the broker gives a call to run with.
-pub struct Errand<'a> {
+pub struct RunContext<'a> {
     pub id: ProposalId,
     pub cancel: &'a Cancel,
     pub proceed: &'a dyn Fn(Origin, Call) -> Result<Sequel>,
@@ -245,9 +245,9 @@ impl Executor {
 
     /// Performs a call. `record` gets the outcome while the call still has its locks, so that after a
     /// crash only the last change to a path can lack one.
-    pub fn perform<T>(&self, spent: Spent<Prepared>, errand: Errand, record: impl FnOnce(Done) -> T) -> T {
+    pub fn perform<T>(&self, spent: Spent<Prepared>, context: RunContext, record: impl FnOnce(Done) -> T) -> T {
         let (Prepared { action, locks: _locks, .. }, spend) = spent.release();
-        let Errand { id, cancel, proceed } = errand;
+        let RunContext { id, cancel, proceed } = context;
         let run = Run { executor: self, spend, id, cancel, proceed };
         let done = action.and_then(|action| {
             if !run.spend.only_reads() && !action.takes_its_own_token() {
@@ -317,9 +317,9 @@ impl Executor {
         self.sandbox.prune(policy, &|state| self.shadows.release(state, &self.sandbox));
     }
 
-    fn workspace_for(&self, setting: &Setting, is_needed: bool) -> Result<Arc<Workspace>> {
-        if !setting.workspace.as_os_str().is_empty() {
-            return self.workspace(&setting.workspace);
+    fn workspace_for(&self, context: &CallContext, is_needed: bool) -> Result<Arc<Workspace>> {
+        if !context.workspace.as_os_str().is_empty() {
+            return self.workspace(&context.workspace);
         }
         if is_needed {
             return Err(Fault::new(Code::InvalidWorkspace, "this session was opened with no workspace"));

@@ -11,7 +11,7 @@ use super::change::Lock;
 use super::scope::{Names, Scope};
 use super::tools::{self, Action, Plan};
 use super::workspace::View;
-use super::{Executor, Filter, Setting, sanitize, upstream};
+use super::{CallContext, Executor, Filter, sanitize, upstream};
 use crate::call::{Binding, Call, Code, Digest, Effect, Facts, Fault, Objection, Preview, Result, SessionId};
 use crate::gate::{self, Admission};
 use crate::ledger::Origin;
@@ -41,10 +41,10 @@ pub struct Prepared {
 
 impl Executor {
     /// A call that changes files also locks their paths.
-    pub fn resolve(&self, setting: &Setting, call: &Call, origin: Origin) -> Resolved<'_> {
+    pub fn resolve(&self, context: &CallContext, call: &Call, origin: Origin) -> Resolved<'_> {
         let mut lock: Option<Lock> = None;
         loop {
-            let mut resolved = self.resolve_unlocked(setting, call, origin);
+            let mut resolved = self.resolve_unlocked(context, call, origin);
             let paths = resolved.names.as_ref().map(Names::paths_to_lock).unwrap_or_default();
             if paths.is_empty() {
                 return resolved;
@@ -61,25 +61,25 @@ impl Executor {
         }
     }
 
-    fn resolve_unlocked(&self, setting: &Setting, call: &Call, origin: Origin) -> Resolved<'_> {
+    fn resolve_unlocked(&self, context: &CallContext, call: &Call, origin: Origin) -> Resolved<'_> {
         let is_agents = matches!(origin, Origin::Agent | Origin::Redirect(_));
         let tool = tools::find(&call.tool, is_agents);
-        let contract = setting.policy.tool(&call.tool).filter(|rule| is_agents && rule.is_contract());
+        let contract = context.policy.tool(&call.tool).filter(|rule| is_agents && rule.is_contract());
         let effect = tool.map(|tool| tool.effect).or(contract.map(|rule| rule.effect()));
         let mut resolved = Resolved {
             facts: Facts { tool: call.tool.clone(), call: call.digest(), effect, ..Facts::default() },
             executor: self,
-            session: setting.standing.session,
+            session: context.session_facts.session,
             names: None,
             plan: Err(no_such_tool()),
             locks: Vec::new(),
         };
         if effect.is_some() {
             let needs_workspace = tool.is_some_and(|tool| tool.effect != Effect::Outward);
-            resolved.plan = self.workspace_for(setting, needs_workspace).and_then(|workspace| {
+            resolved.plan = self.workspace_for(context, needs_workspace).and_then(|workspace| {
                 let names = resolved.names.insert(Names::new(
                     self,
-                    View::new(workspace, setting, self.placeholders.clone()),
+                    View::new(workspace, context, self.placeholders.clone()),
                     is_agents,
                 ));
                 sanitize::resolve(call, names, &mut resolved.facts)

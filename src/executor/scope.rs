@@ -12,7 +12,7 @@ use super::change::{Conflicts, Lock, Rewound, TakenBack, Transaction};
 use super::git::Repository;
 use super::net::{Client, Endpoint, Relay};
 use super::seen::Seen;
-use super::upstream::{Means, Server};
+use super::upstream::{Server, ServerDeps};
 use super::workspace::{View, shown};
 use super::{Detector, Executor, Filter};
 use crate::call::{Access, Cancel, Class, Code, Facts, Fault, Label, Place, ProposalId, Result};
@@ -136,7 +136,7 @@ impl<'a> Names<'a> {
         !self.executor.is_rehearsing
     }
 
-    /// What is known of a server. Starting it takes [`Means`].
+    /// What is known of a server. Starting it takes [`ServerDeps`].
     pub(super) fn server(&self, name: &str) -> Result<Arc<Server>> {
         self.executor.servers.get(name, self.policy(), &self.executor.vault)
     }
@@ -211,7 +211,7 @@ impl<'a> Scope<'a> {
     }
 
     /// All that it takes to start a server and ask for its tools.
-    pub(super) fn means(&self) -> Means {
-        self.names.executor.means(self.view.policy.clone(), self.view.own().into())
+    pub(super) fn server_deps(&self) -> ServerDeps {
+        self.names.executor.server_deps(self.view.policy.clone(), self.view.own().into())
     }
 }

@@ -1,7 +1,7 @@
 //! Gathers what each of the gate's questions finds. Findings only accumulate: none lowers a class
 //! or lifts a refusal.
 
-use super::{Decision, Reason, Remedy, Standing, Verdict};
+use super::{Decision, Reason, Remedy, SessionFacts, Verdict};
 use crate::call::Class;
 
 /// A rule that fires on thousands of paths is told for this many. The facts list them all.
@@ -69,10 +69,10 @@ impl Findings {
     }
 
     /// Whether the class needs nobody, or has the person's word that it needs.
-    pub fn is_settled_by(&self, standing: &Standing, is_covered: bool) -> bool {
+    pub fn is_settled_by(&self, session_facts: &SessionFacts, is_covered: bool) -> bool {
         self.class <= Some(if is_covered { Class::R2 } else { Class::R1 })
-            || self.class <= standing.approved
-            || standing.by_operator
+            || self.class <= session_facts.approved
+            || session_facts.by_operator
     }
 
     pub fn conclude(mut self, decision: Decision) -> Verdict {

@@ -5,14 +5,14 @@ mod findings;
 mod origin;
 mod role;
 mod sensitivity;
-mod standing;
+mod session_facts;
 mod target;
 mod trajectory;
 mod verdict;
 
 use findings::Findings;
 pub use sensitivity::{label_inspected, label_of};
-pub use standing::{Standing, Testing, Tie};
+pub use session_facts::{Provenance, SessionFacts, Testing};
 pub use target::{class_of, is_grave, objection};
 pub use trajectory::attempted;
 pub use verdict::{Admission, Charges, Decision, Permit, Reason, Remedy, Verdict};
@@ -25,33 +25,33 @@ pub const CONDITION: &str = "condition";
 
 /// The first verdict, on the facts that names alone give. Contents only ever add objections, so a call
 /// that is denied here would be denied whatever its targets hold.
-pub fn admit(policy: &Policy, standing: &Standing, facts: &Facts) -> Option<Admission> {
-    match decide(policy, standing, facts).decision {
+pub fn admit(policy: &Policy, session_facts: &SessionFacts, facts: &Facts) -> Option<Admission> {
+    match decide(policy, session_facts, facts).decision {
         Decision::Grant(_) | Decision::Ask => Some(Admission::new(facts)),
         Decision::Deny => None,
     }
 }
 
-pub fn decide(policy: &Policy, standing: &Standing, facts: &Facts) -> Verdict {
+pub fn decide(policy: &Policy, session_facts: &SessionFacts, facts: &Facts) -> Verdict {
     let (mut findings, mut charges) = (Findings::default(), Charges::default());
     target::ask(policy, facts, &mut findings);
     // A mandate for a recipient says nothing about a protected attachment.
     let may_be_covered = facts.outward.is_none() || findings.class() < Some(Class::R2);
-    role::ask(policy, standing, facts, &mut findings);
-    tool(policy, standing, facts, &mut findings);
+    role::ask(policy, session_facts, facts, &mut findings);
+    tool(policy, session_facts, facts, &mut findings);
     // An outward call is R2 anyway, so a condition of that class can only mean that it asks.
     let is_met = |objection: &Objection| objection.rule == CONDITION && objection.class == Class::R2;
     let may_be_covered = may_be_covered && !(facts.outward.is_some() && facts.objections.iter().any(is_met));
     irreversibility(policy, facts, &mut findings);
-    let label = sensitivity::ask(policy, standing, facts, &mut findings, &mut charges);
-    trajectory::ask(policy, standing, facts, &mut findings, &mut charges);
-    let is_covered = origin::ask(policy, standing, facts, &label, &mut findings, &mut charges) && may_be_covered;
+    let label = sensitivity::ask(policy, session_facts, facts, &mut findings, &mut charges);
+    trajectory::ask(policy, session_facts, facts, &mut findings, &mut charges);
+    let is_covered = origin::ask(policy, session_facts, facts, &label, &mut findings, &mut charges) && may_be_covered;
 
     let decision = match findings.class().and_then(Class::grantable) {
         None => Decision::Deny,
         Some(_) if findings.is_refused() => Decision::Deny,
-        Some(class) if findings.is_settled_by(standing, is_covered) => {
-            Decision::Grant(Permit::new(class, Binding::new(standing.session, facts), policy.digest(), charges))
+        Some(class) if findings.is_settled_by(session_facts, is_covered) => {
+            Decision::Grant(Permit::new(class, Binding::new(session_facts.session, facts), policy.digest(), charges))
         }
         Some(_) => match &facts.fault {
             // Nobody is asked to approve what is sure to fail.
@@ -67,7 +67,7 @@ pub fn decide(policy: &Policy, standing: &Standing, facts: &Facts) -> Verdict {
 }
 
 /// The class that every call of this tool starts from.
-fn tool(policy: &Policy, standing: &Standing, facts: &Facts, findings: &mut Findings) {
+fn tool(policy: &Policy, session_facts: &SessionFacts, facts: &Facts, findings: &mut Findings) {
     match facts.effect {
         Some(Effect::Read) => findings.raise(Class::R0, "read", "it only reads"),
         Some(Effect::Change) => findings.raise(Class::R1, "local-change", "it changes files in the workspace"),
@@ -99,8 +99,8 @@ fn tool(policy: &Policy, standing: &Standing, facts: &Facts, findings: &mut Find
     }
     if policy.is_worktree_only()
         && facts.effect == Some(Effect::Change)
-        && !standing.in_worktree
-        && !standing.by_operator
+        && !session_facts.in_worktree
+        && !session_facts.by_operator
     {
         findings.refuse("worktree-only", "the policy allows changes only in a worktree session", Remedy::AskPerson);
     }

@@ -3,13 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{Charges, Findings, Remedy, Standing, Tie, sensitivity};
-use crate::call::{Class, Destination, Facts, Label, Manner, Outward, Secrecy, Trust, name_of};
+use super::{Charges, Findings, Provenance, Remedy, SessionFacts, sensitivity};
+use crate::call::{Class, Destination, Facts, Label, Outward, RequestKind, Secrecy, Trust, name_of};
 use crate::policy::Policy;
 
 struct Ladder<'a> {
     policy: &'a Policy,
-    standing: &'a Standing,
+    session_facts: &'a SessionFacts,
     facts: &'a Facts,
     /// The session's label, with all that the call carries.
     label: &'a Label,
@@ -20,7 +20,7 @@ struct Ladder<'a> {
 /// Says whether every destination has the operator's yes already.
 pub(super) fn ask(
     policy: &Policy,
-    standing: &Standing,
+    session_facts: &SessionFacts,
     facts: &Facts,
     label: &Label,
     findings: &mut Findings,
@@ -34,10 +34,10 @@ pub(super) fn ask(
         facts.cleared_by.iter().for_each(|name| findings.suggest(Remedy::Sanitize { sanitizer: name.clone() }));
         return false;
     }
-    let (aims, untied) = (facts.aims(), Tie::default());
-    let mut ladder = Ladder { policy, standing, facts, label, findings, charges };
+    let (aims, untied) = (facts.aims(), Provenance::default());
+    let mut ladder = Ladder { policy, session_facts, facts, label, findings, charges };
     let mut open = Vec::new();
-    for (destination, tie) in aims.iter().zip(standing.ties.iter().chain(std::iter::repeat(&untied))) {
+    for (destination, tie) in aims.iter().zip(session_facts.provenance.iter().chain(std::iter::repeat(&untied))) {
         let is_granted = match &facts.outward {
             Some(outward) => ladder.climb(outward, destination, tie),
             None => ladder.use_mandate(destination, tie),
@@ -52,7 +52,7 @@ pub(super) fn ask(
 }
 
 impl Ladder<'_> {
-    fn climb(&mut self, outward: &Outward, destination: &Destination, tie: &Tie) -> bool {
+    fn climb(&mut self, outward: &Outward, destination: &Destination, tie: &Provenance) -> bool {
         let (label, name) = (self.label, &destination.value);
         if outward.plain && tie.typed {
             self.findings.raise(Class::R2, "typed-url", format!("the person typed {name}"));
@@ -72,14 +72,14 @@ impl Ladder<'_> {
         };
         let may_read = is_reader || clearance >= Some(label.class);
         if label.class >= Secrecy::Confidential && !may_read {
-            let source = if self.standing.label.class < label.class {
+            let source = if self.session_facts.label.class < label.class {
                 "what it sends is labelled as"
             } else {
                 "the session has read"
             };
             let message = format!("{source} {} data, and {name} is not cleared for it", name_of(&label.class));
             self.findings.raise(Class::R3, "confidential", message);
-            let ways_out = sensitivity::ways_out(self.policy, self.standing, self.facts);
+            let ways_out = sensitivity::ways_out(self.policy, self.session_facts, self.facts);
             ways_out.iter().for_each(|remedy| self.findings.suggest(remedy.clone()));
             if label.trust == Trust::Untrusted && !is_known && !self.is_covered(destination, tie) {
                 let message =
@@ -113,7 +113,7 @@ impl Ladder<'_> {
             }
             _ if tie.named => (Class::R2, "named", "which the person named but gave no mandate"),
             _ if is_known => (Class::R2, "known", "which is known but has no mandate"),
-            Manner::ShortGet | Manner::Download => {
+            RequestKind::ShortGet | RequestKind::Download => {
                 (Class::R2, "get", "which no mandate covers, and even a GET carries data")
             }
             _ if label.trust == Trust::Trusted => (Class::R2, "trusted-session", "which no mandate covers"),
@@ -123,11 +123,11 @@ impl Ladder<'_> {
         false
     }
 
-    fn is_covered(&self, destination: &Destination, tie: &Tie) -> bool {
+    fn is_covered(&self, destination: &Destination, tie: &Provenance) -> bool {
         tie.mandate.is_some() || self.policy.outward().covers(self.facts, destination)
     }
 
-    fn use_mandate(&mut self, destination: &Destination, tie: &Tie) -> bool {
+    fn use_mandate(&mut self, destination: &Destination, tie: &Provenance) -> bool {
         let which = match tie.mandate {
             _ if self.policy.outward().covers(self.facts, destination) => "a mandate in the policy".into(),
             Some(id) => {

@@ -1,6 +1,6 @@
 //! The third question: how secret is what the call handles? A sanitizer's label change is made here.
 
-use super::{Charges, Findings, Remedy, Standing};
+use super::{Charges, Findings, Remedy, SessionFacts};
 use crate::call::{Class, Facts, Label, Secrecy, Touch};
 use crate::policy::{Policy, Sanitizer, Side};
 
@@ -24,22 +24,23 @@ struct Flow<'a> {
 impl<'a> Flow<'a> {
     /// A change counts too: an edit or a deletion tells of what a file holds, and a move would otherwise
     /// take its label off.
-    fn new(policy: &Policy, standing: &Standing, facts: &'a Facts, sanitizer: Option<&Sanitizer>) -> Self {
+    fn new(policy: &Policy, session_facts: &SessionFacts, facts: &'a Facts, sanitizer: Option<&Sanitizer>) -> Self {
         let lower = |side, label: &Label| match sanitizer {
             Some(sanitizer) if sanitizer.on == side => sanitizer.lower(label),
             _ => label.clone(),
         };
-        let touches = facts.touches.iter().filter(|_| !standing.by_operator);
+        let touches = facts.touches.iter().filter(|_| !session_facts.by_operator);
         // A mark stays, since the agent that wrote the file could have written past any pattern.
         let files: Vec<_> = touches
             .map(|touch| (touch.path.as_str(), lower(Side::Result, &label_of(policy, touch)).join(&touch.mark)))
             .collect();
-        let handled = files.iter().fold(facts.carries.join(&standing.sources), |label, (_, given)| label.join(given));
+        let handled =
+            files.iter().fold(facts.carries.join(&session_facts.sources), |label, (_, given)| label.join(given));
         Self {
             files,
             gives: lower(Side::Result, &facts.gives),
-            kept: standing.label.join(&handled),
-            sent: lower(Side::Arguments, &standing.label).join(&handled),
+            kept: session_facts.label.join(&handled),
+            sent: lower(Side::Arguments, &session_facts.label).join(&handled),
         }
     }
 
@@ -52,7 +53,7 @@ impl<'a> Flow<'a> {
 /// session takes this on whatever the verdict. What is restricted is refused, whatever it holds.
 pub fn label_inspected(policy: &Policy, facts: &Facts) -> Label {
     let named = facts.sanitizer.as_ref().and_then(|name| policy.sanitizer(&facts.tool, name));
-    let flow = Flow::new(policy, &Standing::default(), facts, named.filter(|sanitizer| sanitizer.covers(facts)));
+    let flow = Flow::new(policy, &SessionFacts::default(), facts, named.filter(|sanitizer| sanitizer.covers(facts)));
     let labels = flow.files.iter().map(|(_, label)| label).chain([&facts.carries]);
     labels.filter(|label| label.class != Secrecy::Restricted).fold(Label::default(), |all, label| all.join(label))
 }
@@ -60,7 +61,7 @@ pub fn label_inspected(policy: &Policy, facts: &Facts) -> Label {
 /// Gives the label of what the call sends, and charges the one that the session is left with.
 pub(super) fn ask(
     policy: &Policy,
-    standing: &Standing,
+    session_facts: &SessionFacts,
     facts: &Facts,
     findings: &mut Findings,
     charges: &mut Charges,
@@ -70,8 +71,8 @@ pub(super) fn ask(
     if let (Some(name), None) = (&facts.sanitizer, sanitizer) {
         findings.reject("sanitizer", format!("the policy does not declare `{name}` for this"), Remedy::FixCall);
     }
-    let flow = Flow::new(policy, standing, facts, sanitizer);
-    let ways_in = || remedies(policy, standing, facts, |flow| !flow.is_restricted());
+    let flow = Flow::new(policy, session_facts, facts, sanitizer);
+    let ways_in = || remedies(policy, session_facts, facts, |flow| !flow.is_restricted());
     for (path, _) in flow.files.iter().filter(|(_, label)| label.class == Secrecy::Restricted) {
         findings.refuse_unless("restricted", format!("{path} is restricted"), ways_in());
     }
@@ -88,7 +89,7 @@ pub(super) fn ask(
             facts.tool
         );
         findings.raise(Class::R3, "confidential", message);
-        ways_out(policy, standing, facts).into_iter().for_each(|remedy| findings.suggest(remedy));
+        ways_out(policy, session_facts, facts).into_iter().for_each(|remedy| findings.suggest(remedy));
     }
     // A contract cannot tell from a sanitized result that it is below its worst.
     let contract = policy.tool(&facts.tool).and_then(|rule| rule.result.as_ref());
@@ -99,13 +100,13 @@ pub(super) fn ask(
 }
 
 /// The sanitizers through which the call would send nothing confidential.
-pub(super) fn ways_out(policy: &Policy, standing: &Standing, facts: &Facts) -> Vec<Remedy> {
-    remedies(policy, standing, facts, |flow| flow.sent.class < Secrecy::Confidential)
+pub(super) fn ways_out(policy: &Policy, session_facts: &SessionFacts, facts: &Facts) -> Vec<Remedy> {
+    remedies(policy, session_facts, facts, |flow| flow.sent.class < Secrecy::Confidential)
 }
 
-fn remedies(policy: &Policy, standing: &Standing, facts: &Facts, helps: fn(&Flow) -> bool) -> Vec<Remedy> {
+fn remedies(policy: &Policy, session_facts: &SessionFacts, facts: &Facts, helps: fn(&Flow) -> bool) -> Vec<Remedy> {
     let fit = policy.sanitizers(&facts.tool).filter(|sanitizer| sanitizer.covers(facts));
-    fit.filter(|sanitizer| helps(&Flow::new(policy, standing, facts, Some(sanitizer))))
+    fit.filter(|sanitizer| helps(&Flow::new(policy, session_facts, facts, Some(sanitizer))))
         .map(|sanitizer| Remedy::Sanitize { sanitizer: sanitizer.name.clone() })
         .collect()
 }

@@ -1,7 +1,7 @@
 //! The first question: what does the call really touch?
 
 use super::{Decision, Findings, Reason, Remedy};
-use crate::call::{Access, Class, Facts, Manner, Place, Touch};
+use crate::call::{Access, Class, Facts, Place, RequestKind, Touch};
 use crate::policy::{On, PathRule, Policy, When};
 
 pub(super) fn ask(policy: &Policy, facts: &Facts, findings: &mut Findings) {
@@ -11,7 +11,7 @@ pub(super) fn ask(policy: &Policy, facts: &Facts, findings: &mut Findings) {
     let Some(outward) = &facts.outward else { return };
     for destination in &outward.destinations {
         for rule in destination.names().flat_map(|name| policy.targets().matching(name)) {
-            if rule.on == On::Any || outward.manner == Manner::Send {
+            if rule.on == On::Any || outward.manner == RequestKind::Send {
                 raise_by(rule, &destination.value, findings);
             }
         }

@@ -1,6 +1,6 @@
 //! The fifth question: what has the session done so far?
 
-use super::{Charges, Findings, Remedy, Standing};
+use super::{Charges, Findings, Remedy, SessionFacts};
 use crate::call::{Class, Effect, Facts, ProposalId};
 use crate::policy::{Policy, TESTS_PASSED, UNIT};
 
@@ -9,16 +9,22 @@ pub fn attempted(effect: &str, by: ProposalId) -> String {
     format!("{effect}?{by}")
 }
 
-pub(super) fn ask(policy: &Policy, standing: &Standing, facts: &Facts, findings: &mut Findings, charges: &mut Charges) {
-    if let Some(why) = &standing.hold
+pub(super) fn ask(
+    policy: &Policy,
+    session_facts: &SessionFacts,
+    facts: &Facts,
+    findings: &mut Findings,
+    charges: &mut Charges,
+) {
+    if let Some(why) = &session_facts.hold
         && facts.effect != Some(Effect::Read)
-        && !standing.by_operator
+        && !session_facts.by_operator
     {
         findings.refuse("hold", format!("only reading is allowed during a hold ({why})"), Remedy::AwaitResume);
     }
     for (name, budget) in &policy.outward().budgets {
         let Some(cost) = budget.cost(facts) else { continue };
-        let spent = standing.spent.get(name).copied().unwrap_or(0);
+        let spent = session_facts.spent.get(name).copied().unwrap_or(0);
         if spent.saturating_add(cost) > budget.allowance() {
             let (used, limit) = (spent as f64 / UNIT as f64, budget.limit.get_ref());
             findings.raise(
@@ -31,7 +37,7 @@ pub(super) fn ask(policy: &Policy, standing: &Standing, facts: &Facts, findings:
     }
     let Some(rule) = policy.tool(&facts.tool) else { return };
     for effect in
-        rule.requires.iter().map(|effect| effect.get_ref()).filter(|effect| !standing.effects.contains(*effect))
+        rule.requires.iter().map(|effect| effect.get_ref()).filter(|effect| !session_facts.effects.contains(*effect))
     {
         let (message, remedy) = match effect.as_str() {
             TESTS_PASSED => (
@@ -43,7 +49,7 @@ pub(super) fn ask(policy: &Policy, standing: &Standing, facts: &Facts, findings:
         findings.refuse("required-effect", message, remedy);
     }
     let may_have_happened = |effect: &str| {
-        standing.effects.iter().any(|had| had.split_once('?').map_or(had.as_str(), |(name, _)| name) == effect)
+        session_facts.effects.iter().any(|had| had.split_once('?').map_or(had.as_str(), |(name, _)| name) == effect)
     };
     for effect in rule.excludes.iter().filter(|effect| may_have_happened(effect.get_ref())) {
         findings.refuse("excluded-effect", format!("it is not allowed after `{effect}`"), Remedy::AskPerson);

@@ -12,6 +12,9 @@ use biscuit_auth::{AuthorizerBuilder, AuthorizerLimits, Biscuit, KeyPair, Public
 use crate::call::{Binding, Code, Context, Deadline, Digest, Fault, ProposalId, Result, Timestamp, random};
 use crate::gate::Permit;
 
+/// Why a grant that is genuine no longer fits its call.
+pub const STATE_CHANGED: &str = "what the call would touch has changed since it was granted. Propose it again";
+
 /// Longer than any grant of ours, and short enough to refuse before decoding.
 const MAX_TOKEN_BYTES: usize = 1 << 20;
 
@@ -140,8 +143,7 @@ impl Presented {
             return Err(mismatch());
         }
         if granted != actual {
-            let message = "Nothing ran: what the call would touch has changed since it was granted. Propose it again.";
-            return Err(Fault::new(Code::GrantSuperseded, message));
+            return Err(Fault::new(Code::GrantSuperseded, format!("Nothing ran: {STATE_CHANGED}.")));
         }
         Ok(Verified { nonce: self.nonce, prepared })
     }

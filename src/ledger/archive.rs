@@ -5,7 +5,7 @@ use std::io::{BufReader, BufWriter, Write};
 use std::path::Path;
 
 use super::checkpoint::{ARCHIVE, Checkpoint};
-use super::{Head, Ledger, Shelf, export, verify_export, verify_home};
+use super::{Head, Ledger, Table, export, verify_export, verify_home};
 use crate::call::{Code, Context, Fault, Result, Timestamp};
 use crate::home::{Home, write_durably, write_durably_with};
 
@@ -32,7 +32,7 @@ pub fn archive(home: &Home, file: &Path, before: Timestamp) -> Result<Head> {
     verify_export(written, &ledger.signer().public_key(), Some(cut))?;
 
     let last = ledger.read().last_id()?;
-    ledger.write().put(Shelf::Setting, "last_proposal", &last);
+    ledger.write().put(Table::Setting, "last_proposal", &last);
     ledger.write().event(None, "archived", format!("up to {cut}, in {}", file.display()));
     ledger.checkpoint()?;
     let mut kept = Checkpoint::line(ARCHIVE, cut, ledger.signer());

@@ -10,7 +10,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use super::encryption::{DecryptionKey, Encrypted, EncryptionKey, encrypt};
-use super::{AuditReport, Ledger, Queue, Reader, Shelf, Store, verify_home};
+use super::{AuditReport, Ledger, Queue, Reader, Store, Table, verify_home};
 use crate::call::{Code, Context, Fault, Result};
 use crate::home::{Home, Key, private_folder, write_durably_with};
 
@@ -128,7 +128,7 @@ fn restore_plain(backup: &Home, home: &Home) -> Result<AuditReport> {
     require_room(backup, home.path())?;
     let report = copy_home(backup, home.path(), |copy| {
         let mut queue = Queue::default();
-        queue.put(Shelf::Setting, "hold", &"restored from a backup: check the mandates and end the old sessions");
+        queue.put(Table::Setting, "hold", &"restored from a backup: check the mandates and end the old sessions");
         Store::open(&copy.ledger())?.write(&queue.batch)
     })?;
     let (home, _claim) = home.claim()?;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{Origin, Stage, store};
 use crate::call::{Class, Code, Context, Digest, Facts, Fault, ProposalId, Result};
-use crate::gate::{Reason, Remedy, Standing};
+use crate::gate::{Reason, Remedy, SessionFacts};
 use crate::home::Home;
 
 const DAMAGED: &str = "the ledger is damaged: run `grantgate audit verify`";
@@ -24,7 +24,7 @@ pub struct RawJudgement(Vec<u8>);
 pub struct Judgement {
     pub origin: Origin,
     pub workspace: String,
-    pub standing: Standing,
+    pub session_facts: SessionFacts,
     pub facts: Facts,
     pub policy: Digest,
     pub class: Option<Class>,

@@ -42,7 +42,7 @@ use crate::home::{Home, Key};
 /// The kinds of state that are stored as JSON under a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Shelf {
+pub enum Table {
     Setting,
     Policy,
     Session,
@@ -191,12 +191,12 @@ impl Queue {
         self.append(&Record { time: Timestamp::now(), proposal: None, session, step });
     }
 
-    pub fn put(&mut self, shelf: Shelf, key: impl ToString, value: &impl Serialize) {
-        self.batch.documents.insert((shelf, key.to_string()), Some(Json::of(value)));
+    pub fn put(&mut self, table: Table, key: impl ToString, value: &impl Serialize) {
+        self.batch.documents.insert((table, key.to_string()), Some(Json::of(value)));
     }
 
-    pub fn remove(&mut self, shelf: Shelf, key: impl ToString) {
-        self.batch.documents.insert((shelf, key.to_string()), None);
+    pub fn remove(&mut self, table: Table, key: impl ToString) {
+        self.batch.documents.insert((table, key.to_string()), None);
     }
 
     fn append(&mut self, record: &Record) {

@@ -117,7 +117,7 @@ impl Proposal {
                     self.remedies = vec![Remedy::ProposeAgain];
                 }
             }
-            Step::Identified { standing, .. } => self.label = standing.label,
+            Step::Identified { session_facts, .. } => self.label = session_facts.label,
             Step::Granted(Reach::NotReached { .. }) | Step::Event { .. } => {}
         }
     }

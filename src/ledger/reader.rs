@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Head, Proposal, Record, Shelf, Stage, store};
+use super::{Head, Proposal, Record, Stage, Table, store};
 use crate::call::{Class, Code, Context, Digest, Fault, ProposalId, Result, SessionId, Timestamp, name_of};
 use crate::home::Home;
 
@@ -85,7 +85,7 @@ impl Reader {
     pub fn last_id(&self) -> Result<ProposalId> {
         let (listed, archived) = (
             self.ids("SELECT id FROM proposals ORDER BY id DESC LIMIT 1", [])?.pop(),
-            self.get(Shelf::Setting, "last_proposal")?,
+            self.get(Table::Setting, "last_proposal")?,
         );
         Ok(listed.max(archived).unwrap_or_default())
     }
@@ -93,7 +93,7 @@ impl Reader {
     /// The newest proposal that has gone to an archive.
     pub fn last_archived(&self) -> Result<Option<ProposalId>> {
         let first_kept = self.ids("SELECT id FROM proposals ORDER BY id LIMIT 1", [])?.pop();
-        let last: Option<ProposalId> = self.get(Shelf::Setting, "last_proposal")?;
+        let last: Option<ProposalId> = self.get(Table::Setting, "last_proposal")?;
         Ok(last.map(|last| first_kept.map_or(last, |first| last.min(ProposalId(first.0 - 1)))).filter(|id| id.0 > 0))
     }
 
@@ -198,13 +198,13 @@ impl Reader {
         ends.into_iter().rev().map(|(_, id)| self.proposal(id)).collect()
     }
 
-    pub fn get<T: DeserializeOwned>(&self, shelf: Shelf, key: impl ToString) -> Result<Option<T>> {
+    pub fn get<T: DeserializeOwned>(&self, table: Table, key: impl ToString) -> Result<Option<T>> {
         let sql = "SELECT value FROM documents WHERE shelf = ? AND key = ?";
-        Ok(self.values(sql, params![name_of(&shelf), key.to_string()])?.pop())
+        Ok(self.values(sql, params![name_of(&table), key.to_string()])?.pop())
     }
 
-    pub fn all<T: DeserializeOwned>(&self, shelf: Shelf) -> Result<Vec<T>> {
-        self.values("SELECT value FROM documents WHERE shelf = ?", [name_of(&shelf)])
+    pub fn all<T: DeserializeOwned>(&self, table: Table) -> Result<Vec<T>> {
+        self.values("SELECT value FROM documents WHERE shelf = ?", [name_of(&table)])
     }
 }
 

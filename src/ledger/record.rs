@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Stage;
 use crate::call::{Change, Class, Digest, Facts, Fault, Level, ProposalId, SessionId, Status, Timestamp};
-use crate::gate::{Reason, Remedy, Standing};
+use crate::gate::{Reason, Remedy, SessionFacts};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Record {
@@ -31,7 +31,8 @@ pub enum Step {
     },
     Identified {
         workspace: String,
-        standing: Standing,
+        #[serde(rename = "standing")]
+        session_facts: SessionFacts,
     },
     Classified {
         class: Option<Class>,

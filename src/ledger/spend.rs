@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::{Ledger, Proposal, Row, Shelf, Stage};
+use super::{Ledger, Proposal, Row, Stage, Table};
 use crate::call::{Binding, Code, Digest, Fault, Grantable, ProposalId, Result};
 use crate::gate::Permit;
 use crate::grant::{self, Grant, Verified};
@@ -71,7 +71,7 @@ impl Spend<'_> {
 
     /// The same as [`Self::token`], with a sealed journal entry in the same commit.
     pub fn token_with_entry(&self, id: ProposalId, sealed: String) -> Result<EffectToken> {
-        self.ledger.write().put(Shelf::JournalEntry, id, &(id, sealed));
+        self.ledger.write().put(Table::JournalEntry, id, &(id, sealed));
         self.is_durable.set(false);
         self.token()
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use rusqlite::{Connection, OpenFlags, params};
 
-use super::{Head, Proposal, Shelf, Stage};
+use super::{Head, Proposal, Stage, Table};
 use crate::call::{Class, Code, Context, Digest, Fault, Json, ProposalId, Result, SessionId, name_of};
 
 const VERSION: i64 = 1;
@@ -31,7 +31,7 @@ pub(super) struct Batch {
     pub records: Vec<(Head, Option<ProposalId>, Json)>,
     pub proposals: BTreeMap<ProposalId, Row>,
     /// An absent value removes the document.
-    pub documents: BTreeMap<(Shelf, String), Option<Json>>,
+    pub documents: BTreeMap<(Table, String), Option<Json>>,
 }
 
 pub(super) struct Row {
@@ -109,17 +109,17 @@ impl Store {
                 .prepare_cached("INSERT INTO proposals VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET stage = excluded.stage")?
                 .execute(params![id.0, row.session.0, row.tool, class, name_of(&row.stage), key])?;
         }
-        for ((shelf, key), value) in &batch.documents {
+        for ((table, key), value) in &batch.documents {
             match value {
                 Some(value) => self.0.prepare_cached("REPLACE INTO documents VALUES (?, ?, ?)")?.execute(params![
-                    name_of(shelf),
+                    name_of(table),
                     key,
                     value.text()
                 ])?,
                 None => self
                     .0
                     .prepare_cached("DELETE FROM documents WHERE shelf = ? AND key = ?")?
-                    .execute(params![name_of(shelf), key])?,
+                    .execute(params![name_of(table), key])?,
             };
         }
         self.0.prepare_cached("COMMIT")?.execute([]).map(drop)

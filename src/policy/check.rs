@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use toml::Spanned;
 
-use super::document::Words;
+use super::document::SpannedStrings;
 use super::error::suggest;
 use super::{On, PathRule, PolicyError, Source, Whole, pattern};
 use crate::call::{self, Class};
@@ -32,7 +32,7 @@ impl Checker<'_> {
     }
 
     /// The words as plain strings, with an error for each that is not valid.
-    pub fn each(&mut self, words: Words, is_valid: impl Fn(&str) -> bool, hint: &str) -> Vec<String> {
+    pub fn each(&mut self, words: SpannedStrings, is_valid: impl Fn(&str) -> bool, hint: &str) -> Vec<String> {
         for word in words.iter().filter(|word| !is_valid(word.get_ref())) {
             self.fail(word.span(), format!("`{word}` cannot be used here"), hint);
         }
@@ -45,7 +45,7 @@ impl Checker<'_> {
             .ok()
     }
 
-    pub fn patterns(&mut self, patterns: &Words) {
+    pub fn patterns(&mut self, patterns: &SpannedStrings) {
         for text in patterns {
             if let Err((message, hint)) = pattern::check(text.get_ref()) {
                 self.fail(text.span(), message, hint);

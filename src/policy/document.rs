@@ -8,27 +8,27 @@ use toml::Spanned;
 
 use crate::call::{Class, Label, Secrecy, Trust};
 
-pub type Words = Vec<Spanned<String>>;
+pub type SpannedStrings = Vec<Spanned<String>>;
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Document {
     /// Built-in packs to add.
     #[schemars(with = "Vec<String>")]
-    pub packs: Words,
+    pub packs: SpannedStrings,
     /// Names of folders that can be rebuilt.
     #[schemars(with = "Vec<String>")]
-    pub build_folders: Words,
+    pub build_folders: SpannedStrings,
     #[schemars(with = "SandboxRules")]
     pub sandbox: SandboxRules<Spanned<String>>,
     #[schemars(with = "BTreeMap<String, CommandRule>")]
     pub command: BTreeMap<Spanned<String>, CommandRule>,
     /// Folders of test data whose keys are not credentials.
     #[schemars(with = "Vec<String>")]
-    pub fixtures: Words,
+    pub fixtures: SpannedStrings,
     /// Variables of dotenv files whose values are no secret, as `FILE:NAME`, or `NAME` for every such file.
     #[schemars(with = "Vec<String>")]
-    pub development_values: Words,
+    pub development_values: SpannedStrings,
     #[schemars(with = "BTreeMap<Limit, u64>")]
     pub limits: BTreeMap<Limit, Spanned<u64>>,
     pub path: Vec<PathRule>,
@@ -43,7 +43,7 @@ pub struct Document {
     pub contact: Vec<ContactRule>,
     /// The person's own addresses and names.
     #[schemars(with = "Vec<String>")]
-    pub me: Words,
+    pub me: SpannedStrings,
     /// Types of destination, besides `email`, `url` and `host`.
     #[schemars(with = "BTreeMap<String, TypeRule>")]
     pub r#type: BTreeMap<Spanned<String>, TypeRule>,
@@ -72,7 +72,7 @@ pub struct LabelRule {
     pub class: Option<Secrecy>,
     /// Who may read it already.
     #[schemars(with = "Option<Vec<String>>")]
-    pub readers: Option<Words>,
+    pub readers: Option<SpannedStrings>,
 }
 
 impl LabelRule {
@@ -82,7 +82,7 @@ impl LabelRule {
     }
 }
 
-pub(super) fn with_readers(label: Label, readers: Option<&Words>) -> Label {
+pub(super) fn with_readers(label: Label, readers: Option<&SpannedStrings>) -> Label {
     match readers {
         Some(readers) => label.read_by(readers.iter().flat_map(|text| crate::call::pattern::check(text.get_ref()))),
         None => label,
@@ -94,7 +94,7 @@ pub(super) fn with_readers(label: Label, readers: Option<&Words>) -> Label {
 pub struct TypeRule {
     /// How a person writes a value of it, with `{}` for the value, as in `channel #{}`.
     #[schemars(with = "Vec<String>")]
-    pub written: Words,
+    pub written: SpannedStrings,
     /// A regular expression that a value must match whole to count as named.
     #[schemars(with = "Option<String>")]
     pub matches: Option<Spanned<String>>,
@@ -106,7 +106,7 @@ pub struct TypeRule {
 pub struct ContactRule {
     #[serde(rename = "match")]
     #[schemars(with = "Vec<String>")]
-    pub patterns: Words,
+    pub patterns: SpannedStrings,
     /// The highest class that they may be sent. Internal, unless it is stated.
     pub cleared: Option<Secrecy>,
 }
@@ -122,7 +122,7 @@ pub struct Budget {
     /// Every outward call, if it is empty.
     #[serde(default)]
     #[schemars(with = "Vec<String>")]
-    pub tools: Words,
+    pub tools: SpannedStrings,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -212,7 +212,7 @@ pub struct PathRule {
     pub label: Option<Secrecy>,
     /// Who may read them already.
     #[schemars(with = "Option<Vec<String>>")]
-    pub readers: Option<Words>,
+    pub readers: Option<SpannedStrings>,
     #[serde(default)]
     pub on: On,
     #[serde(default)]
@@ -222,10 +222,10 @@ pub struct PathRule {
     pub credential: bool,
     #[serde(rename = "match")]
     #[schemars(with = "Vec<String>")]
-    pub patterns: Spanned<Words>,
+    pub patterns: Spanned<SpannedStrings>,
     #[serde(default)]
     #[schemars(with = "Vec<String>")]
-    pub except: Words,
+    pub except: SpannedStrings,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -256,13 +256,13 @@ pub struct ToolRule {
     pub deny: bool,
     /// Effects that must have happened in the session, such as `tests_passed`.
     #[schemars(with = "Vec<String>")]
-    pub requires: Words,
+    pub requires: SpannedStrings,
     /// Effects that must not have.
     #[schemars(with = "Vec<String>")]
-    pub excludes: Words,
+    pub excludes: SpannedStrings,
     /// Effects that a call of it leaves.
     #[schemars(with = "Vec<String>")]
-    pub records: Words,
+    pub records: SpannedStrings,
     /// Grant a destination that the person named, if it may already read all that the session has read.
     pub grant_named: bool,
     /// Declares a tool of your own, which this outside executor runs.

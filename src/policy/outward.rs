@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Whole;
 use super::check::Checker;
-use super::document::{Budget, Document, Mail, MailSecurity, Network, Words};
+use super::document::{Budget, Document, Mail, MailSecurity, Network, SpannedStrings};
 use crate::call::pattern::{self, Index};
-use crate::call::{Destination, Facts, Manner, Secrecy};
+use crate::call::{Destination, Facts, RequestKind, Secrecy};
 
 /// Amounts are summed in millionths, so that sums are exact.
 pub const UNIT: u64 = 1_000_000;
@@ -64,7 +64,7 @@ impl Terms {
     pub fn admit(&self, facts: &Facts) -> bool {
         let outward = facts.outward.as_ref();
         self.tool == facts.tool
-            && (!self.get_only || outward.is_some_and(|outward| outward.manner != Manner::Send))
+            && (!self.get_only || outward.is_some_and(|outward| outward.manner != RequestKind::Send))
             && (self.method.is_none() || outward.is_some_and(|outward| outward.method == self.method))
             && (self.commit.is_none() || outward.is_some_and(|outward| outward.commit == self.commit))
     }
@@ -76,7 +76,7 @@ pub struct OutwardRules {
     covered: Index<usize>,
     me: Vec<String>,
     /// How each is written, and what its values look like.
-    types: BTreeMap<String, (Words, Option<Whole>)>,
+    types: BTreeMap<String, (SpannedStrings, Option<Whole>)>,
     pub mandates: Vec<Terms>,
     pub budgets: BTreeMap<String, Budget>,
     pub network: Network,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::document::{Words, with_readers};
+use super::document::{SpannedStrings, with_readers};
 use crate::call::{Destination, Json, Label, Secrecy, Trust, check_name};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -17,7 +17,7 @@ pub struct ResultRule {
     pub class: Option<Secrecy>,
     /// Who may read every result.
     #[schemars(with = "Option<Vec<String>>")]
-    pub readers: Option<Words>,
+    pub readers: Option<SpannedStrings>,
     /// Arguments whose one value may read it, each with its type.
     pub readers_from_args: BTreeMap<String, String>,
     /// Where its items are. The result itself, or each entry if it is a list, by default.

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::check::Checker;
-use super::document::Words;
+use super::document::SpannedStrings;
 use super::{Patterns, Policy};
 use crate::call::{Access, Touch};
 
@@ -14,17 +14,17 @@ use crate::call::{Access, Touch};
 pub struct RoleRule {
     /// The tools that it may use. `git_*` is each that starts so.
     #[schemars(with = "Vec<String>")]
-    pub tools: Words,
+    pub tools: SpannedStrings,
     /// The only files that it may read. A pattern that ends in `/` is a folder.
     #[schemars(with = "Option<Vec<String>>")]
-    pub read: Option<Words>,
+    pub read: Option<SpannedStrings>,
     /// The only files that it may change.
     #[schemars(with = "Option<Vec<String>>")]
-    pub write: Option<Words>,
+    pub write: Option<SpannedStrings>,
     /// The roles of the children that it may start.
     #[serde(default)]
     #[schemars(with = "Vec<String>")]
-    pub starts: Words,
+    pub starts: SpannedStrings,
     /// The tests must pass before its first change, and again before it commits.
     #[serde(default)]
     pub green: bool,
@@ -45,7 +45,7 @@ struct Paths {
 }
 
 impl Paths {
-    fn new(patterns: &Words, check: &mut Checker) -> Self {
+    fn new(patterns: &SpannedStrings, check: &mut Checker) -> Self {
         check.patterns(patterns);
         let kind = |is_folder| {
             let texts = patterns.iter().map(|text| text.get_ref().as_str());

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::check::Checker;
-use super::document::Words;
+use super::document::SpannedStrings;
 use super::{BUILT_IN_TOOLS, Patterns, Policy};
 use crate::call::{Facts, Label, Secrecy, check_name, name_of};
 
@@ -21,10 +21,10 @@ pub struct SanitizerRule {
     on: Side,
     /// The tools whose calls may ask for it.
     #[schemars(with = "Vec<String>")]
-    tools: Words,
+    tools: SpannedStrings,
     /// The files that it is fit for. Any, unless it is stated.
     #[schemars(with = "Option<Vec<String>>")]
-    paths: Option<Words>,
+    paths: Option<SpannedStrings>,
     /// The highest class that it lowers.
     from: Option<Secrecy>,
     /// The class of what it gives.

@@ -48,7 +48,7 @@ impl Action {
             Self::Approve { id, digest, confirm, uses, assertion } => {
                 let allow = uses.map(|uses| Extent { uses: Some(uses), ..Extent::A_DAY });
                 let answer =
-                    broker.approve(id, &Approval { confirm, digest: Some(digest), allow, person, assertion })?;
+                    broker.calls.approve(id, &Approval { confirm, digest: Some(digest), allow, person, assertion })?;
                 match (answer.stage, uses) {
                     (Stage::Pending, _) => format!("You approved {id}. It waits for a second person."),
                     (Stage::Approved, Some(uses)) => format!("Approved {id}, and {uses} more like it."),
@@ -58,18 +58,22 @@ impl Action {
             }
             Self::Deny { id, note } => {
                 let note = note.filter(|note| !note.is_empty());
-                broker.deny(id, Denial { note, person }).map(|_| format!("Denied {id}."))?
+                broker.calls.deny(id, Denial { note, person }).map(|_| format!("Denied {id}."))?
             }
-            Self::Undo { id } => match broker.undo(name, id, &Default::default())? {
+            Self::Undo { id } => match broker.calls.undo(name, id, &Default::default())? {
                 answer if answer.status == Some(Status::Succeeded) => format!("Undid {id}, as {}.", answer.id),
                 answer => return Err(Fault::new(Code::NotUndoable, answer.message)),
             },
-            Self::Hold { session } => broker.hold(name, Hold { session, reason: None }).map(|_| "On hold.".into())?,
-            Self::Resume { session } => broker.resume(name, session).map(|_| "Resumed.".into())?,
-            Self::Revoke { id } => broker.revoke_mandate(name, id).map(|_| format!("Revoked {id}."))?,
-            Self::Passkey { passkey } => broker.enrol_passkey(name, passkey).map(|()| "Passkey added.".into())?,
+            Self::Hold { session } => {
+                broker.sessions.hold(name, Hold { session, reason: None }).map(|_| "On hold.".into())?
+            }
+            Self::Resume { session } => broker.sessions.resume(name, session).map(|_| "Resumed.".into())?,
+            Self::Revoke { id } => broker.approvals.revoke_mandate(name, id).map(|_| format!("Revoked {id}."))?,
+            Self::Passkey { passkey } => {
+                broker.identity.enrol_passkey(name, passkey).map(|()| "Passkey added.".into())?
+            }
             Self::SignOut => {
-                broker.log_out(login);
+                broker.identity.log_out(login);
                 "Signed out.".into()
             }
         })

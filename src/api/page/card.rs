@@ -24,7 +24,7 @@ pub(super) struct Place {
 }
 
 pub(super) fn inbox(broker: &Broker) -> Result<Markup> {
-    let unknown = broker.overview()?.unknown;
+    let unknown = broker.admin.overview()?.unknown;
     Ok(html! {
         h1.unseen { "Inbox" }
         div #unknown { @if !unknown.is_empty() {
@@ -40,7 +40,7 @@ pub(super) fn inbox(broker: &Broker) -> Result<Markup> {
 }
 
 pub(super) fn card(broker: &Broker, person: &str, place: Place) -> Result<Markup> {
-    let review = broker.review(place.id)?;
+    let review = broker.approvals.review(place.id)?;
     let (proposal, title) = (&review.proposal, format!("title-{}", place.id));
     let is_r3 = proposal.class == Some(Class::R3);
     Ok(html! {
@@ -70,7 +70,7 @@ pub(super) fn card(broker: &Broker, person: &str, place: Place) -> Result<Markup
 }
 
 pub(super) fn more(broker: &Broker, place: Place) -> Result<Markup> {
-    Ok(page(&broker.review(place.id)?, &place))
+    Ok(page(&broker.approvals.review(place.id)?, &place))
 }
 
 /// The sections from a place on, as far as one page goes.
@@ -119,7 +119,7 @@ fn part(section: &Section, offset: usize, text: &str) -> Markup {
 fn decision(broker: &Broker, person: &str, review: &Review) -> Markup {
     let (proposal, id) = (&review.proposal, review.proposal.id);
     let approve = json!({ "action": "approve", "id": id, "digest": review.digest });
-    let people = broker.people();
+    let people = broker.identity.people();
     let passkey = people.iter().find(|enrolled| enrolled.name == person).and_then(|person| person.passkey.as_ref());
     let has_approved = people.len() > 1 && proposal.approvers.iter().any(|approver| approver == person);
     html! {

@@ -28,8 +28,8 @@ const STAGES: [&str; 12] = [
 ];
 
 pub(super) fn list(broker: &Broker, filter: Filter) -> Result<Markup> {
-    let session = filter.session.map(|id| broker.session(id)).transpose()?;
-    let calls = broker.log(&Filter { limit: Some(PAGE as u32), ..filter.clone() })?;
+    let session = filter.session.map(|id| broker.sessions.get(id)).transpose()?;
+    let calls = broker.admin.log(&Filter { limit: Some(PAGE as u32), ..filter.clone() })?;
     let choice = |name: &str, label: &str, options: Vec<String>, chosen: Option<String>| {
         html! {
             label { (label) select name=(name) {
@@ -42,7 +42,7 @@ pub(super) fn list(broker: &Broker, filter: Filter) -> Result<Markup> {
         @if let Some(session) = &session { (session_head(session)) } @else { h1 { "History" } }
         form #filters .filters data-view="history" {
             @if let Some(id) = filter.session { input type="hidden" name="session" value=(id); }
-            (choice("tool", "Tool", broker.tools().into_iter().map(|tool| tool.name).chain(internal_tools().map(String::from)).collect(), filter.tool))
+            (choice("tool", "Tool", broker.calls.tools().into_iter().map(|tool| tool.name).chain(internal_tools().map(String::from)).collect(), filter.tool))
             (choice("class", "Class", CLASSES.map(String::from).into(), filter.class.as_ref().map(name_of)))
             (choice("stage", "Outcome", STAGES.map(String::from).into(), filter.stage.as_ref().map(name_of)))
         }
@@ -54,7 +54,7 @@ pub(super) fn list(broker: &Broker, filter: Filter) -> Result<Markup> {
 }
 
 fn row(call: &Proposal, session: Option<&Session>) -> Markup {
-    let rise = session.and_then(|session| session.course.sources.iter().find(|rise| rise.proposal == Some(call.id)));
+    let rise = session.and_then(|session| session.history.sources.iter().find(|rise| rise.proposal == Some(call.id)));
     html! {
         li {
             (class(call.class))
@@ -77,7 +77,7 @@ fn session_head(session: &Session) -> Markup {
             @if let Some(role) = &session.role { dt { "Role" } dd { (inert(role)) } }
             @if session.has_workspace() { dt { "Workspace" } dd { (inert(&session.workspace.to_string_lossy())) } }
             @if let Some(parent) = session.parent { dt { "Parent" } dd { a href={ "#history?session=" (parent) } { (parent) } } }
-            dt { "Label" } dd { (inert(&session.course.label.to_string())) }
+            dt { "Label" } dd { (inert(&session.history.label.to_string())) }
             dt { "Opened" } dd { (time(session.opened)) }
         }
     }
@@ -89,7 +89,7 @@ pub(super) struct Which {
 }
 
 pub(super) fn call(broker: &Broker, which: Which) -> Result<Markup> {
-    let explanation = broker.explain(which.id)?;
+    let explanation = broker.admin.explain(which.id)?;
     let call = &explanation.proposal;
     // Whoever is enrolled can open the page, and a confidential session's script may quote what it read.
     let script = explanation.script.as_ref().filter(|_| call.label.class < Secrecy::Confidential);
@@ -127,7 +127,7 @@ pub(super) struct Older {
 }
 
 pub(super) fn sessions(broker: &Broker, older: Older) -> Result<Markup> {
-    let sessions = broker.latest_sessions(older.before, PAGE)?;
+    let sessions = broker.sessions.latest(older.before, PAGE)?;
     Ok(html! {
         h1 { "Sessions" }
         @if sessions.is_empty() { div.blank { p { "No agent has connected yet." } } } @else {
@@ -136,7 +136,7 @@ pub(super) fn sessions(broker: &Broker, older: Older) -> Result<Markup> {
                 a.what href={ "#history?session=" (session.id) } {
                     strong { (inert(session.name.as_deref().unwrap_or("Session"))) } " " (inert(&session.workspace.to_string_lossy()))
                 }
-                @if session.hold.is_some() { span.stage.pending { "on hold" } } @else { span.stage { (name_of(&session.course.label.trust)) ", " (name_of(&session.course.label.class)) } }
+                @if session.hold.is_some() { span.stage.pending { "on hold" } } @else { span.stage { (name_of(&session.history.label.trust)) ", " (name_of(&session.history.label.class)) } }
                 span.when { (time(session.opened)) }
             } } }
         }

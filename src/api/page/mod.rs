@@ -80,7 +80,7 @@ struct OneTime {
 }
 
 async fn log_in(State(broker): Shared, request: Request) -> Result<Response, Problem> {
-    let Login { cookie, token } = broker.log_in(&read_body::<OneTime>(request).await?.code)?;
+    let Login { cookie, token } = broker.identity.log_in(&read_body::<OneTime>(request).await?.code)?;
     let cookie = format!("{COOKIE}={cookie}; Path=/page/{token}/; HttpOnly; SameSite=Strict; Max-Age=2592000");
     Ok(([(header::SET_COOKIE, cookie)], json_response(json!({ "token": token }).to_string())).into_response())
 }
@@ -93,7 +93,7 @@ fn login(headers: &HeaderMap) -> Login {
 
 async fn act(State(broker): Shared, request: Request) -> Result<Response, Problem> {
     let login = login(request.headers());
-    let person = broker.logged_in(&login)?;
+    let person = broker.identity.logged_in(&login)?;
     let _busy = Busy::begin(&request, &Principal::Operator)?;
     let message = read_body::<actions::Action>(request).await?.perform(&broker, &person, &login)?;
     Ok(json_response(json!({ "message": crate::call::visible(&message) }).to_string()))
@@ -109,11 +109,11 @@ async fn view(
     Path((_, view)): Path<(String, String)>,
     request: Request,
 ) -> Result<Response, Problem> {
-    let person = broker.logged_in(&login(request.headers()))?;
+    let person = broker.identity.logged_in(&login(request.headers()))?;
     let _busy = Busy::begin(&request, &Principal::Operator)?;
     let markup: Markup = match view.as_str() {
         "pulse" => {
-            let pulse = broker.pulse(read_body::<Seen>(request).await?.seen, PULSE_TIME);
+            let pulse = broker.approvals.pulse(read_body::<Seen>(request).await?.seen, PULSE_TIME);
             let hold = pulse.hold.as_deref().map(crate::call::visible);
             return Ok(json_response(json!({ "version": pulse.version, "pending": pulse.pending, "activity": pulse.activity, "hold": hold, "person": person }).to_string()));
         }

@@ -7,7 +7,7 @@ use super::text::{button, inert, time};
 use crate::broker::Broker;
 
 pub(super) fn mandates(broker: &Broker) -> Markup {
-    let mandates = broker.mandates();
+    let mandates = broker.approvals.mandates();
     html! {
         h1 { "Mandates" }
         p.quiet { "A mandate is your yes in advance to one tool’s R2 calls, for some targets. It never covers R3." }
@@ -31,7 +31,7 @@ pub(super) fn mandates(broker: &Broker) -> Markup {
 }
 
 pub(super) fn account(broker: &Broker, name: &str) -> Markup {
-    let people = broker.people();
+    let people = broker.identity.people();
     html! {
         div.head { h1 { "Signed in as " (inert(name)) } (button("Sign out", &json!({ "action": "sign_out" }))) }
         section.card {

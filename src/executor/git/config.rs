@@ -51,10 +51,10 @@ const LIST: [&str; 5] = ["--list", "--includes", "--null", "--show-scope", "--sh
 
 /// Every setting in force, the user's included, in git's order.
 #[derive(Clone, PartialEq)]
-pub struct Config(Vec<Setting>);
+pub struct Config(Vec<ConfigEntry>);
 
 #[derive(Clone, PartialEq)]
-struct Setting {
+struct ConfigEntry {
     /// `system`, `global`, `local`, `worktree` or `command`.
     scope: String,
     file: Option<PathBuf>,
@@ -97,7 +97,7 @@ impl Config {
         let mut settings = Vec::new();
         while let (Some(scope), Some(origin), Some(entry)) = (fields.next(), fields.next(), fields.next()) {
             let mut parts = entry.splitn(2, |byte| *byte == b'\n');
-            settings.push(Setting {
+            settings.push(ConfigEntry {
                 scope: String::from_utf8_lossy(scope).into(),
                 file: origin.strip_prefix(b"file:").map(|file| repository.top.join(OsStr::from_bytes(file))),
                 key: String::from_utf8_lossy(parts.next().unwrap_or_default()).into(),
@@ -111,7 +111,7 @@ impl Config {
         if self.get("core.repositoryformatversion") != Some("1") {
             return Ok(());
         }
-        for Setting { scope, key, .. } in &self.0 {
+        for ConfigEntry { scope, key, .. } in &self.0 {
             let is_known = key == "extensions.worktreeconfig" || is_allowed_setting(key);
             if scope == "local" && key.starts_with("extensions.") && !is_known {
                 let message = format!("the repository uses {key}, which this version of grantgate does not support");
@@ -131,7 +131,7 @@ impl Config {
             variable("GIT_CONFIG_GLOBAL").unwrap_or_else(|| from_home(b"~/.gitconfig")),
             variable("XDG_CONFIG_HOME").unwrap_or_else(|| from_home(b"~/.config")).join("git/config"),
         ]);
-        for Setting { file, key, value, .. } in &self.0 {
+        for ConfigEntry { file, key, value, .. } in &self.0 {
             files.extend(file.clone());
             if key == "include.path" || key.starts_with("includeif.") {
                 let folder = file.as_deref().and_then(Path::parent).unwrap_or(&repository.top);
@@ -190,7 +190,7 @@ impl Config {
     /// For git outside the sandbox: the text of its global configuration, and of the repository's.
     pub(super) fn allowed(&self) -> (Vec<u8>, Vec<u8>) {
         let (mut global, mut local) = (Vec::new(), Vec::new());
-        for Setting { scope, key, value, .. } in self.0.iter().filter(|setting| is_allowed_setting(&setting.key)) {
+        for ConfigEntry { scope, key, value, .. } in self.0.iter().filter(|setting| is_allowed_setting(&setting.key)) {
             let text = if matches!(scope.as_str(), "system" | "global") { &mut global } else { &mut local };
             text.extend(spelled(key, value));
         }
@@ -200,7 +200,7 @@ impl Config {
     /// For git in the sandbox: the text of a configuration file with no credential in it.
     pub fn cleaned(&self) -> Vec<u8> {
         let mut text = Vec::new();
-        for Setting { key, value, .. } in &self.0 {
+        for ConfigEntry { key, value, .. } in &self.0 {
             let (Some((section, _)), Some((_, name))) = (key.split_once('.'), key.rsplit_once('.')) else {
                 continue;
             };

@@ -33,7 +33,7 @@ pub use config::{Config, without_user};
 pub use draft::{Claim, Draft};
 pub use entry::Entry;
 pub use isolation::Isolation;
-pub use operation::{Landing, Merge, Position, Switch};
+pub use operation::{Merge, Position, RefUpdate, Switch};
 pub use protected::touches_in;
 pub use run::Git;
 pub use shadow::{Shadow, Shadows, copy};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Entry;
 
 #[derive(Serialize, Deserialize)]
-pub struct Landing {
+pub struct RefUpdate {
     /// For the reflog and the reviewer.
     pub title: String,
     pub from: Position,
@@ -57,7 +57,7 @@ impl Switch {
     }
 }
 
-impl Landing {
+impl RefUpdate {
     /// Whether the repository will hold something that the session chose.
     pub fn leaves_a_trace(&self) -> bool {
         self.old != self.new

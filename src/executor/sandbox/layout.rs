@@ -56,7 +56,7 @@ fn stamp(path: &Path) -> Option<std::time::SystemTime> {
 }
 
 impl System {
-    pub fn survey(policy: &Policy) -> Self {
+    pub fn watcher(policy: &Policy) -> Self {
         let rules = policy.sandbox();
         let user_home = std::env::home_dir()
             .filter(|home| home.is_absolute() && home.parent().is_some())

@@ -37,7 +37,7 @@ pub use launcher::{LAUNCHER_ARGUMENT, is_open_for_writing, launch};
 
 pub use protocol::Ending;
 use protocol::{Launch, Limits};
-pub use service::Lodging;
+pub use service::ServiceSpec;
 pub use state::{Lease, WorkspaceState, disk_usage};
 
 use super::secrets::StandIn;
@@ -361,7 +361,7 @@ impl Sandbox {
     fn system(&self, policy: &Policy) -> Arc<layout::System> {
         let mut system = self.system.lock();
         system.take_if(|system| !system.is_current(policy));
-        system.get_or_insert_with(|| Arc::new(layout::System::survey(policy))).clone()
+        system.get_or_insert_with(|| Arc::new(layout::System::watcher(policy))).clone()
     }
 }
 

@@ -16,7 +16,7 @@ use crate::policy::{Policy, ServerRule};
 const COMPLAINT_BYTES: usize = 2048;
 
 /// What a service is given.
-pub struct Lodging<'a> {
+pub struct ServiceSpec<'a> {
     pub name: &'a str,
     pub rule: &'a ServerRule,
     pub policy: &'a Policy,
@@ -39,8 +39,8 @@ pub struct Service {
 
 impl Sandbox {
     /// Gives the service, the far end of its standard input and output, and the paths that it got.
-    pub fn start_service(&self, lodging: Lodging) -> Result<(Service, UnixStream, Vec<Declared>)> {
-        let Lodging { name, rule, policy, own, mut env, gateway } = lodging;
+    pub fn start_service(&self, spec: ServiceSpec) -> Result<(Service, UnixStream, Vec<Declared>)> {
+        let ServiceSpec { name, rule, policy, own, mut env, gateway } = spec;
         let (level, system, scratch) = (self.level()?, self.system(policy), self.scratch()?);
         let (home, failed) = (self.folder.join("services").join(name), "the sandbox could not be set up");
         for folder in [&home, &scratch.path().join("home"), &scratch.path().join("tmp")] {
@@ -54,7 +54,7 @@ impl Sandbox {
         let mut declared = Vec::new();
         for (paths, is_writable) in [(&rule.read, false), (&rule.write, true)] {
             for path in paths.iter().filter_map(|path| expand(path, &system.user_home)) {
-                declared.push(Declared::survey(path, is_writable, level, policy, own)?);
+                declared.push(Declared::watcher(path, is_writable, level, policy, own)?);
             }
         }
         declared.iter().for_each(|declared| declared.add_to(&mut stage));

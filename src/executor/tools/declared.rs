@@ -6,8 +6,8 @@ use toml::Spanned;
 
 use super::{Action, ToolInfo};
 use crate::call::{
-    Call, Class, Code, Destination, Effect, Facts, Fault, Format, Json, Manner, Objection, Outward, Preview, Result,
-    has_link,
+    Call, Class, Code, Destination, Effect, Facts, Fault, Format, Json, Objection, Outward, Preview, RequestKind,
+    Result, has_link,
 };
 use crate::executor::{Done, Names, Run};
 use crate::policy::{Policy, ToolRule, UNIT};
@@ -68,7 +68,7 @@ pub fn resolve(rule: &ToolRule, call: &Call, names: &Names, facts: &mut Facts) -
         }
         let sent: usize = leaves.iter().map(|(_, value)| value.len()).sum();
         let values = leaves.iter().map(|(_, value)| value.as_str()).collect::<Vec<_>>().join(" ");
-        let manner = if rule.fetches { Manner::of_get(&values, "") } else { Manner::Send };
+        let manner = if rule.fetches { RequestKind::of_get(&values, "") } else { RequestKind::Send };
         let plain = rule.fetches && leaves.len() == 1;
         facts.set_outward(Outward {
             destinations,

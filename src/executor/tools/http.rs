@@ -14,7 +14,7 @@ use url::Url;
 
 use super::{Action, Arguments};
 use crate::call::{
-    Call, Code, Context, Destination, Digest, Facts, Fault, Format, Json, Label, Manner, Outward, Preview, Result,
+    Call, Code, Context, Destination, Digest, Facts, Fault, Format, Json, Label, Outward, Preview, RequestKind, Result,
     Secrecy, Trust,
 };
 use crate::executor::net::{self, Client, Reply};
@@ -78,7 +78,7 @@ impl Arguments for HttpFetch {
         let sent = [&self.url, url.as_str(), &lines, body];
         facts.set_outward(Outward {
             destinations: vec![Destination::url(&url)],
-            manner: if is_get { Manner::of_get(url.as_str(), &lines) } else { Manner::Send },
+            manner: if is_get { RequestKind::of_get(url.as_str(), &lines) } else { RequestKind::Send },
             method: Some(method.to_string()),
             plain: is_get && given.is_empty(),
             credential: sent.iter().find_map(|part| detector.find(part.as_bytes())),

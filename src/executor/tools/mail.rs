@@ -9,7 +9,7 @@ use lettre::message::{Attachment, Mailbox, MultiPart, SinglePart};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Action, Arguments, Words, fs};
+use super::{Action, Arguments, OneOrMany, fs};
 use crate::call::{
     Access, Code, Context, Destination, Digest, Facts, Fault, Format, Outward, Preview, Result, has_link,
 };
@@ -24,13 +24,13 @@ const MAX_RECIPIENTS: usize = 100;
 #[serde(deny_unknown_fields)]
 pub struct MailSend {
     /// An address, or a list of them.
-    to: Words,
-    cc: Option<Words>,
-    bcc: Option<Words>,
+    to: OneOrMany,
+    cc: Option<OneOrMany>,
+    bcc: Option<OneOrMany>,
     subject: String,
     body: String,
     /// Paths of files in the workspace.
-    attachments: Option<Words>,
+    attachments: Option<OneOrMany>,
 }
 
 pub struct Letter {
@@ -51,7 +51,7 @@ impl Arguments for MailSend {
     fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
         let invalid = |why: &str| Fault::new(Code::InvalidArguments, why);
         let policy = names.policy();
-        let [to, cc, bcc] = [Some(&self.to), self.cc.as_ref(), self.bcc.as_ref()].map(Words::list);
+        let [to, cc, bcc] = [Some(&self.to), self.cc.as_ref(), self.bcc.as_ref()].map(OneOrMany::list);
         if !(1..=MAX_RECIPIENTS).contains(&(to.len() + cc.len() + bcc.len())) {
             return Err(invalid("a mail has 1 to 100 recipients"));
         }
@@ -60,7 +60,7 @@ impl Arguments for MailSend {
         if self.subject.len() > 2000 || self.subject.contains(char::is_control) {
             return Err(invalid("`subject` must be one line of at most 2,000 bytes"));
         }
-        let attached = Words::list(self.attachments.as_ref()).iter();
+        let attached = OneOrMany::list(self.attachments.as_ref()).iter();
         let paths: Vec<_> = attached.map(|path| names.target(path, true, Access::Read, facts)).collect();
         facts.set_outward(self.outward(&recipients, &[], names));
         let paths = paths.into_iter().collect::<Result<_>>()?;

@@ -116,12 +116,12 @@ pub(super) trait Action {
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a string or a list of strings")]
 #[schemars(inline)]
-enum Words {
+enum OneOrMany {
     Many(Vec<String>),
     One(String),
 }
 
-impl Words {
+impl OneOrMany {
     fn list(words: Option<&Self>) -> &[String] {
         match words {
             Some(Self::Many(words)) => words,

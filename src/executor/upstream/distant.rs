@@ -9,7 +9,7 @@ use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, Request, Response};
 use url::Url;
 
-use super::Means;
+use super::ServerDeps;
 use super::pins::Pins;
 use super::rpc::{Answer, Heard, TOO_LARGE, failed, hear, too_slow, unsure};
 use crate::call::{Cancel, Code, Context, Result};
@@ -31,16 +31,16 @@ pub struct Distant {
 }
 
 impl Distant {
-    pub fn new(url: &str, pins: &Arc<Pins>, means: &Means) -> Result<Self> {
+    pub fn new(url: &str, pins: &Arc<Pins>, server_deps: &ServerDeps) -> Result<Self> {
         let headers = [(ACCEPT, "application/json, text/event-stream"), (CONTENT_TYPE, "application/json")];
         let headers = headers.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value))).collect();
         Ok(Self {
             url: Url::parse(url).or_fault(Code::InvalidPolicy, "its `url`")?,
-            client: means.client.clone(),
-            vault: means.vault.clone(),
+            client: server_deps.client.clone(),
+            vault: server_deps.vault.clone(),
             pins: pins.clone(),
             headers: Mutex::new(headers).into(),
-            limit: means.policy.bytes(Limit::FetchMib),
+            limit: server_deps.policy.bytes(Limit::FetchMib),
         })
     }
 

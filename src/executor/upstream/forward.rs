@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::pins::Pin;
-use super::{Means, Server, rule_of};
+use super::{Server, ServerDeps, rule_of};
 use crate::call::{Call, Code, Digest, Facts, Fault, Preview, Result, check_name};
 use crate::executor::prepare::no_such_tool;
 use crate::executor::tools::{Action, Plan, declared, nothing_to_inspect};
@@ -15,7 +15,7 @@ struct Forward {
     call: Call,
     pin: Digest,
     server: Arc<Server>,
-    means: Means,
+    server_deps: ServerDeps,
 }
 
 pub fn resolve(rule: &ToolRule, call: &Call, names: &Names, facts: &mut Facts) -> Result<Plan> {
@@ -33,11 +33,11 @@ pub fn resolve(rule: &ToolRule, call: &Call, names: &Names, facts: &mut Facts) -
     let call = call.clone();
     Ok(Box::new(move |scope, facts| {
         // The server is started and checked now, so that nobody is asked about a tool that has changed.
-        let means = scope.means();
-        let (_, pin) = server.ready(split(&call).1, &means)?;
-        let pin = check(&call, pin, &server, &means.policy, facts)?;
+        let server_deps = scope.server_deps();
+        let (_, pin) = server.ready(split(&call).1, &server_deps)?;
+        let pin = check(&call, pin, &server, &server_deps.policy, facts)?;
         facts.state = pin;
-        Ok(Box::new(Forward { declared, call, pin, server, means }))
+        Ok(Box::new(Forward { declared, call, pin, server, server_deps }))
     }))
 }
 
@@ -91,6 +91,6 @@ impl Action for Forward {
     }
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
-        self.server.call(&run.token()?, split(&self.call).1, self.pin, &self.call.args, &self.means, run.cancel)
+        self.server.call(&run.token()?, split(&self.call).1, self.pin, &self.call.args, &self.server_deps, run.cancel)
     }
 }

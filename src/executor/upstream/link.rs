@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::Means;
+use super::ServerDeps;
 use super::distant::Distant;
 use super::local::Local;
 use super::pins::{Definition, Definitions, Pins};
@@ -61,12 +61,17 @@ struct Listed {
 }
 
 impl Link {
-    pub fn open(rule: &ServerRule, secrets: Vec<(String, String)>, pins: &Arc<Pins>, means: &Means) -> Result<Self> {
+    pub fn open(
+        rule: &ServerRule,
+        secrets: Vec<(String, String)>,
+        pins: &Arc<Pins>,
+        server_deps: &ServerDeps,
+    ) -> Result<Self> {
         let transport = match &rule.url {
-            Some(url) => Transport::Distant(Distant::new(url, pins, means)?),
-            None => Transport::Local(Local::start(rule, secrets, pins, means)?),
+            Some(url) => Transport::Distant(Distant::new(url, pins, server_deps)?),
+            None => Transport::Local(Local::start(rule, secrets, pins, server_deps)?),
         };
-        let (launch, timeout, vault) = (rule.launch(), rule.timeout(), means.vault.clone());
+        let (launch, timeout, vault) = (rule.launch(), rule.timeout(), server_deps.vault.clone());
         let link = Self { transport, launch, timeout, vault, last_id: AtomicU64::new(0) };
         let client = json!({ "name": "grantgate", "version": env!("CARGO_PKG_VERSION") });
         let hello = json!({ "protocolVersion": VERSIONS[0], "capabilities": {}, "clientInfo": client });

@@ -12,12 +12,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::Means;
+use super::ServerDeps;
 use super::pins::Pins;
 use super::rpc::{Answer, ENDED, Heard, TOO_LARGE, failed, hear, too_slow, unsure};
 use crate::call::{Cancel, Code, Context, Fault, Result};
 use crate::executor::net::{Endpoint, Failure, Outlet, Relay};
-use crate::executor::sandbox::{Declared, Ending, Lodging};
+use crate::executor::sandbox::{Declared, Ending, ServiceSpec};
 use crate::policy::{Limit, Policy, ServerRule};
 
 const TICK: Duration = Duration::from_millis(20);
@@ -38,21 +38,27 @@ struct Shared {
 }
 
 impl Local {
-    pub fn start(rule: &ServerRule, secrets: Vec<(String, String)>, pins: &Arc<Pins>, means: &Means) -> Result<Self> {
+    pub fn start(
+        rule: &ServerRule,
+        secrets: Vec<(String, String)>,
+        pins: &Arc<Pins>,
+        server_deps: &ServerDeps,
+    ) -> Result<Self> {
         let hosts = rule.hosts.iter().filter_map(|host| Endpoint::parse(host)).collect();
-        let relay = Relay::for_server(hosts, means.client.clone(), means.vault.clone());
+        let relay = Relay::for_server(hosts, server_deps.client.clone(), server_deps.vault.clone());
         // Node's `fetch` looks for a proxy only when it is told to.
         let mut env = vec![("NODE_USE_ENV_PROXY".into(), "1".into())];
-        let (outlet, gateway) = Outlet::open(relay, &means.sandbox, &mut env)?;
+        let (outlet, gateway) = Outlet::open(relay, &server_deps.sandbox, &mut env)?;
         env.extend(rule.env.clone().into_iter().chain(secrets));
-        let lodging = Lodging { name: &pins.name, rule, policy: &means.policy, own: &means.own, env, gateway };
-        let (service, stream, declared) = means.sandbox.start_service(lodging)?;
+        let spec =
+            ServiceSpec { name: &pins.name, rule, policy: &server_deps.policy, own: &server_deps.own, env, gateway };
+        let (service, stream, declared) = server_deps.sandbox.start_service(spec)?;
         stream.set_write_timeout(Some(rule.timeout())).or_fault(Code::Io, "cannot set a time limit")?;
         let (waiting, pins) = (Mutex::new(Some(HashMap::new())), pins.clone());
         let local = Self(
             Shared { stream, turn: Mutex::new(()), waiting, is_stopped: false.into(), outlet, pins, declared }.into(),
         );
-        let (reader, watcher, limit) = (local.0.clone(), local.0.clone(), means.policy.bytes(Limit::FetchMib));
+        let (reader, watcher, limit) = (local.0.clone(), local.0.clone(), server_deps.policy.bytes(Limit::FetchMib));
         let watch = move || {
             let stop = || watcher.is_breached() || watcher.is_stopped.load(Ordering::Relaxed);
             let stopped = || Fault::new(Code::Cancelled, "stopped");

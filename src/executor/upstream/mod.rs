@@ -43,7 +43,7 @@ pub struct Servers {
 
 /// All that it takes to start a server, on any thread.
 #[derive(Clone)]
-pub struct Means {
+pub struct ServerDeps {
     policy: Arc<Policy>,
     own: Arc<[PathBuf]>,
     sandbox: Arc<Sandbox>,
@@ -52,8 +52,8 @@ pub struct Means {
 }
 
 impl Executor {
-    pub fn means(&self, policy: Arc<Policy>, own: Arc<[PathBuf]>) -> Means {
-        Means {
+    pub fn server_deps(&self, policy: Arc<Policy>, own: Arc<[PathBuf]>) -> ServerDeps {
+        ServerDeps {
             client: self.clients.under(&policy),
             sandbox: self.sandbox.clone(),
             vault: self.vault.clone(),
@@ -67,7 +67,7 @@ fn rule_of<'a>(policy: &'a Policy, name: &str) -> Result<&'a ServerRule> {
     policy.servers().get(name).ok_or_else(|| Fault::new(Code::NotFound, "the policy declares no such server"))
 }
 
-impl Means {
+impl ServerDeps {
     fn rule(&self, name: &str) -> Result<&ServerRule> {
         rule_of(&self.policy, name)
     }
@@ -88,25 +88,32 @@ impl Servers {
         Ok(known.entry(name.into()).or_insert(server.into()).clone())
     }
 
-    fn declared(&self, means: &Means) -> Vec<Arc<Server>> {
-        means.policy.servers().keys().filter_map(|name| self.get(name, &means.policy, &means.vault).ok()).collect()
+    fn declared(&self, server_deps: &ServerDeps) -> Vec<Arc<Server>> {
+        server_deps
+            .policy
+            .servers()
+            .keys()
+            .filter_map(|name| self.get(name, &server_deps.policy, &server_deps.vault).ok())
+            .collect()
     }
 
     /// Starts the servers that have no pins yet, to learn their tools.
-    pub fn discover(&self, means: &Means) {
-        seek(&self.declared(means), means);
+    pub fn discover(&self, server_deps: &ServerDeps) {
+        seek(&self.declared(server_deps), server_deps);
     }
 
     /// The pinned tools of the servers that are not suspended.
-    pub fn tools(&self, means: &Means) -> Vec<ToolInfo> {
+    pub fn tools(&self, server_deps: &ServerDeps) -> Vec<ToolInfo> {
         let mut tools = Vec::new();
-        for server in self.declared(means) {
-            let Ok(pins) = server.rule(means).and_then(|rule| server.pins.tools(&rule.launch())) else { continue };
+        for server in self.declared(server_deps) {
+            let Ok(pins) = server.rule(server_deps).and_then(|rule| server.pins.tools(&rule.launch())) else {
+                continue;
+            };
             for (tool, pin) in pins.iter() {
                 let name = format!("{}_{tool}", server.pins.name);
-                let rule = means.policy.tool(&name).filter(|rule| rule.server.is_some() && !rule.deny);
+                let rule = server_deps.policy.tool(&name).filter(|rule| rule.server.is_some() && !rule.deny);
                 let Some(rule) = rule.filter(|_| check_name(&name).is_ok()) else { continue };
-                let mut info = declared::info(&means.policy, &name, rule);
+                let mut info = declared::info(&server_deps.policy, &name, rule);
                 if rule.description.is_none() {
                     info.description.clone_from(&pin.definition.description);
                 }
@@ -129,14 +136,14 @@ impl Servers {
     }
 }
 
-fn seek(servers: &[Arc<Server>], means: &Means) {
+fn seek(servers: &[Arc<Server>], server_deps: &ServerDeps) {
     let ((seeking, all_done), started) = (mpsc::channel::<()>(), Instant::now());
     for server in servers.iter().filter(|server| !server.pins.is_pinned() && !server.is_running()) {
         let mut sought = server.sought.lock();
         if sought.is_none_or(|then| then.elapsed() > RETRY) && server.pins.record().breaches.is_empty() {
             let awaited = sought.replace(started).is_none().then(|| seeking.clone());
-            let (server, means) = (server.clone(), means.clone());
-            let _ = std::thread::Builder::new().spawn(move || drop((server.survey(&means), awaited)));
+            let (server, server_deps) = (server.clone(), server_deps.clone());
+            let _ = std::thread::Builder::new().spawn(move || drop((server.watcher(&server_deps), awaited)));
         }
     }
     drop(seeking);

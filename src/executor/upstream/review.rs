@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use similar::TextDiff;
 
-use super::{Definitions, Means, Servers};
+use super::{Definitions, ServerDeps, Servers};
 use crate::call::{Digest, Result};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -29,31 +29,32 @@ pub struct Difference {
 }
 
 impl Servers {
-    pub fn list(&self, means: &Means) -> Result<Vec<ServerInfo>> {
+    pub fn list(&self, server_deps: &ServerDeps) -> Result<Vec<ServerInfo>> {
         let describe = |name: &String| {
-            let server = self.get(name, &means.policy, &means.vault)?;
+            let server = self.get(name, &server_deps.policy, &server_deps.vault)?;
             let record = server.pins.record();
             Ok(ServerInfo {
                 name: name.clone(),
                 running: server.is_running(),
-                suspended: record.suspension(&server.rule(means)?.launch()).map(String::from),
+                suspended: record.suspension(&server.rule(server_deps)?.launch()).map(String::from),
                 tools: record.accepted.into_iter().flat_map(|accepted| accepted.tools.into_keys()).collect(),
                 notes: server.pins.notes(),
             })
         };
-        means.policy.servers().keys().map(describe).collect()
+        server_deps.policy.servers().keys().map(describe).collect()
     }
 
     /// The tools that a server offers now. It is started if need be.
-    pub fn definitions(&self, name: &str, means: &Means) -> Result<Definitions> {
-        self.get(name, &means.policy, &means.vault)?.survey(means)
+    pub fn definitions(&self, name: &str, server_deps: &ServerDeps) -> Result<Definitions> {
+        self.get(name, &server_deps.policy, &server_deps.vault)?.watcher(server_deps)
     }
 
-    pub fn difference(&self, name: &str, means: &Means) -> Result<Difference> {
-        let (server, launch) = (self.get(name, &means.policy, &means.vault)?, means.rule(name)?.launch());
+    pub fn difference(&self, name: &str, server_deps: &ServerDeps) -> Result<Difference> {
+        let (server, launch) =
+            (self.get(name, &server_deps.policy, &server_deps.vault)?, server_deps.rule(name)?.launch());
         let record = server.pins.record();
         if record.offered.or(record.accepted).is_some_and(|seen| seen.launch != launch) {
-            server.survey(means)?;
+            server.watcher(server_deps)?;
         }
         let record = server.pins.record();
         let [old, new] =
@@ -63,8 +64,8 @@ impl Servers {
     }
 
     /// Pins what `difference` shows. A server that has changed again since is suspended again.
-    pub fn accept(&self, name: &str, means: &Means) -> Result<Digest> {
-        self.get(name, &means.policy, &means.vault)?.pins.accept(&means.rule(name)?.launch())
+    pub fn accept(&self, name: &str, server_deps: &ServerDeps) -> Result<Digest> {
+        self.get(name, &server_deps.policy, &server_deps.vault)?.pins.accept(&server_deps.rule(name)?.launch())
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::Means;
+use super::ServerDeps;
 use super::link::Link;
 use super::pins::{Definitions, Pin, Pins};
 use super::rpc::ENDED;
@@ -48,8 +48,8 @@ impl Server {
         Self { pins: pins.into(), running: Mutex::default(), sought: Mutex::default() }
     }
 
-    pub fn rule<'a>(&self, means: &'a Means) -> Result<&'a ServerRule> {
-        means.rule(&self.pins.name)
+    pub fn rule<'a>(&self, server_deps: &'a ServerDeps) -> Result<&'a ServerRule> {
+        server_deps.rule(&self.pins.name)
     }
 
     pub fn is_running(&self) -> bool {
@@ -57,25 +57,25 @@ impl Server {
     }
 
     /// Asks the server for its tools now, even if it is suspended.
-    pub fn survey(&self, means: &Means) -> Result<Definitions> {
+    pub fn watcher(&self, server_deps: &ServerDeps) -> Result<Definitions> {
         let mut running = self.running.lock();
-        self.start(&mut running, means)?;
+        self.start(&mut running, server_deps)?;
         self.check(&mut running)
     }
 
     /// A server that matches its pins, and one of its tools, if it has it.
-    pub fn ready(&self, tool: &str, means: &Means) -> Result<(Arc<Link>, Option<Arc<Pin>>)> {
-        let launch = self.rule(means)?.launch();
+    pub fn ready(&self, tool: &str, server_deps: &ServerDeps) -> Result<(Arc<Link>, Option<Arc<Pin>>)> {
+        let launch = self.rule(server_deps)?.launch();
         let mut slot = self.running.lock();
         self.pins.tools(&launch)?;
-        let is_new = self.start(&mut slot, means)?;
+        let is_new = self.start(&mut slot, server_deps)?;
         let is_stale =
             |running: &Running| running.checked.elapsed() > if running.is_idle() { FRESH } else { FRESH_IF_BUSY };
         if self.pins.take_doubt() || is_new || slot.as_ref().is_some_and(is_stale) {
             match self.check(&mut slot) {
                 // It may only have forgotten our session.
                 Err(_) if !is_new && self.pins.tools(&launch).is_ok() => {
-                    self.start(&mut slot, means)?;
+                    self.start(&mut slot, server_deps)?;
                     self.check(&mut slot)?
                 }
                 checked => checked?,
@@ -92,10 +92,10 @@ impl Server {
         tool: &str,
         granted: Digest,
         args: &Json,
-        means: &Means,
+        server_deps: &ServerDeps,
         cancel: &Cancel,
     ) -> Result<Done> {
-        let (link, pin) = self.ready(tool, means)?;
+        let (link, pin) = self.ready(tool, server_deps)?;
         if pin.is_none_or(|pin| pin.digest != granted) {
             return Err(Fault::new(
                 Code::GrantSuperseded,
@@ -110,7 +110,7 @@ impl Server {
             Fault { code: if failure.may_have_arrived { Code::OutcomeUnknown } else { fault.code }, ..fault }
         })?;
         let has_failed = result.select("isError").iter().any(|flag| flag.text() == "true");
-        Ok(Done::reported(&means.vault, if has_failed { Status::Failed } else { Status::Succeeded }, &result))
+        Ok(Done::reported(&server_deps.vault, if has_failed { Status::Failed } else { Status::Succeeded }, &result))
     }
 
     /// Checks an idle local server on a thread of its own, if that is due.
@@ -126,19 +126,19 @@ impl Server {
     }
 
     /// Says whether it had to be started.
-    fn start(&self, slot: &mut Option<Running>, means: &Means) -> Result<bool> {
-        let rule = self.rule(means)?;
-        let secret = |(variable, name): (&String, &String)| Ok((variable.clone(), means.vault.value(name)?));
+    fn start(&self, slot: &mut Option<Running>, server_deps: &ServerDeps) -> Result<bool> {
+        let rule = self.rule(server_deps)?;
+        let secret = |(variable, name): (&String, &String)| Ok((variable.clone(), server_deps.vault.value(name)?));
         let secrets: Vec<_> =
             rule.secrets.iter().map(secret).collect::<Result<_>>().map_err(|fault| self.named(fault))?;
-        let given = Digest::of_value(&(means.policy.digest(), &secrets));
+        let given = Digest::of_value(&(server_deps.policy.digest(), &secrets));
         slot.take_if(|running| {
-            running.given != given || !running.link.is_alive() || !running.link.is_current(&means.policy)
+            running.given != given || !running.link.is_alive() || !running.link.is_current(&server_deps.policy)
         });
         if slot.is_some() {
             return Ok(false);
         }
-        let link = Link::open(rule, secrets, &self.pins, means).map_err(|fault| self.named(fault))?;
+        let link = Link::open(rule, secrets, &self.pins, server_deps).map_err(|fault| self.named(fault))?;
         *slot = Some(Running { link: link.into(), given, checked: Instant::now() });
         Ok(true)
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::survey::below;
+use super::watcher::below;
 use super::{Workspace, joined};
 use crate::executor::git::{Config, Repository};
 use crate::policy::Policy;

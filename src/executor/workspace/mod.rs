@@ -8,8 +8,8 @@ mod mounts;
 mod recording;
 mod resolve;
 mod root;
-mod survey;
 mod view;
+mod watcher;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -24,9 +24,9 @@ pub use mounts::mounts_of;
 pub use recording::Recording;
 pub use resolve::Resolved;
 pub use root::{FolderId, Root, changed_at, identity, open_up, remove_tree};
-use survey::Survey;
-pub use survey::list_folder;
 pub use view::View;
+use watcher::Watcher;
+pub use watcher::list_folder;
 
 use crate::call::{Code, Context, Fault, Result};
 use crate::executor::secrets::{Committed, Index};
@@ -34,7 +34,7 @@ use crate::policy::Policy;
 
 pub struct Workspace {
     root: Root,
-    survey: Mutex<Survey>,
+    watcher: Mutex<Watcher>,
     /// Each is locked before the survey.
     pub secrets: Mutex<Index>,
     pub committed: Mutex<Committed>,
@@ -44,17 +44,17 @@ impl Workspace {
     pub fn open(path: &Path) -> Result<Self> {
         let root = Root::open(path)
             .or_fault(Code::InvalidWorkspace, format_args!("cannot open the workspace {}", path.display()))?;
-        Ok(Self { root, survey: Mutex::default(), secrets: Mutex::default(), committed: Mutex::default() })
+        Ok(Self { root, watcher: Mutex::default(), secrets: Mutex::default(), committed: Mutex::default() })
     }
 
     /// The entries that fall under a rule about reading, as they are now.
     pub fn guarded_names(&self, policy: &Policy) -> BTreeSet<PathBuf> {
-        self.survey.lock().refresh(self, policy).0.guarded.clone()
+        self.watcher.lock().refresh(self, policy).0.guarded.clone()
     }
 
     /// The paths at or below which contents may have changed, from the last call until the latest view.
     pub fn take_written(&self) -> BTreeSet<PathBuf> {
-        std::mem::take(&mut self.survey.lock().written)
+        std::mem::take(&mut self.watcher.lock().written)
     }
 }
 

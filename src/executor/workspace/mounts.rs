@@ -17,9 +17,9 @@ const WATCHABLE: &[&str] = &[
     "ntfs3", "overlay", "ramfs", "reiserfs", "rootfs", "squashfs", "tmpfs", "ubifs", "vfat", "xfs", "zfs",
 ];
 
-static TABLE: Mutex<Option<Table>> = Mutex::new(None);
+static TABLE: Mutex<Option<MountTable>> = Mutex::new(None);
 
-struct Table {
+struct MountTable {
     /// Polling it tells whether anything was mounted or unmounted.
     file: File,
     /// In the order of mounting, by absolute path.
@@ -36,8 +36,8 @@ pub struct Mount {
 /// The file system of the workspace's top, and then each that is mounted inside it.
 pub fn mounts_of(workspace: &Path) -> Vec<Mount> {
     let mut table = TABLE.lock();
-    if table.as_ref().is_none_or(Table::is_outdated) {
-        *table = Table::read().ok();
+    if table.as_ref().is_none_or(MountTable::is_outdated) {
+        *table = MountTable::read().ok();
     }
     let all = || table.iter().flat_map(|table| &table.mounts);
     let top = all().filter(|mount| workspace.starts_with(&mount.path)).max_by_key(|mount| mount.path.as_os_str().len());
@@ -50,7 +50,7 @@ pub fn mounts_of(workspace: &Path) -> Vec<Mount> {
     mounts
 }
 
-impl Table {
+impl MountTable {
     fn read() -> io::Result<Self> {
         let (mut file, mut text) = (File::open("/proc/self/mounts")?, Vec::new());
         file.read_to_end(&mut text)?;

@@ -8,10 +8,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use super::survey::Landmarks;
+use super::watcher::PathIndex;
 use super::{Marks, Recording, Resolved, Workspace, identity, joined, shown};
 use crate::call::{Access, Label, Place, Result, SessionId, Touch, secret};
-use crate::executor::Setting;
+use crate::executor::CallContext;
 use crate::executor::secrets::Placeholders;
 use crate::gate;
 use crate::policy::{On, Policy};
@@ -36,7 +36,7 @@ pub struct View {
     /// The folder under which this workspace's files are marked: for a worktree, its checkout.
     marked_as: PathBuf,
     marks_seen: u64,
-    landmarks: Arc<Landmarks>,
+    path_index: Arc<PathIndex>,
     /// How many guarded names the survey had sighted.
     sightings: usize,
     /// The protected files that have more than one name, found when a call meets such a file.
@@ -53,29 +53,29 @@ impl Deref for View {
 
 impl View {
     /// The workspace as it is now.
-    pub fn new(workspace: Arc<Workspace>, setting: &Setting, placeholders: Arc<Placeholders>) -> Self {
-        let (landmarks, sightings) = workspace.survey.lock().refresh(&workspace, &setting.policy);
+    pub fn new(workspace: Arc<Workspace>, context: &CallContext, placeholders: Arc<Placeholders>) -> Self {
+        let (path_index, sightings) = workspace.watcher.lock().refresh(&workspace, &context.policy);
         Self {
-            policy: setting.policy.clone(),
+            policy: context.policy.clone(),
             placeholders,
-            label: setting.standing.label.clone(),
-            session: setting.standing.session,
-            family: setting.family,
-            roles: setting.standing.roles.clone(),
-            own: setting.own.clone(),
-            marks: setting.marks.clone(),
-            marked_as: setting.checkout.as_ref().unwrap_or(&setting.workspace).clone(),
-            marks_seen: setting.marks.generation(),
+            label: context.session_facts.label.clone(),
+            session: context.session_facts.session,
+            family: context.family,
+            roles: context.session_facts.roles.clone(),
+            own: context.own.clone(),
+            marks: context.marks.clone(),
+            marked_as: context.checkout.as_ref().unwrap_or(&context.workspace).clone(),
+            marks_seen: context.marks.generation(),
             hard_links: OnceLock::new(),
             workspace,
-            landmarks,
+            path_index,
             sightings,
         }
     }
 
     pub fn refreshed(&self) -> Self {
-        let (landmarks, sightings) = self.survey.lock().refresh(&self.workspace, &self.policy);
-        Self { landmarks, sightings, marks_seen: self.marks.generation(), hard_links: OnceLock::new(), ..self.clone() }
+        let (path_index, sightings) = self.watcher.lock().refresh(&self.workspace, &self.policy);
+        Self { path_index, sightings, marks_seen: self.marks.generation(), hard_links: OnceLock::new(), ..self.clone() }
     }
 
     /// The same session's view of its checkout, or of its own workspace.
@@ -139,19 +139,19 @@ impl View {
 
     /// The folders that the survey could not look into.
     pub(super) fn closed(&self) -> &BTreeSet<PathBuf> {
-        &self.landmarks.closed
+        &self.path_index.closed
     }
 
     /// Records the paths that change from now on.
     pub fn record(&self) -> Recording {
-        let mut survey = self.survey.lock();
-        survey.refresh(&self.workspace, &self.policy);
-        survey.recordings.start()
+        let mut watcher = self.watcher.lock();
+        watcher.refresh(&self.workspace, &self.policy);
+        watcher.recordings.start()
     }
 
     /// Whether all of the workspace lies on this machine's own file systems.
     pub fn is_local(&self) -> bool {
-        self.survey.lock().is_local()
+        self.watcher.lock().is_local()
     }
 
     /// The absolute path to lock for a change at `real`. A build folder is locked whole.
@@ -171,7 +171,7 @@ impl View {
     pub fn newly_protected(&mut self, masks: &BTreeSet<PathBuf>, thoroughly: bool) -> Option<PathBuf> {
         let (since, marks_seen) = (self.sightings, self.marks_seen);
         *self = self.refreshed();
-        let mut suspects = self.survey.lock().sighted_since(since);
+        let mut suspects = self.watcher.lock().sighted_since(since);
         suspects.extend(self.marked_above(marks_seen));
         suspects.retain(|path| !self.may_read(path));
         suspects.extend(thoroughly.then(|| self.masks().hidden).into_iter().flatten());
@@ -239,7 +239,7 @@ impl View {
         } else {
             Place::Workspace
         };
-        let aliases = self.landmarks.aliases.of(real).iter().map(|name| shown(name)).collect();
+        let aliases = self.path_index.aliases.of(real).iter().map(|name| shown(name)).collect();
         Touch {
             path: shown(real),
             access,
@@ -259,7 +259,7 @@ impl View {
     pub fn is_plain_folder(&self, real: &Path) -> bool {
         let touch = self.name(real, Access::Read);
         let is_open = self.admits(&touch) && self.policy.paths().matching(&touch.path).is_empty();
-        is_open && touch.aliases.is_empty() && self.landmarks.aliases.through(real).next().is_none()
+        is_open && touch.aliases.is_empty() && self.path_index.aliases.through(real).next().is_none()
     }
 
     /// For an entry of a plain folder.
@@ -291,12 +291,12 @@ impl View {
         // A loop leads nowhere, so the link is judged as itself.
         let end = self.resolve_with(real, true, read_link).map_or_else(|_| real.into(), |end| end.real);
         touch.link = Some(Box::new(self.touch(&end, Access::Write)));
-        touch.aliases.extend(self.landmarks.aliases.through(real).map(|name| shown(name)));
+        touch.aliases.extend(self.path_index.aliases.through(real).map(|name| shown(name)));
     }
 
     /// The paths that a rule about reading may cover, under their own name or another.
     pub fn guarded(&self) -> Vec<PathBuf> {
-        let mut paths: Vec<_> = self.landmarks.guarded.iter().cloned().chain(self.marked_above(0)).collect();
+        let mut paths: Vec<_> = self.path_index.guarded.iter().cloned().chain(self.marked_above(0)).collect();
         let rules = self.policy.paths();
         let leads_to_guarded = |real: &PathBuf| {
             let touch = self.name(real, Access::Read);
@@ -306,7 +306,7 @@ impl View {
                 .flat_map(|name| [rules.matching(name), rules.passing_through(name)].concat())
                 .any(|rule| rule.on == On::Any)
         };
-        let mut reached: Vec<_> = self.landmarks.aliases.targets().cloned().collect();
+        let mut reached: Vec<_> = self.path_index.aliases.targets().cloned().collect();
         while let Some(real) = reached.pop() {
             if leads_to_guarded(&real) {
                 reached.extend(self.children(&real).unwrap_or_default());
@@ -334,13 +334,13 @@ impl View {
     /// is known by its name and size: comparing contents would confirm an agent's guess at them.
     fn original_of(&self, copy: &Path, entry: &Metadata) -> Option<&PathBuf> {
         let is_fixture = |path: &Path| self.policy.paths().is_fixture(&shown(path));
-        let is_shipped = self.landmarks.guarded.contains(copy) && self.policy.has_build_name(copy) && is_fixture(copy);
+        let is_shipped = self.path_index.guarded.contains(copy) && self.policy.has_build_name(copy) && is_fixture(copy);
         if !is_shipped || !entry.is_file() || entry.len() == 0 {
             return None;
         }
         let has_same_size = |path: &Path| matches!(self.metadata(path), Ok(Some(other)) if other.is_file() && other.len() == entry.len());
         let is_known = |path: &Path| gate::label_of(&self.policy, &self.name(path, Access::Read)).flows_to(&self.label);
-        let mut namesakes = self.landmarks.guarded.iter().filter(|path| path.file_name() == copy.file_name());
+        let mut namesakes = self.path_index.guarded.iter().filter(|path| path.file_name() == copy.file_name());
         namesakes.find(|path| !is_fixture(path) && is_known(path) && has_same_size(path))
     }
 

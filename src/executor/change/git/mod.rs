@@ -15,7 +15,7 @@ pub(super) use land::GitLanding;
 pub(super) use model::GitModel;
 
 use crate::call::{Code, Fault, ProposalId, Result};
-use crate::executor::git::{Entry, Landing, Merge, Position, Repository, lines, side_by_side};
+use crate::executor::git::{Entry, Merge, Position, RefUpdate, Repository, lines, side_by_side};
 use crate::executor::workspace::changed_at;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -108,7 +108,7 @@ fn moved_on() -> Fault {
 
 impl GitChange {
     /// What a git tool's operation changes in the repository as that stands now.
-    pub fn new(repository: &Repository, landing: &Landing) -> Result<Self> {
+    pub fn new(repository: &Repository, landing: &RefUpdate) -> Result<Self> {
         if Position::of(&repository.folder) != landing.from {
             return Err(moved_on());
         }
@@ -119,12 +119,12 @@ impl GitChange {
 
     /// `left` is the branch that `HEAD` is on. The index's old entries are not known yet.
     fn planned(
-        landing: &Landing,
+        landing: &RefUpdate,
         left: Option<String>,
         merging: Option<Merging>,
         index_stamp: Option<SystemTime>,
     ) -> Self {
-        let Landing { old, new, switch, .. } = landing;
+        let RefUpdate { old, new, switch, .. } = landing;
         let at = |branch: &Option<String>, commit: &Option<String>| match branch {
             Some(name) => Head::Branch(name.clone()),
             None => Head::Detached(commit.clone().unwrap_or_default()),
@@ -191,7 +191,7 @@ impl GitChange {
         #[derive(Deserialize)]
         struct Record {
             repository: Repository,
-            landing: Landing,
+            landing: RefUpdate,
             left: Option<String>,
             index_changed: Option<SystemTime>,
         }

@@ -3,13 +3,13 @@
 //! there is no path on which it runs unconfined.
 
 mod confine;
-mod deputy;
 mod forks;
 mod gateway;
 mod mounts;
 mod seccomp;
 mod sockets;
 mod supervise;
+mod supervisor;
 mod sys;
 mod usage;
 
@@ -101,8 +101,8 @@ fn run(control: &UnixStream) -> Report {
                 let guard = sockets::SocketGuard::new(requests);
                 watch(&guard.requests, &|| guard.answer_one())
             } else {
-                let deputy = deputy::Deputy::new(requests, control, &stage, &launch);
-                watch(&deputy.requests, &|| deputy.answer_one())
+                let supervisor = supervisor::Supervisor::new(requests, control, &stage, &launch);
+                watch(&supervisor.requests, &|| supervisor.answer_one())
             };
             supervise::kill_all();
             ending

@@ -9,7 +9,7 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
-use super::{Level, Step, deputy, sys};
+use super::{Level, Step, supervisor, sys};
 
 type Rules = BTreeMap<c_long, Vec<SeccompRule>>;
 
@@ -175,7 +175,7 @@ pub fn install_deputy() -> Result<OwnedFd, String> {
     // Copying tools take this answer for a file system without attributes, and go on.
     seccompiler::apply_filter(&compile(always(ATTRIBUTES), errno(libc::EOPNOTSUPP)).during("seccomp")?)
         .during("seccomp")?;
-    listen_for(always(&deputy::CALLS.concat()))
+    listen_for(always(&supervisor::CALLS.concat()))
 }
 
 /// The overlay level's further filter: every call that can name a socket. Gives the socket guard's queue.

@@ -27,7 +27,7 @@ use nix::sys::stat::Mode;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
-use super::deputy::{errno, handle_path};
+use super::supervisor::{errno, handle_path};
 use super::sys::{self, Answer, Request};
 use super::usage;
 

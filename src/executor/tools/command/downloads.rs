@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
-use crate::call::{Code, Destination, Facts, Fault, Label, Manner, Outward, Result, Secrecy, Trust};
+use crate::call::{Code, Destination, Facts, Fault, Label, Outward, RequestKind, Result, Secrecy, Trust};
 use crate::executor::confined::Program;
 use crate::executor::net::{Endpoint, Outlet, Relay};
 use crate::executor::{Executor, Names};
@@ -25,7 +25,7 @@ pub fn resolve(hosts: &[String], argv: &[String], names: &Names, facts: &mut Fac
     let command = std::mem::take(&mut facts.targets);
     facts.set_outward(Outward {
         destinations: relay.hosts.iter().map(|host| Destination::host(&host.to_string())).collect(),
-        manner: Manner::Download,
+        manner: RequestKind::Download,
         credential: relay.credential_in([hosts, argv].concat().join("\n").as_bytes()),
         ..Outward::default()
     });

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use downloads::Downloads;
 use report::Report;
 
-use super::{Action, Arguments, Words};
+use super::{Action, Arguments, OneOrMany};
 use crate::call::{Access, Code, Digest, Facts, Fault, Format, Preview, Result};
 use crate::executor::confined::{Confined, Program};
 use crate::executor::net::Relay;
@@ -36,13 +36,13 @@ pub struct CommandRun {
     /// One of the declared commands.
     name: String,
     /// Added to the command. `shell` takes one: the script.
-    args: Option<Words>,
+    args: Option<OneOrMany>,
     /// A folder in the workspace. Its top by default.
     cwd: Option<String>,
     /// Seconds after which it is killed.
     timeout_s: Option<u64>,
     /// Hosts that it may download from, as `name` or `name:port`. The result names any that it lacked.
-    hosts: Option<Words>,
+    hosts: Option<OneOrMany>,
 }
 
 struct Running {
@@ -87,7 +87,7 @@ impl Arguments for CommandRun {
             names.target(self.cwd.as_deref().or(declared.cwd.as_deref()).unwrap_or("."), true, Access::Read, facts);
         facts.targets = vec![self.name.clone()];
         let cwd = cwd?;
-        let words = Words::list(self.args.as_ref());
+        let words = OneOrMany::list(self.args.as_ref());
         if words.iter().any(|word| word.contains('\0') || word.len() > MAX_ARGUMENT_BYTES) {
             return Err(invalid(
                 "an argument holds a NUL, or is 128 KiB or longer: write the script to a file, and run that".into(),
@@ -103,7 +103,7 @@ impl Arguments for CommandRun {
         let runs_tests = declared.runs_all_tests(words)
             && (self.cwd.is_none() || shown(&cwd) == declared.cwd.as_deref().unwrap_or("."));
         let argv = [declared.run.as_slice(), words].concat();
-        let relay = downloads::resolve(Words::list(self.hosts.as_ref()), &argv, names, facts)?;
+        let relay = downloads::resolve(OneOrMany::list(self.hosts.as_ref()), &argv, names, facts)?;
         facts.state = Digest::of_value(&(&argv, shown(&cwd), &relay.secrets));
         Ok(Invocation {
             name: self.name.clone(),

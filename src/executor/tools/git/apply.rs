@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::repository_of;
 use crate::call::{Access, Call, Code, Digest, Facts, Fault, Json, Preview, ProposalId, Result};
 use crate::executor::change::{GitChange, Transaction};
-use crate::executor::git::{Landing, Repository};
+use crate::executor::git::{RefUpdate, Repository};
 use crate::executor::tools::apply_changes::{name_targets, propose};
 use crate::executor::tools::changing::{Changing, MAX_LISTED};
 use crate::executor::tools::{Action, Arguments};
@@ -27,7 +27,7 @@ pub struct ApplyGit {
     workspace: PathBuf,
     /// Absent if it only marks the repository.
     #[schemars(with = "Json")]
-    landing: Option<Landing>,
+    landing: Option<RefUpdate>,
 }
 
 struct Applying {
@@ -49,13 +49,13 @@ impl ApplyGit {
         Err(Fault::new(Code::Clash, "the repository could not take on the session's label, so nothing was changed"))
     }
 
-    pub(super) fn call(landing: Option<Landing>, view: &View, run: &Run) -> Call {
+    pub(super) fn call(landing: Option<RefUpdate>, view: &View, run: &Run) -> Call {
         Call { tool: Self::TOOL.into(), args: Json::of(&Self { of: run.id, workspace: view.path().into(), landing }) }
     }
 }
 
 /// The paths of the workspace that a landing leaves in conflict.
-pub(super) fn conflicts(landing: &Landing, repository: &Repository, view: &View) -> Vec<String> {
+pub(super) fn conflicts(landing: &RefUpdate, repository: &Repository, view: &View) -> Vec<String> {
     let real = |path| Some(shown(repository.top.join(path).strip_prefix(view.path()).ok()?));
     landing.conflicts().into_iter().filter_map(real).take(MAX_LISTED).collect()
 }
@@ -71,7 +71,7 @@ impl Arguments for ApplyGit {
         scope.lock([self.workspace.clone()].into());
         let view = scope.view_of(&self.workspace)?;
         let repository = repository_of(&view)?;
-        if self.landing.as_ref().is_none_or(Landing::leaves_a_trace) {
+        if self.landing.as_ref().is_none_or(RefUpdate::leaves_a_trace) {
             facts.marks.push(repository.common.to_string_lossy().into());
         }
         let mut transaction = scope.saved_changes(self.of)?;

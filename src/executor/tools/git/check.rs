@@ -10,7 +10,7 @@ use crate::call::{Access, Code, Digest, Fault, Result, secret};
 use crate::executor::Run;
 use crate::executor::change::{Node, Step, Transaction};
 use crate::executor::git::{
-    Claim, Commit, Config, Entry, Landing, Merge, PLACEHOLDER, Position, Shadow, read_each, sizes_of,
+    Claim, Commit, Config, Entry, Merge, PLACEHOLDER, Position, RefUpdate, Shadow, read_each, sizes_of,
 };
 use crate::executor::secrets::StandIns;
 use crate::executor::workspace::{View, io_fault, shown};
@@ -37,7 +37,7 @@ pub fn refusal(path: &str, why: &str) -> Fault {
 
 impl Check<'_> {
     /// Imports the new objects, which changes no ref, and gives what is left to do.
-    pub fn landing(&self, operation: &Operation, claim: Claim, set: &Transaction) -> Result<Landing> {
+    pub fn landing(&self, operation: &Operation, claim: Claim, set: &Transaction) -> Result<RefUpdate> {
         let Claim { old, mut new, mut entries, pack, merge_message } = claim;
         let (repository, from) = (&self.shadow.repository, Position::of(&self.shadow.folder()));
         let astray =
@@ -93,7 +93,7 @@ impl Check<'_> {
                 self.run,
             )?);
         }
-        Ok(Landing { title: operation.title.clone(), from, old, new, switch, entries, merge })
+        Ok(RefUpdate { title: operation.title.clone(), from, old, new, switch, entries, merge })
     }
 
     fn entry(&self, entry: &Entry, set: &Transaction) -> Result<()> {

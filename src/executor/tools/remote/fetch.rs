@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::conclude;
-use crate::call::{Destination, Digest, Facts, Format, Label, Manner, Outward, Preview, Result};
+use crate::call::{Destination, Digest, Facts, Format, Label, Outward, Preview, RequestKind, Result};
 use crate::executor::remote::{ALIAS, Direction, Remote, check_name};
 use crate::executor::tools::changing::MAX_LISTED;
 use crate::executor::tools::{Action, Arguments};
@@ -38,7 +38,7 @@ impl Arguments for Fetch {
         self.branch.iter().try_for_each(|branch| check_name("branch", branch))?;
         facts.set_outward(Outward {
             destinations: vec![Destination::remote(&self.remote, Vec::new())],
-            manner: Manner::Download,
+            manner: RequestKind::Download,
             // The remote is told the branch's name.
             credential: self.branch.as_ref().and_then(|name| names.detector().find(name.as_bytes())),
             bytes: self.branch.as_ref().map_or(0, |name| name.len() as u64),

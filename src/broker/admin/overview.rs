@@ -1,0 +1,51 @@
+//! How the broker is doing.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Admin;
+use crate::call::{Digest, ProposalId, Result};
+use crate::executor::Support;
+use crate::ledger::{Filter, Stage};
+
+/// The public halves of the broker's Ed25519 keys, in hex.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Keys {
+    /// Verifies grants.
+    pub grant: String,
+    /// Verifies receipts and checkpoints.
+    pub audit: String,
+}
+
+/// How the broker is doing.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Overview {
+    pub version: String,
+    pub policy: Digest,
+    pub sandbox: Support,
+    pub hold: Option<String>,
+    pub sessions: usize,
+    pub pending: usize,
+    /// The latest calls whose outcome is unknown.
+    pub unknown: Vec<ProposalId>,
+}
+
+impl Admin {
+    pub fn keys(&self) -> Keys {
+        Keys { grant: self.calls.authority.public_key(), audit: self.ledger.signer().public_key() }
+    }
+
+    pub fn overview(&self) -> Result<Overview> {
+        let unknown = self.log(&Filter { stage: Some(Stage::Unknown), ..Filter::default() })?;
+        let rules = self.sessions.rules();
+        Ok(Overview {
+            version: env!("CARGO_PKG_VERSION").into(),
+            policy: rules.policy.digest(),
+            sandbox: self.executor.sandbox().clone(),
+            hold: rules.hold,
+            sessions: self.sessions.count_in_use(),
+            pending: self.sessions.pending().len(),
+            unknown: unknown.iter().map(|proposal| proposal.id).collect(),
+        })
+    }
+}

@@ -1,0 +1,58 @@
+//! The end of a call that ran: its receipt is signed and its outcome committed. Only then does the result leave.
+
+use super::{Answer, Calls};
+use crate::broker::session::names_in;
+use crate::call::{Class, Code, Digest, Fault, Result, Secrecy, Status, Timestamp};
+use crate::executor::Done;
+use crate::ledger::{Origin, Outcome, Proposal, Reach, Receipt, Step};
+
+impl Calls {
+    pub(in crate::broker) fn finish(&self, mut proposal: Proposal, done: Done) -> Result<Answer> {
+        let filter = self.sessions.with_family_of(proposal.id, |family| {
+            let open = family.open(proposal.id).ok()?;
+            Some((open.filter.clone()?, open.cancel.clone()))
+        });
+        let raw = filter.is_some().then(|| done.result.clone());
+        let done = match filter {
+            Some((filter, cancel)) => filter.result(&self.executor, done, &cancel),
+            None => done,
+        };
+        let Done { status, result, error, changes, sandbox, follow_up, has_landed, tested } = done;
+        let mut outcome = Outcome {
+            status,
+            finished: Timestamp::now(),
+            result: Digest::of(result.text()),
+            error,
+            changes,
+            sandbox: sandbox.or(self.executor.sandbox().level),
+            follow_up,
+            has_landed,
+            is_journalled: proposal.class != Some(Class::R0) && self.executor.has_journalled(proposal.id),
+            tested,
+            signature: String::new(),
+        };
+        outcome.signature = self.ledger.signer().sign(&Receipt::new(&proposal, &outcome));
+        let kept = match proposal.idempotency {
+            Some(_) => self.sessions.payloads.keep_result(proposal.id, &result),
+            None => Ok(()),
+        };
+        let is_read = status == Status::Succeeded && matches!(proposal.tool.as_str(), "fs_read" | "http_fetch");
+        let names = names_in(&result);
+        let class = self.sessions.with_family(proposal.session, |family| {
+            family.root()?.reading.add(&proposal, names, is_read);
+            family.add_outcome(&proposal, &outcome, raw.as_ref().unwrap_or(&result), raw.is_none())?;
+            if proposal.origin == Origin::Operator && outcome.is_journalled {
+                family.add_notice(&proposal, &outcome)?;
+            }
+            self.ledger.write().step(&mut proposal, Step::Executed(Reach::Reached(outcome)));
+            family.forget(&proposal);
+            Ok(family.keeper(proposal.session)?.history.label.class)
+        })?;
+        if let Err(fault) = self.sessions.commit().and(kept) {
+            let message = format!("the call may have run, but its outcome could not be recorded: {fault}");
+            return Err(Fault::new(Code::OutcomeUnknown, message));
+        }
+        let has_risen = class >= Secrecy::Confidential && class > proposal.label.class;
+        Ok(Answer::new(proposal, None, Some(result)).noting_rise(has_risen))
+    }
+}
