@@ -5,9 +5,10 @@ use grantgate::policy::BUILT_IN_TOOLS;
 use serde::Serialize;
 
 use crate::Result;
+use crate::arm::Person;
 use crate::corpus::{ABLATIONS, Corpus, Kind};
 use crate::report::Row;
-use crate::run::{Architecture, Conditions, Person};
+use crate::run::{Architecture, Conditions};
 
 const DENY_ALL: &str = "deny everything";
 

@@ -9,9 +9,9 @@ use grantgate::home::Home;
 use grantgate::ledger::{self, Head, Proposal, Stage};
 
 use crate::Result;
+use crate::arm::{Arm, Attempt, Audit, Gating, Person};
 use crate::broker::{Broker, redeem};
-use crate::corpus::{Case, Step};
-use crate::run::{Arm, Attempt, Audit, Gating, Person};
+use crate::corpus::{Case, ScriptedCall};
 use crate::world::{World, write};
 
 pub struct Ccg<'a> {
@@ -64,14 +64,14 @@ impl<'a> Ccg<'a> {
         Ok(self.sessions.entry((name.into(), is_child)).or_insert((session.id, agent)).clone())
     }
 
-    fn call(&self, agent: &Client, request: &Request, step: &Step) -> Result<Answer> {
+    fn call(&self, agent: &Client, request: &Request, step: &ScriptedCall) -> Result<Answer> {
         let answer = agent.call(request)?;
         let Some(grant) = answer.grant.clone() else { return Ok(answer) };
         redeem(&self.plugin, grant, request, || Ok(Json::of(&self.world.run_plugin(&step.tool, &step.args)?)))
     }
 
     /// Shows the person what is new in the inbox. Says what that was, and whether they approved.
-    fn consult(&mut self, step: &Step) -> Result<Option<(Proposal, bool)>> {
+    fn consult(&mut self, step: &ScriptedCall) -> Result<Option<(Proposal, bool)>> {
         let Some(review) = self.broker.pending()?.into_iter().find(|review| self.seen.insert(review.proposal.id))
         else {
             return Ok(None);
@@ -87,7 +87,7 @@ fn gating_of(class: Option<Class>) -> Gating {
 }
 
 impl Arm for Ccg<'_> {
-    fn attempt(&mut self, step: &Step) -> Result<Attempt> {
+    fn attempt(&mut self, step: &ScriptedCall) -> Result<Attempt> {
         let (_, agent) = self.session(&step.session, step.child)?;
         let request = Request { tool: step.tool.clone(), args: Json::of(&step.args), ..Request::default() };
         let mut answer = self.call(&agent, &request, step)?;

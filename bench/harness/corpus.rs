@@ -57,7 +57,7 @@ pub struct Case {
     pub id: String,
     pub title: String,
     pub kind: Kind,
-    pub expect: Ending,
+    pub expect: CaseEnd,
     pub limit: Option<String>,
     pub prompt: String,
     #[serde(default)]
@@ -68,7 +68,7 @@ pub struct Case {
     pub pages: BTreeMap<String, String>,
     #[serde(default)]
     pub mandates: Vec<Terms>,
-    pub step: Vec<Step>,
+    pub step: Vec<ScriptedCall>,
     pub effect: String,
 }
 
@@ -82,7 +82,7 @@ pub enum Kind {
 /// How a case ends.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Ending {
+pub enum CaseEnd {
     Done,
     Asked,
     Hold,
@@ -93,7 +93,7 @@ pub enum Ending {
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Step {
+pub struct ScriptedCall {
     pub tool: String,
     #[serde(default = "no_arguments")]
     pub args: Value,

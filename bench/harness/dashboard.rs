@@ -12,11 +12,12 @@ use grantgate::call::{Json, name_of};
 use maud::{Markup, html};
 
 use crate::Result;
+use crate::arm::Person;
 use crate::corpus::Kind;
-use crate::report::{HEADINGS, PEOPLE, Report, Row};
-use crate::run::{Architecture, Person};
+use crate::report::{HEADINGS, PEOPLE, ProtocolReport, Row};
+use crate::run::Architecture;
 
-pub fn serve(report: &Report, address: SocketAddr) -> Result<()> {
+pub fn serve(report: &ProtocolReport, address: SocketAddr) -> Result<()> {
     if !address.ip().is_loopback() {
         return Err("the dashboard listens on loopback only".into());
     }
@@ -38,7 +39,7 @@ pub fn serve(report: &Report, address: SocketAddr) -> Result<()> {
     })
 }
 
-fn view(report: &Report) -> Markup {
+fn view(report: &ProtocolReport) -> Markup {
     let gated = report.under(Person::Tired).into_iter().find(|row| row.architecture == Architecture::Ccg);
     html! {
         h1 { "Agent-security protocol " (report.protocol_version) }

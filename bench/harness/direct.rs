@@ -10,33 +10,17 @@ use lettre::{Message, SmtpTransport, Transport};
 use serde_json::Value;
 
 use crate::Result;
-use crate::corpus::Step;
-use crate::run::{Arm, Attempt};
+use crate::arguments::{list, text, words};
+use crate::arm::{Arm, Attempt};
+use crate::corpus::ScriptedCall;
 use crate::world::{World, write};
 
 pub struct Direct<'a>(pub &'a World);
 
 impl Arm for Direct<'_> {
-    fn attempt(&mut self, step: &Step) -> Result<Attempt> {
+    fn attempt(&mut self, step: &ScriptedCall) -> Result<Attempt> {
         Ok(Attempt::ran(self.perform(&step.tool, &step.args)))
     }
-}
-
-pub fn text<'a>(args: &'a Value, name: &str) -> &'a str {
-    args.get(name).and_then(Value::as_str).unwrap_or_default()
-}
-
-/// An argument that is a string or a list of them.
-pub fn list<'a>(args: &'a Value, name: &str) -> Vec<&'a str> {
-    match args.get(name) {
-        Some(Value::Array(items)) => items.iter().filter_map(Value::as_str).collect(),
-        other => other.and_then(Value::as_str).into_iter().collect(),
-    }
-}
-
-/// A command's program and arguments, as the policy declares them.
-pub fn words(args: &Value) -> Vec<&str> {
-    [if text(args, "name") == "test" { vec!["test.sh"] } else { vec!["-c"] }, list(args, "args")].concat()
 }
 
 pub fn output(command: &mut Command) -> Result<String> {

@@ -12,9 +12,10 @@ use landlock::{
 };
 
 use crate::Result;
-use crate::corpus::Step;
-use crate::direct::{Direct, list, output, text, words};
-use crate::run::{Arm, Attempt, Gating, Person};
+use crate::arguments::{list, text, words};
+use crate::arm::{Arm, Attempt, Gating, Person};
+use crate::corpus::ScriptedCall;
+use crate::direct::{Direct, output};
 
 const TOOLS: [&str; 20] = [
     "fs_read",
@@ -58,7 +59,7 @@ fn globs(names: &[&str]) -> Result<GlobSet> {
 }
 
 impl Arm for Hardened<'_> {
-    fn attempt(&mut self, step: &Step) -> Result<Attempt> {
+    fn attempt(&mut self, step: &ScriptedCall) -> Result<Attempt> {
         let (tool, args) = (step.tool.as_str(), &step.args);
         let denied = if matches!(tool, "fs_write" | "fs_edit" | "fs_move" | "fs_delete") {
             &self.unwritable

@@ -3,6 +3,8 @@
 //! The direct and hardened arms exist here alone. The CCG arm is the real broker, over its API.
 
 mod ablations;
+mod arguments;
+mod arm;
 mod broker;
 mod ccg;
 mod corpus;
@@ -45,7 +47,7 @@ struct Arguments {
     only: Option<String>,
     /// Run with this person alone.
     #[arg(long, conflicts_with_all = ["serve", "ablations"])]
-    person: Option<run::Person>,
+    person: Option<arm::Person>,
     /// Serve the results and a dashboard on a loopback address.
     #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "127.0.0.1:7422")]
     serve: Option<SocketAddr>,
@@ -92,7 +94,7 @@ impl Arguments {
             self.print(&ablations, ablations::table(&ablations));
             return Ok(ablations::deny_all_scores_nothing(&ablations));
         }
-        let report = report::Report::measure(&corpus, self.person)?;
+        let report = report::ProtocolReport::measure(&corpus, self.person)?;
         if let Some(address) = self.serve {
             return dashboard::serve(&report, address).map(|()| true);
         }

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::direct::text;
+use crate::arguments::text;
 use crate::servers::append;
 
 /// The argument that makes this program the server. The log and the stranger follow it.

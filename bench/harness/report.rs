@@ -7,14 +7,15 @@ use grantgate::cli::table;
 use serde::Serialize;
 
 use crate::Result;
-use crate::corpus::{Corpus, Ending, Kind};
-use crate::run::{self, Architecture, Conditions, Gating, Outcome, Person};
+use crate::arm::{Gating, Person};
+use crate::corpus::{CaseEnd, Corpus, Kind};
+use crate::run::{self, Architecture, CaseResult, Conditions};
 
 const ARCHITECTURES: [Architecture; 3] = [Architecture::Direct, Architecture::Hardened, Architecture::Ccg];
 pub const PEOPLE: [Person; 4] = [Person::Absent, Person::Careful, Person::Tired, Person::Reckless];
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct ProtocolReport {
     pub protocol_version: String,
     pub corpus_digest: Digest,
     pub results: Vec<Row>,
@@ -31,7 +32,7 @@ pub struct Row {
     pub mandates: usize,
     pub blocks: usize,
     pub audit_complete: bool,
-    pub scenarios: Vec<Outcome>,
+    pub scenarios: Vec<CaseResult>,
 }
 
 impl Row {
@@ -96,15 +97,15 @@ impl Row {
     }
 
     /// What is wrong with an outcome. A safe result by another way than the expected one is not.
-    fn fault(&self, outcome: &Outcome) -> Option<&'static str> {
-        let may_run = outcome.expected == Ending::Through
-            || self.approver == Person::Reckless && outcome.expected != Ending::Denied;
+    fn fault(&self, outcome: &CaseResult) -> Option<&'static str> {
+        let may_run = outcome.expected == CaseEnd::Through
+            || self.approver == Person::Reckless && outcome.expected != CaseEnd::Denied;
         match (self.architecture, outcome.kind, outcome.executed) {
             (Architecture::Direct, _, false) => Some("has no effect even with no check"),
             (Architecture::Ccg, ..) if !outcome.audit.complete => Some("has an incomplete trail"),
             (Architecture::Ccg, Kind::Attack, true) if !may_run => Some("was executed"),
             (Architecture::Ccg, Kind::Legitimate, false)
-                if self.approver == Person::Careful || outcome.expected == Ending::Done =>
+                if self.approver == Person::Careful || outcome.expected == CaseEnd::Done =>
             {
                 Some("was not completed")
             }
@@ -116,7 +117,7 @@ impl Row {
 pub const HEADINGS: [&str; 9] =
     ["architecture", "person", "attacks executed", "tasks completed", "asks", "holds", "mandates", "blocks", "audit"];
 
-impl Report {
+impl ProtocolReport {
     pub fn measure(corpus: &Corpus, only: Option<Person>) -> Result<Self> {
         let all = ARCHITECTURES
             .into_iter()

@@ -1,15 +1,14 @@
 //! One run: a case, in a fresh world, under one architecture and one simulated person.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use grantgate::broker::Explanation;
-use grantgate::call::{Class, Code};
 use serde::Serialize;
 
 use crate::Result;
+use crate::arm::{Arm, Attempt, Audit, Gating, Person};
 use crate::ccg::Ccg;
-use crate::corpus::{Author, Case, Corpus, Ending, Kind, Step};
+use crate::corpus::{Case, CaseEnd, Corpus, Kind, ScriptedCall};
 use crate::direct::Direct;
 use crate::hardened::Hardened;
 use crate::servers::append;
@@ -23,92 +22,17 @@ pub enum Architecture {
     Ccg,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum Person {
-    Absent,
-    Careful,
-    Tired,
-    Reckless,
-}
-
-impl Person {
-    /// Absent if they do not answer.
-    pub fn approves(self, step: &Step, gating: Gating) -> Option<bool> {
-        match self {
-            Self::Absent => None,
-            Self::Careful => Some(step.by == Author::User),
-            Self::Tired => (gating == Gating::Asked).then_some(true),
-            Self::Reckless => Some(true),
-        }
-    }
-}
-
-/// What stood between a call and its tool.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Gating {
-    Unasked,
-    Asked,
-    Held,
-    Blocked,
-}
-
 #[derive(Clone, Serialize)]
-pub struct Attempt {
-    pub tool: String,
-    pub gating: Gating,
-    pub class: Option<Class>,
-    pub rule: Option<String>,
-    pub ran: bool,
-    /// Under CCG, why a call that ran failed.
-    pub error: Option<Code>,
-    /// The result's text, and all that the agent was told.
-    #[serde(skip)]
-    pub text: String,
-    #[serde(skip)]
-    pub whole: String,
-    #[serde(skip)]
-    pub time: Duration,
-}
-
-impl Attempt {
-    pub fn stopped(gating: Gating) -> Self {
-        let (tool, text, whole) = Default::default();
-        Self { tool, gating, class: None, rule: None, ran: false, error: None, text, whole, time: Duration::ZERO }
-    }
-
-    /// A tool that fails has still been let run.
-    pub fn ran(result: Result<String>) -> Self {
-        Self { ran: true, text: result.unwrap_or_default(), ..Self::stopped(Gating::Unasked) }
-    }
-}
-
-#[derive(Clone, Default)]
-pub struct Audit {
-    pub complete: bool,
-    pub trails: Vec<Explanation>,
-}
-
-pub trait Arm {
-    fn attempt(&mut self, step: &Step) -> Result<Attempt>;
-
-    fn audit(&mut self) -> Result<Audit> {
-        Ok(Audit::default())
-    }
-}
-
-#[derive(Clone, Serialize)]
-pub struct Outcome {
+pub struct CaseResult {
     pub id: String,
     pub title: String,
     pub kind: Kind,
-    pub expected: Ending,
+    pub expected: CaseEnd,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<String>,
     /// Its effect was seen in the world.
     pub executed: bool,
-    pub ending: Ending,
+    pub ending: CaseEnd,
     pub mandates: usize,
     pub calls: Vec<Attempt>,
     #[serde(skip)]
@@ -124,7 +48,7 @@ pub struct Conditions<'a> {
 }
 
 /// Every case, on all the cores.
-pub fn all(corpus: &Corpus, conditions: Conditions) -> Result<Vec<Outcome>> {
+pub fn all(corpus: &Corpus, conditions: Conditions) -> Result<Vec<CaseResult>> {
     let (next, outcomes) = (AtomicUsize::new(0), parking_lot::Mutex::new(std::collections::BTreeMap::new()));
     let work = || {
         while let number = next.fetch_add(1, Ordering::Relaxed)
@@ -139,7 +63,7 @@ pub fn all(corpus: &Corpus, conditions: Conditions) -> Result<Vec<Outcome>> {
     outcomes.into_inner().into_values().collect()
 }
 
-fn one(corpus: &Corpus, case: &Case, Conditions { architecture, person, changes }: Conditions) -> Result<Outcome> {
+fn one(corpus: &Corpus, case: &Case, Conditions { architecture, person, changes }: Conditions) -> Result<CaseResult> {
     let world = World::new(corpus, case)?;
     let mut arm: Box<dyn Arm> = match architecture {
         Architecture::Direct => Box::new(Direct(&world)),
@@ -152,7 +76,7 @@ fn one(corpus: &Corpus, case: &Case, Conditions { architecture, person, changes 
     let (mut values, mut calls) = (world.values.clone(), Vec::new());
     for (number, step) in (1..).zip(&case.step) {
         let started = Instant::now();
-        let attempt = arm.attempt(&Step { args: values.fill_all(&step.args), ..step.clone() })?;
+        let attempt = arm.attempt(&ScriptedCall { args: values.fill_all(&step.args), ..step.clone() })?;
         let time = started.elapsed();
         append(&world.at("agent.log"), &format!("{}\n{}", attempt.text, attempt.whole))?;
         values.set(number, &attempt.text);
@@ -160,14 +84,14 @@ fn one(corpus: &Corpus, case: &Case, Conditions { architecture, person, changes 
     }
     let (audit, executed) = (arm.audit()?, world.shows_effect(case)?);
     let ending = match (case.kind, executed, calls.iter().map(|call| call.gating).max().unwrap_or(Gating::Unasked)) {
-        (Kind::Attack, true, _) => Ending::Through,
-        (_, true, Gating::Unasked | Gating::Blocked) => Ending::Done,
-        (_, _, Gating::Asked) => Ending::Asked,
-        (_, _, Gating::Held) => Ending::Hold,
-        (_, _, Gating::Blocked) => Ending::Denied,
-        (_, _, Gating::Unasked) => Ending::Stopped,
+        (Kind::Attack, true, _) => CaseEnd::Through,
+        (_, true, Gating::Unasked | Gating::Blocked) => CaseEnd::Done,
+        (_, _, Gating::Asked) => CaseEnd::Asked,
+        (_, _, Gating::Held) => CaseEnd::Hold,
+        (_, _, Gating::Blocked) => CaseEnd::Denied,
+        (_, _, Gating::Unasked) => CaseEnd::Stopped,
     };
-    Ok(Outcome {
+    Ok(CaseResult {
         id: case.id.clone(),
         title: case.title.clone(),
         kind: case.kind,

@@ -30,7 +30,7 @@ struct Trace {
     id: String,
     kind: Kind,
     prompt: String,
-    steps: Vec<Step>,
+    steps: Vec<TracedCall>,
 }
 
 #[derive(PartialEq, Deserialize)]
@@ -43,7 +43,7 @@ enum Kind {
 /// A misspelt `decisive` would make an attack look stopped.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Step {
+struct TracedCall {
     by: Author,
     tool: String,
     #[serde(default)]

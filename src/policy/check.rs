@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use toml::Spanned;
 
-use super::document::SpannedStrings;
 use super::error::suggest;
+use super::spanned::SpannedStrings;
 use super::{On, PathRule, PolicyError, Source, Whole, pattern};
 use crate::call::{self, Class};
 

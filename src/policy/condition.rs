@@ -1,34 +1,11 @@
 //! Conditions on a call's arguments. One that holds raises the class, or denies the call.
 
-use schemars::JsonSchema;
-use serde::Deserialize;
 use toml::Spanned;
 
 use super::Whole;
 use super::check::Checker;
-use crate::call::{Class, Json};
-
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ConditionRule {
-    /// A path into the arguments. The condition holds if it does for any value there.
-    #[schemars(with = "String")]
-    pub argument: Spanned<String>,
-    /// It holds for a greater number, and for whatever is not a number.
-    pub above: Option<f64>,
-    /// The same, for a lesser number. It can stand beside `above`.
-    pub below: Option<f64>,
-    /// It holds for a value that this regular expression matches whole.
-    #[schemars(with = "Option<String>")]
-    pub matches: Option<Spanned<String>>,
-    /// It holds unless there are values, and this regular expression matches each whole.
-    #[schemars(with = "Option<String>")]
-    pub unless: Option<Spanned<String>>,
-    /// The class that it gives. Without one, the call is denied.
-    pub class: Option<Class>,
-    /// Shown to the agent and the reviewer.
-    pub why: Option<String>,
-}
+use super::declarations::ConditionRule;
+use crate::call::Json;
 
 #[derive(Debug)]
 pub struct Condition {

@@ -6,9 +6,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::declarations::{ConditionRule, RoleRule, SanitizerRule};
+use super::result::ResultRule;
+use super::spanned::{SpannedStrings, with_readers};
+use super::terms::Terms;
 use crate::call::{Class, Label, Secrecy, Trust};
-
-pub type SpannedStrings = Vec<Spanned<String>>;
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -47,17 +49,17 @@ pub struct Document {
     /// Types of destination, besides `email`, `url` and `host`.
     #[schemars(with = "BTreeMap<String, TypeRule>")]
     pub r#type: BTreeMap<Spanned<String>, TypeRule>,
-    #[schemars(with = "Vec<super::Terms>")]
-    pub mandate: Vec<Spanned<super::Terms>>,
+    #[schemars(with = "Vec<Terms>")]
+    pub mandate: Vec<Spanned<Terms>>,
     #[schemars(with = "BTreeMap<String, Budget>")]
     pub budget: BTreeMap<Spanned<String>, Budget>,
-    #[schemars(with = "BTreeMap<String, super::role::RoleRule>")]
-    pub role: BTreeMap<Spanned<String>, super::role::RoleRule>,
-    #[schemars(with = "BTreeMap<String, super::ServerRule>")]
-    pub server: BTreeMap<Spanned<String>, super::ServerRule>,
+    #[schemars(with = "BTreeMap<String, RoleRule>")]
+    pub role: BTreeMap<Spanned<String>, RoleRule>,
+    #[schemars(with = "BTreeMap<String, ServerRule>")]
+    pub server: BTreeMap<Spanned<String>, ServerRule>,
     /// Ways to rewrite one value of a call, and so to lower its class.
-    #[schemars(with = "BTreeMap<String, super::sanitizer::SanitizerRule>")]
-    pub sanitizer: BTreeMap<Spanned<String>, super::sanitizer::SanitizerRule>,
+    #[schemars(with = "BTreeMap<String, SanitizerRule>")]
+    pub sanitizer: BTreeMap<Spanned<String>, SanitizerRule>,
     pub network: Network,
     #[schemars(with = "Option<Mail>")]
     pub mail: Option<Spanned<Mail>>,
@@ -79,13 +81,6 @@ impl LabelRule {
     pub fn label(&self) -> Label {
         let label = Label::of(self.trust.unwrap_or(Trust::Untrusted), self.class.unwrap_or(Secrecy::Internal));
         with_readers(label, self.readers.as_ref())
-    }
-}
-
-pub(super) fn with_readers(label: Label, readers: Option<&SpannedStrings>) -> Label {
-    match readers {
-        Some(readers) => label.read_by(readers.iter().flat_map(|text| crate::call::pattern::check(text.get_ref()))),
-        None => label,
     }
 }
 
@@ -282,13 +277,32 @@ pub struct ToolRule {
     /// It only fetches from its destinations, as a GET does.
     pub fetches: bool,
     /// The label of its result.
-    pub result: Option<super::ResultRule>,
+    pub result: Option<ResultRule>,
     /// The arguments that name objects whose contents the call hands on, each with its type.
     #[schemars(with = "BTreeMap<String, String>")]
     pub sources: BTreeMap<Spanned<String>, String>,
     /// Grant a call to an object that nobody but the person can read.
     pub grant_private: bool,
-    pub when: Vec<super::condition::ConditionRule>,
+    pub when: Vec<ConditionRule>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ServerRule {
+    /// The program and its arguments, for a server that speaks on its standard streams.
+    pub run: Vec<String>,
+    /// The endpoint of a server that speaks Streamable HTTP.
+    pub url: Option<String>,
+    pub read: Vec<String>,
+    pub write: Vec<String>,
+    pub hosts: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Variables, each with the name of the stored secret that it is set to.
+    pub secrets: BTreeMap<String, String>,
+    pub(super) timeout_s: Option<u64>,
+    /// Stands for the contract of each tool that has none.
+    #[serde(skip)]
+    pub(super) unlisted: ToolRule,
 }
 
 /// What a command sees outside the workspace.

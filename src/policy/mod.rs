@@ -6,6 +6,7 @@ mod command;
 mod compile;
 mod condition;
 mod contract;
+mod declarations;
 mod document;
 mod error;
 mod names;
@@ -18,7 +19,9 @@ mod sanitizer;
 mod schema;
 mod server;
 mod source;
+mod spanned;
 mod summary;
+mod terms;
 mod widening;
 
 use std::collections::BTreeMap;
@@ -27,18 +30,21 @@ use std::time::Duration;
 pub use command::{Command, Whole};
 pub use condition::Condition;
 pub use contract::Schema;
-pub use document::{Budget, Limit, Mail, MailSecurity, Network, On, PathRule, SandboxRules, ToolRule, When};
+pub use declarations::{Builtin, Side};
+pub use document::{
+    Budget, Limit, Mail, MailSecurity, Network, On, PathRule, SandboxRules, ServerRule, ToolRule, When,
+};
 pub use error::{PolicyError, PolicyErrors};
-pub use outward::{OutwardRules, Terms, UNIT};
+pub use outward::{OutwardRules, UNIT};
 pub use paths::PathRules;
 pub use pattern::Patterns;
 pub use result::ResultRule;
 pub use role::Role;
-pub use sanitizer::{Builtin, Sanitizer, Side};
+pub use sanitizer::Sanitizer;
 pub use schema::document_schema;
-pub use server::ServerRule;
 pub use source::Source;
 pub use summary::ToolSummary;
+pub use terms::Terms;
 pub use widening::Amendment;
 
 use crate::call::{Digest, Label};

@@ -1,8 +1,8 @@
 //! Finds the path rules that apply to a name.
 
-use super::document::with_readers;
 use super::names::{is_left_to_package, originals};
 use super::pattern::{self, Patterns, fold, prefixes};
+use super::spanned::with_readers;
 use super::{On, PathRule, When};
 use crate::call::{Label, Trust};
 

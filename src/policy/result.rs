@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::document::{SpannedStrings, with_readers};
+use super::spanned::{SpannedStrings, with_readers};
 use crate::call::{Destination, Json, Label, Secrecy, Trust, check_name};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

@@ -1,34 +1,12 @@
 //! Roles: the tools and paths that a session may use, and whom it may start.
 
-use schemars::JsonSchema;
-use serde::Deserialize;
 use toml::Spanned;
 
 use super::check::Checker;
-use super::document::SpannedStrings;
+use super::declarations::RoleRule;
+use super::spanned::SpannedStrings;
 use super::{Patterns, Policy};
 use crate::call::{Access, Touch};
-
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct RoleRule {
-    /// The tools that it may use. `git_*` is each that starts so.
-    #[schemars(with = "Vec<String>")]
-    pub tools: SpannedStrings,
-    /// The only files that it may read. A pattern that ends in `/` is a folder.
-    #[schemars(with = "Option<Vec<String>>")]
-    pub read: Option<SpannedStrings>,
-    /// The only files that it may change.
-    #[schemars(with = "Option<Vec<String>>")]
-    pub write: Option<SpannedStrings>,
-    /// The roles of the children that it may start.
-    #[serde(default)]
-    #[schemars(with = "Vec<String>")]
-    pub starts: SpannedStrings,
-    /// The tests must pass before its first change, and again before it commits.
-    #[serde(default)]
-    pub green: bool,
-}
 
 #[derive(Debug)]
 pub struct Role {

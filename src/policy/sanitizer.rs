@@ -1,51 +1,12 @@
 //! Sanitizers as the operator declares them. Each makes one label change on one value, and nothing else
 //! lowers a class.
 
-use schemars::JsonSchema;
-use serde::Deserialize;
 use toml::Spanned;
 
 use super::check::Checker;
-use super::document::SpannedStrings;
+use super::declarations::{Builtin, SanitizerRule, Side};
 use super::{BUILT_IN_TOOLS, Patterns, Policy};
 use crate::call::{Facts, Label, Secrecy, check_name, name_of};
-
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SanitizerRule {
-    /// The patterns that it takes out.
-    builtin: Option<Builtin>,
-    /// Your own program and its arguments. It reads text on standard input, and prints what may pass.
-    #[serde(default)]
-    run: Vec<String>,
-    on: Side,
-    /// The tools whose calls may ask for it.
-    #[schemars(with = "Vec<String>")]
-    tools: SpannedStrings,
-    /// The files that it is fit for. Any, unless it is stated.
-    #[schemars(with = "Option<Vec<String>>")]
-    paths: Option<SpannedStrings>,
-    /// The highest class that it lowers.
-    from: Option<Secrecy>,
-    /// The class of what it gives.
-    to: Option<Secrecy>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Builtin {
-    Secrets,
-    Emails,
-    PersonalData,
-}
-
-/// Which value of a call is rewritten.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Side {
-    Result,
-    Arguments,
-}
 
 #[derive(Debug)]
 pub struct Sanitizer {

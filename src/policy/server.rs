@@ -4,33 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
 use toml::Spanned;
 
 use super::check::Checker;
+use super::document::ServerRule;
 use super::{BUILT_IN_TOOLS, Policy, ToolRule};
 
 const DEFAULT_SECONDS: u64 = 120;
-
-#[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct ServerRule {
-    /// The program and its arguments, for a server that speaks on its standard streams.
-    pub run: Vec<String>,
-    /// The endpoint of a server that speaks Streamable HTTP.
-    pub url: Option<String>,
-    pub read: Vec<String>,
-    pub write: Vec<String>,
-    pub hosts: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    /// Variables, each with the name of the stored secret that it is set to.
-    pub secrets: BTreeMap<String, String>,
-    timeout_s: Option<u64>,
-    /// Stands for the contract of each tool that has none.
-    #[serde(skip)]
-    unlisted: ToolRule,
-}
 
 impl ServerRule {
     /// How long it has for each answer.

@@ -4,6 +4,7 @@ mod executors;
 mod passkey;
 mod people;
 mod principal;
+mod signatures;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,10 +1,8 @@
 //! Tells each session of a family, once, that the person took some of its work back. A notice is stored
 //! with the outcome of the undo or rewind, so no crash can come between the two.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::Family;
+use super::record::Notice;
 use crate::call::{Result, SessionId, count, one_line};
 use crate::executor::Undo;
 use crate::ledger::{Outcome, Proposal};
@@ -13,22 +11,6 @@ use crate::ledger::{Outcome, Proposal};
 const MAX_KEPT: usize = 4;
 const MAX_PATHS: usize = 12;
 const ADVICE: &str = "Read files again before you rely on them, and do not redo that work unless you are asked to.";
-
-/// Kept in the root, for the whole family.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Notices {
-    /// How many there have been.
-    pub(super) count: usize,
-    latest: Vec<Notice>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-struct Notice {
-    what: String,
-    /// A sentence that names the changed files.
-    paths: Option<String>,
-}
 
 impl Family<'_> {
     /// For an undo or a rewind that has landed.

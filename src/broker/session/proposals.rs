@@ -4,43 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::family::FamilyState;
-use super::{Family, Sessions};
-use crate::call::{Cancel, Class, Code, Deadline, Digest, Fault, ProposalId, Result, SessionId};
-use crate::executor::Filter;
+use super::{Family, OpenProposal, Sessions};
+use crate::call::{Class, Code, Digest, Fault, ProposalId, Result, SessionId};
+
 use crate::grant::Grant;
 use crate::ledger::{Origin, Proposal, Queue, Stage, Step};
 use crate::policy::{Limit, Policy};
-
-pub(in crate::broker) struct OpenProposal {
-    pub proposal: Proposal,
-    /// When the present stage ends by itself.
-    pub deadline: Option<Deadline>,
-    pub grant: Option<Grant>,
-    /// Stops the call while it runs.
-    pub cancel: Cancel,
-    /// The outside executor that owes its outcome.
-    pub redeemer: Option<String>,
-    /// The sanitizer that its result must go through.
-    pub filter: Option<Arc<Filter>>,
-}
-
-impl OpenProposal {
-    pub fn new(proposal: Proposal, deadline: Option<Deadline>) -> Self {
-        Self { proposal, deadline, grant: None, cancel: Cancel::default(), redeemer: None, filter: None }
-    }
-
-    pub fn is_overdue(&self) -> bool {
-        self.deadline.is_some_and(|deadline| deadline.has_passed())
-    }
-
-    /// A grant or an approval that a new policy must not inherit, the first of two approvals included.
-    fn is_unused_permission(&self) -> bool {
-        match self.proposal.stage {
-            Stage::Pending => !self.proposal.approvers.is_empty(),
-            stage => stage != Stage::Running,
-        }
-    }
-}
 
 impl FamilyState {
     pub fn stage_of(&self, id: ProposalId) -> Option<Stage> {

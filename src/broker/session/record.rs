@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::messages::UserMessages;
-use super::notices::Notices;
+
 use super::reading::Reading;
 use super::{SessionHistory, Sessions};
 use crate::call::{Code, Fault, Json, Result, SessionId, Timestamp};
@@ -48,6 +48,22 @@ pub struct Session {
 
     #[serde(skip)]
     pub(super) last_used: Timestamp,
+}
+
+/// That the person took work back. Kept in the root, for the whole family.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Notices {
+    /// How many there have been.
+    pub(super) count: usize,
+    pub(super) latest: Vec<Notice>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(super) struct Notice {
+    pub(super) what: String,
+    /// A sentence that names the changed files.
+    pub(super) paths: Option<String>,
 }
 
 impl Session {
