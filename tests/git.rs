@@ -184,6 +184,23 @@ fn masked_files_are_neither_shown_nor_committed() {
 }
 
 #[test]
+fn a_file_that_is_moved_into_a_masked_folder_is_hidden_in_history_too() {
+    at_each_level("", |world, _| {
+        world.sh("echo hunter2 > first; echo hunter3 > second");
+        world.commit("Add plans");
+        let agent = world.agent();
+        let shown = || agent.stdout("git show HEAD:first HEAD:second HEAD:README.md");
+        assert_eq!(shown(), "hunter2\nhunter3\nhello\n");
+        world.sh("mkdir -p confidential/deep; mv first confidential; cp README.md confidential");
+        let text = shown();
+        assert!(!text.contains("hunter2") && text.ends_with("hunter3\nhello\n"), "{text}");
+        world.sh("mv second 'confidential/deep/two\nlines'");
+        let text = shown();
+        assert!(!text.contains("hunter") && text.ends_with("hello\n"), "{text}");
+    });
+}
+
+#[test]
 fn a_masked_file_that_equals_its_example_does_not_look_deleted() {
     at_each_level("", |world, _| {
         world.sh("echo A=1 | tee .env > .env.example");

@@ -11,12 +11,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::blobs::{self, Blob};
-use super::protected::{blobs_with_new_keys, protected_blobs, readable_anyway, stored_copies};
+use super::protected::{blobs_with_new_keys, protected_blobs, readable_anyway};
 use super::store::{Store, pack_indexes_of};
 use super::{Repository, side_by_side};
 use crate::call::{Code, Context, Digest, Json, Result};
@@ -70,8 +70,9 @@ struct Additions {
 }
 
 impl History {
-    /// Brings the store up to date. Says whether it leaves out a file that git knows by name.
-    pub fn update(store: &Store, view: &View, masks: &BTreeSet<PathBuf>, state: &Path) -> Result<bool> {
+    /// Brings the store up to date. Says whether it leaves out a file that git knows by name. `masked` has
+    /// the ids of the masked files' contents.
+    pub fn update(store: &Store, view: &View, masked: &Ids, state: &Path) -> Result<bool> {
         let repository = store.repository;
         let file = state.join("history.json");
         let stored = fs::read(&file).ok().and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
@@ -101,7 +102,7 @@ impl History {
         for blobs in [&additions.blobs, &index, &staged] {
             new.protected.extend(protected_blobs(repository, view, blobs)?);
         }
-        new.protected.extend(stored_copies(repository, view, masks)?);
+        new.protected.extend(blobs::existing_blobs(repository, masked.iter().map(String::as_str))?);
         new.find_keys(&old, repository, view, &staged, &committed_parents)?;
         new.hidden = &(&new.protected - &readable_anyway(repository, view, &new.protected)?) | &new.with_keys;
 

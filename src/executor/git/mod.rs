@@ -11,6 +11,7 @@ mod draft;
 mod entry;
 mod history;
 mod isolation;
+mod masked;
 mod operation;
 mod protected;
 mod refs;

@@ -1,10 +1,11 @@
 //! Decides which blobs a session may not read: by the names that they had, and by the keys in them.
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use super::Repository;
 use super::blobs::{Blob, existing_blobs, read_each, sizes_of, staged};
-use super::{Repository, lines};
+use super::masked::hash_files;
 use crate::call::{Access, Result, Touch, secret};
 use crate::executor::workspace::View;
 
@@ -92,27 +93,6 @@ pub fn blobs_with_new_keys(repository: &Repository, view: &View, blobs: &[&Blob]
     Ok(found)
 }
 
-fn hash_files(repository: &Repository, view: &View, files: impl IntoIterator<Item = PathBuf>) -> Result<String> {
-    let is_plain =
-        |file: &PathBuf| view.open_file(file).is_ok_and(|file| file.metadata().is_ok_and(|entry| entry.is_file()));
-    let files: Vec<_> = files
-        .into_iter()
-        .filter(is_plain)
-        .filter_map(|file| view.path().join(file).into_os_string().into_string().ok())
-        .collect();
-    let files = lines(files.iter().filter(|file| !file.contains('\n')));
-    if files.is_empty() {
-        Ok(files)
-    } else {
-        repository.git(["hash-object", "--no-filters", "--stdin-paths"]).input(files).text()
-    }
-}
-
-/// The contents of masked files, under whatever name git has them.
-pub fn stored_copies(repository: &Repository, view: &View, masks: &BTreeSet<PathBuf>) -> Result<BTreeSet<String>> {
-    existing_blobs(repository, hash_files(repository, view, masks.iter().cloned())?.lines())
-}
-
 /// An `.env` that is an untouched copy of `.env.example` must not hide the example.
 pub fn readable_anyway(repository: &Repository, view: &View, blobs: &BTreeSet<String>) -> Result<BTreeSet<String>> {
     if blobs.is_empty() {
@@ -120,7 +100,9 @@ pub fn readable_anyway(repository: &Repository, view: &View, blobs: &BTreeSet<St
     }
     let twins = staged(repository)?.into_iter().filter(|blob| blobs.contains(&blob.id));
     let real = |blob: Blob| Some(repository.top.join(blob.path).strip_prefix(view.path()).ok()?.to_owned());
-    Ok(hash_files(repository, view, twins.filter_map(real).filter(|real| view.may_read(real)))?
+    let is_plain =
+        |real: &Path| view.open_file(real).is_ok_and(|file| file.metadata().is_ok_and(|entry| entry.is_file()));
+    Ok(hash_files(repository, view, twins.filter_map(real).filter(|real| view.may_read(real) && is_plain(real)))?
         .lines()
         .map(String::from)
         .collect())

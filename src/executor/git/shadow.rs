@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use super::Repository;
 use super::config::Config;
 use super::history::History;
+use super::masked::MaskedContents;
 use super::protected::plain_paths;
 use super::stamps::Stamps;
 use super::store::Store;
@@ -39,9 +40,13 @@ const LOGGED: usize = 200;
 
 /// The latest shadow of each repository, by the folder that holds its state.
 #[derive(Default)]
-pub struct Shadows(Mutex<HashMap<PathBuf, Arc<Latest>>>);
+pub struct Shadows(Mutex<HashMap<PathBuf, Arc<Mutex<Latest>>>>);
 
-type Latest = Mutex<Option<Arc<Shadow>>>;
+#[derive(Default)]
+struct Latest {
+    shadow: Option<Arc<Shadow>>,
+    masked: MaskedContents,
+}
 
 pub struct Shadow {
     pub repository: Repository,
@@ -71,23 +76,28 @@ impl Shadows {
         let slot = self.0.lock().entry(state.clone()).or_default().clone();
         let mut latest = slot.lock();
         let config = Config::current(&repository)?;
-        let old = latest.take().filter(|old| old.repository == repository && old.config == config);
+        let old = latest.shadow.take().filter(|old| old.repository == repository && old.config == config);
+        // A file can come into a masked folder while the masks stay the same.
+        let known = std::mem::take(&mut latest.masked.ids);
+        latest.masked.update(&repository, view, masks)?;
+        let has_same_masks = |old: &Shadow| old.masks == *masks && latest.masked.ids.is_subset(&known);
         let shadow = match old {
-            Some(old) if old.policy == view.policy.digest() && old.masks == *masks && old.sources.hold() => old,
+            Some(old) if old.policy == view.policy.digest() && has_same_masks(&old) && old.sources.hold() => old,
             old => {
-                let new = Shadow::cast(repository, config, view, masks, sandbox.scratch()?, &state)?;
+                let new = Shadow::cast(repository, config, view, masks, &latest.masked, sandbox.scratch()?, &state)?;
                 sandbox.discard(old);
                 Arc::new(new)
             }
         };
-        Ok(latest.insert(shadow).clone())
+        Ok(latest.shadow.insert(shadow).clone())
     }
 
     /// Drops the shadows of a workspace's state, unless one is in use. Says whether it did.
     pub fn release(&self, state: &Path, sandbox: &Sandbox) -> bool {
         let mut all = self.0.lock();
-        let is_free = |slot: &Latest| {
-            slot.try_lock().is_some_and(|latest| latest.as_ref().is_none_or(|shadow| Arc::strong_count(shadow) == 1))
+        let is_free = |slot: &Mutex<Latest>| {
+            slot.try_lock()
+                .is_some_and(|latest| latest.shadow.as_ref().is_none_or(|shadow| Arc::strong_count(shadow) == 1))
         };
         if all.iter().any(|(folder, slot)| folder.starts_with(state) && !is_free(slot)) {
             return false;
@@ -103,6 +113,7 @@ impl Shadow {
         config: Arc<Config>,
         view: &View,
         masks: &BTreeSet<PathBuf>,
+        masked: &MaskedContents,
         scratch: Scratch,
         state: &Path,
     ) -> Result<Self> {
@@ -120,7 +131,7 @@ impl Shadow {
         };
         // The refs come first, so that the store has what they name even if one moves meanwhile.
         shadow.fill(view).or_fault(Code::Io, "cannot prepare git for the sandbox")?;
-        shadow.is_partial |= History::update(&shadow.store(), view, masks, state)?;
+        shadow.is_partial |= History::update(&shadow.store(), view, &masked.ids, state)?;
         if shadow.is_partial {
             shadow.skip_unseen(view)?;
         }
