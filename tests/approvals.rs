@@ -33,6 +33,7 @@ fn a_workflow_waits_for_a_review_and_then_runs_once() {
     assert_eq!(world.read(WORKFLOW), "on: push\n");
     world.cli(&["approve", id, "--confirm", WORKFLOW]).fails_with("not pending");
     world.sh("rm -r .github");
+    agent.fails("fs_read", json!({ "path": WORKFLOW }), "not_found");
     expect(&agent.call("fs_write", workflow()), "pending R3");
 }
 

@@ -79,6 +79,20 @@ fn a_sessions_own_changes_neither_outdate_its_read_nor_hide_an_edit() {
 }
 
 #[test]
+fn a_file_that_a_session_wrote_counts_as_seen() {
+    at_each_level("", |world, _| {
+        let agent = world.agent();
+        agent.done("fs_write", replacing("written"));
+        agent.done("fs_edit", json!({ "path": "README.md", "old": "hello", "new": "hi" }));
+        agent.stdout("echo one > made");
+        world.sh("echo mine | tee -a written README.md made");
+        for path in ["written", "README.md", "made"] {
+            assert_stale(world, &agent, path);
+        }
+    });
+}
+
+#[test]
 fn git_can_take_a_file_away_and_bring_it_back() {
     let world = World::new();
     world.sh("git branch bare; echo one > a");

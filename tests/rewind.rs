@@ -284,7 +284,7 @@ fn the_model_is_told_over_mcp() {
     let world = World::new();
     let mut mcp = world.mcp(&[]);
     for (tool, args) in [("fs_read", json!({ "path": "README.md" })), ("fs_list", json!({}))] {
-        mcp.call("fs_write", json!({ "path": "a.txt", "content": "a" })).unwrap();
+        mcp.call("fs_write", json!({ "path": tool, "content": "a" })).unwrap();
         rewind(&world, "s1");
         let call = mcp.begin(tool, args.clone());
         assert!(mcp.result(call).to_string().contains("The person rewound"));

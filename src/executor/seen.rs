@@ -1,5 +1,5 @@
-//! Which version of each file a session has read, so that `fs_write` cannot replace an edit that the
-//! agent never saw. The session's own changes carry that version forward, and nobody else's do.
+//! Which version of each file a session has read or written, so that `fs_write` cannot replace an edit
+//! that the agent never saw. The session's own changes carry that version forward, and nobody else's do.
 //!
 //! Each record is a small file, in a tree that mirrors the workspace. So records take no memory, outlive
 //! the broker, and move with a folder. They are never synced.
@@ -105,17 +105,17 @@ impl Seen {
         self.store(view, path, Record { version: Digest::of_value(&Node::Absent), unread_from: None });
     }
 
-    /// Fails if the session has read the file, and `present` holds a change that it has not seen.
+    /// Fails if the session has read or written the file, and `present` holds a change that it has not seen.
     pub fn require_current(&self, view: &View, path: &Path, present: &Node) -> Result<()> {
         let Some(record) = self.load(view, path) else { return Ok(()) };
         if version_at(view, path, present) == Some(record.version) && record.unread_from.is_none() {
             return Ok(());
         }
         let advice = if present.is_file() {
-            "was changed by someone else since you read it. Read it again with fs_read, from its first line to its \
+            "was changed by someone else since you read or wrote it. Read it again with fs_read, from its first line to its \
              last, and then write. Or change a part with fs_edit"
         } else {
-            "was changed, moved or deleted by someone else since you read it. Read it again with fs_read: if it is \
+            "was changed, moved or deleted by someone else since you read or wrote it. Read it again with fs_read: if it is \
              still gone, fs_write will then create it"
         };
         Err(Fault::new(Code::Clash, format!("{} {advice}", shown(path))))
@@ -123,9 +123,6 @@ impl Seen {
 
     /// Runs `land`, which lands the session's own transaction, and brings the records up to date.
     pub fn follow<T>(&self, view: &View, transaction: &Transaction, land: impl FnOnce() -> Result<T>) -> Result<T> {
-        if !self.session_folder(view).exists() {
-            return land();
-        }
         let mut current = HashMap::new();
         // A command's move arrives as a deletion and a new file with the same contents.
         let mut moved = HashMap::new();
@@ -153,6 +150,12 @@ impl Seen {
                         && let Some(version) = version_at(view, path, after)
                     {
                         self.store(view, path, Record { version, unread_from: record.unread_from.and(Some(0)) });
+                    } else if after.is_file()
+                        && !transaction.is_built(path)
+                        && !self.has_read(view, path)
+                        && let Some(version) = version_at(view, path, after)
+                    {
+                        self.store(view, path, Record { version, unread_from: None });
                     }
                 }
             }
