@@ -1,6 +1,8 @@
 //! Lists the blobs of commits and of the index, and reads objects in batches.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Read;
 
 use super::{Entry, Repository, lines};
 use crate::call::{Code, Fault, Result};
@@ -118,7 +120,36 @@ impl Repository {
     /// In git's order, by path and stage.
     pub fn index_entries(&self) -> Result<Vec<Entry>> {
         let listing = self.git(["ls-files", "--stage", "-t", "-z"]).bytes()?;
-        Ok(listing.split(|byte| *byte == 0).filter_map(Entry::listed).collect())
+        let mut entries: Vec<_> = listing.split(|byte| *byte == 0).filter_map(Entry::listed).collect();
+        if self.index_has_flags() {
+            // No listing shows an intent to add, but a diff can leave it out.
+            let diff = [
+                "diff-index",
+                "--cached",
+                "--ita-invisible-in-index",
+                "--ignore-submodules=none",
+                "--name-only",
+                "-z",
+                &self.empty_tree()?,
+            ];
+            let added = self.git(diff).bytes()?;
+            let added: BTreeSet<_> = added.split(|byte| *byte == 0).collect();
+            for entry in &mut entries {
+                entry.is_intended = entry.stage == 0 && !added.contains(entry.path.as_slice());
+            }
+        }
+        Ok(entries)
+    }
+
+    /// Version 2 of the index, which git writes when it can, has no room for an intent to add.
+    fn index_has_flags(&self) -> bool {
+        let mut header = [0; 8];
+        let read = File::open(self.folder.join("index")).and_then(|mut index| index.read_exact(&mut header));
+        read.is_ok() && header != *b"DIRC\0\0\0\x02"
+    }
+
+    pub fn empty_tree(&self) -> Result<String> {
+        Ok(self.git(["hash-object", "-t", "tree", "/dev/null"]).text()?.trim().into())
     }
 
     /// The blobs that the index has, and `HEAD` does not have at the same path.

@@ -20,6 +20,9 @@ pub struct Entry {
     pub stage: u8,
     /// It lies outside a sparse checkout.
     pub is_skipped: bool,
+    /// `git add --intent-to-add` made it, and it has no contents yet.
+    #[serde(default)]
+    pub is_intended: bool,
 }
 
 pub fn is_id(text: &str) -> bool {
@@ -29,7 +32,7 @@ pub fn is_id(text: &str) -> bool {
 impl Entry {
     fn new(path: &[u8], mode: &str, id: &str) -> Option<Self> {
         let mode = u32::from_str_radix(mode, 8).ok()?;
-        let entry = Self { path: path.into(), mode, id: id.into(), stage: 0, is_skipped: false };
+        let entry = Self { path: path.into(), mode, id: id.into(), stage: 0, is_skipped: false, is_intended: false };
         (is_id(id) && entry.path().components().all(|part| matches!(part, Component::Normal(_)))).then_some(entry)
     }
 
@@ -49,7 +52,7 @@ impl Entry {
     }
 
     pub fn removal(self) -> Self {
-        Self { mode: ABSENT, id: "0".repeat(self.id.len()), stage: 0, is_skipped: false, ..self }
+        Self { mode: ABSENT, id: "0".repeat(self.id.len()), stage: 0, is_skipped: false, is_intended: false, ..self }
     }
 
     pub fn path(&self) -> &Path {

@@ -109,10 +109,20 @@ impl<'a> GitLanding<'a> {
             self.change.index.iter().filter_map(|path| path.after.first()).map(|entry| entry.clone().removal());
         let arrivals = entries().filter(|entry| !entry.is_removal()).cloned();
         update(&["--index-info"], removals.chain(arrivals).flat_map(|entry| Entry::record(&entry)).collect())?;
-        let skipped: Vec<_> = entries()
-            .filter(|entry| entry.is_skipped)
-            .flat_map(|entry| [&entry.path, b"\0".as_slice()].concat())
-            .collect();
+        let paths = |has_flag: fn(&Entry) -> bool| -> Vec<u8> {
+            entries()
+                .filter(|entry| has_flag(entry))
+                .flat_map(|entry| [&entry.path, b"\0".as_slice()].concat())
+                .collect()
+        };
+        let intended = paths(|entry| entry.is_intended);
+        if !intended.is_empty() {
+            // Unlike `git add`, this needs no file, and the files land later.
+            let tree = self.repository.empty_tree()?;
+            let reset = ["reset", "-q", "-N", "--pathspec-from-file=-", "--pathspec-file-nul", &tree];
+            self.git(&reset)?.env("GIT_INDEX_FILE", &next).env("GIT_LITERAL_PATHSPECS", "1").input(intended).bytes()?;
+        }
+        let skipped = paths(|entry| entry.is_skipped);
         if !skipped.is_empty() {
             update(&["--skip-worktree", "--stdin"], skipped)?;
         }
