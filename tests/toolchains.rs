@@ -86,15 +86,16 @@ fn cargo_rebuilds_what_was_edited_while_it_ran_and_no_dependency() {
         world.write("dep/build.rs", "fn main() { println!(\"cargo::rerun-if-changed=build.rs\") }");
         world.write("dep/src/lib.rs", "");
         world.write("src/lib.rs", "mod check; #[test] fn t() { assert!(check::OK) }");
-        world.write("src/check.rs", "pub const OK: bool = true;");
+        world.write("src/check.rs", "pub const OK: bool = include!(\"env/ok.txt\");");
+        world.write("src/env/ok.txt", "true");
         // The sources are older than the command, as in real work.
-        world.sh("find . -name '*.rs' -exec touch -d '1 minute ago' {} +");
+        world.sh("find src dep -type f -exec touch -d '1 minute ago' {} +");
         let agent = world.agent();
-        let script = format!("cat src/check.rs; {} 60; cargo test", world.marked_sleep());
+        let script = format!("cat src/env/ok.txt; {} 60; cargo test", world.marked_sleep());
         std::thread::scope(|scope| {
             scope.spawn(|| agent.shell(&script));
             eventually("the command sleeps", || world.sleepers() == 1);
-            world.sh("sed -i s/true/false/ src/check.rs");
+            world.sh("sed -i s/true/false/ src/env/ok.txt");
             world.wake_sleepers();
         });
         let again = agent.call("command_run", json!({ "name": "cargo-test" }));

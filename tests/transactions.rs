@@ -139,6 +139,53 @@ fn a_build_never_passes_for_one_of_an_edit_that_it_missed() {
 }
 
 #[test]
+fn an_edit_below_a_build_folders_name_outdates_a_build_too() {
+    at_each_level("", |world, _| {
+        world.write("Makefile", "build/out: src/env/source\n\tcp $< $@\n");
+        world.sh(
+            "mkdir -p src/env; echo old > src/env/source; echo /build > .gitignore; git add -A; git commit -qm more",
+        );
+        let slow = "text=$(cat src/env/source); WAIT; mkdir build; echo $text > build/out";
+        during(world, slow, || world.write("src/env/source", "new\n"));
+        assert_eq!(world.sh("make -s; cat build/out"), "new\n");
+    });
+}
+
+#[test]
+fn undo_brings_back_dependencies_that_were_moved() {
+    at_each_level("", |world, _| {
+        world.sh(
+            "echo node_modules > .gitignore; mkdir -p node_modules/a sub/node_modules/b; echo a > node_modules/a/index
+            echo b > sub/node_modules/b/index; echo source > sub/main",
+        );
+        let (agent, before) = (world.agent(), world.snapshot());
+        for script in ["mv node_modules x", "mv node_modules/a vendored", "mv sub sub2"] {
+            let ran = agent.shell(script);
+            assert!(ran["status"] == "succeeded" && world.snapshot() != before, "{ran}");
+            undo(world, &ran);
+            assert_eq!(world.snapshot(), before, "{script}");
+        }
+    });
+}
+
+#[test]
+fn a_mode_or_a_removal_that_cannot_land_is_told() {
+    at_each_level("", |world, _| {
+        world.sh("mkdir -m 755 folder; echo mine > closed; chmod 000 closed");
+        let agent = world.agent();
+        let ran = agent.shell("chmod 555 folder");
+        assert!(ran.to_string().contains("not applied to 1 folder, such as folder"), "{ran}");
+        assert!(!agent.shell("touch folder/new").to_string().contains("not applied"));
+        // Root can read the file, and so can journal it.
+        let ran = agent.shell("rm -f closed");
+        assert!(
+            !world.exists("closed") || (ran["status"] == "failed" && ran["result"].to_string().contains("closed")),
+            "{ran}"
+        );
+    });
+}
+
+#[test]
 fn a_commands_edit_stays_newer_than_a_build_that_missed_it() {
     at_each_level("", |world, _| {
         world.write("Makefile", "out: source\n\tcp source $@\nbuild/out: new\n\tmkdir -p build; cp new $@\n");
@@ -292,7 +339,9 @@ fn large_files_push_no_draft_out_of_the_journal() {
     assert_eq!(world.sh("cat draft ../other/draft"), "draft\ntheirs\n");
     undo(&world, &rows[3]);
     undo(&world, &rows[2]);
-    world.cli(&["undo", text(&rows[1]["id"])]).fails_with("no longer has it");
+    world
+        .cli(&["undo", text(&rows[1]["id"])])
+        .fails_with("cannot be taken back: the journal could not keep what big.db held");
 }
 
 #[test]
@@ -385,6 +434,7 @@ fn undo_takes_back_the_branch_and_the_index_too() {
         (":", "git_switch", json!({ "branch": "new", "create": true })),
         (":", "git_merge", json!({ "revision": "side" })),
         (":", "git_merge", json!({ "revision": "theirs" })),
+        ("echo planned > 'plan*'; git add -N .", "git_commit", json!({ "message": "m" })),
         (
             "echo staged > README.md; git add -A; echo later > README.md; echo new > new",
             "git_commit",

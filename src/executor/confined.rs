@@ -164,7 +164,9 @@ impl<'a> Confined<'a> {
         };
         // Build output that is hidden for a key in it may be rebuilt, or it would pass for up to date.
         let mut masks = self.masks.clone();
-        masks.retain(|mask| !(self.stand_ins.hidden.contains(mask) && view.policy.has_build_name(mask)));
+        masks.retain(|mask| {
+            !(self.stand_ins.hidden.contains(mask) && Collected::is_built(&view, &ran.layer, &tracks_below, mask))
+        });
         Ok((Collected::new(&view, &ran.layer, &masks, &self.meanwhile, &tracks_below, tracked)?, lock))
     }
 }

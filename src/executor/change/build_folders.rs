@@ -25,6 +25,8 @@ pub(super) struct BuildFolders<'a> {
     is_tracked: &'a dyn Fn(&Path) -> bool,
     /// Folders that count as source this time, whatever their names.
     pub demoted: BTreeSet<PathBuf>,
+    /// Build folders that have no exemption this time, since files moved out of them or into them.
+    pub moved: BTreeSet<PathBuf>,
     known: HashMap<PathBuf, Option<Exemption>>,
 }
 
@@ -56,7 +58,7 @@ impl Exemption {
 
 impl<'a> BuildFolders<'a> {
     pub fn new(view: &'a View, layer: &'a Layer, is_tracked: &'a dyn Fn(&Path) -> bool) -> Self {
-        Self { view, layer, is_tracked, demoted: BTreeSet::new(), known: HashMap::new() }
+        Self { view, layer, is_tracked, demoted: BTreeSet::new(), moved: BTreeSet::new(), known: HashMap::new() }
     }
 
     /// Absent for source.
@@ -72,6 +74,9 @@ impl<'a> BuildFolders<'a> {
                 return None;
             }
             let Some(exemption) = self.exemption_of(&folder) else { continue };
+            if self.moved.contains(&folder) {
+                return Some(Built { folder, exemption: Exemption::None });
+            }
             built.get_or_insert_with(|| Built { folder: folder.clone(), exemption }).exemption = exemption;
             if exemption != Exemption::None {
                 break;

@@ -30,6 +30,8 @@ pub struct Collected {
     pub clashes: Vec<String>,
     /// Build folders that someone else changed too. Two builds are not mixed, so theirs stays whole.
     pub busy_folders: BTreeSet<PathBuf>,
+    /// Folders whose owner the command gave other rights. That part of a mode does not land.
+    pub unapplied_modes: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -74,15 +76,21 @@ impl Collected {
             stranded: HashSet::new(),
         };
         collector.add_removals()?;
-        if collector.demote_folders_that_got_source()? {
+        let has_moved_folders = collector.journal_moved_folders();
+        if collector.demote_folders_that_got_source()? || has_moved_folders {
             collector.found = Self::default();
             collector.add_removals()?;
         }
         collector.add_arrivals()?;
         collector.drop_what_cannot_land()?;
         let mut collected = collector.found;
-        others.correct_times(&mut collected.transaction, tracked);
+        others.correct_times(&mut collected.transaction, &mut collector.folders, tracked);
         Ok(collected)
+    }
+
+    /// Whether a path lies in a real build folder, and not only below such a name.
+    pub fn is_built(view: &View, layer: &Layer, tracks_below: &dyn Fn(&Path) -> bool, path: &Path) -> bool {
+        BuildFolders::new(view, layer, tracks_below).around(path).is_some()
     }
 
     /// The paths to lock while a layer is collected and lands.
@@ -172,6 +180,31 @@ impl Collector<'_> {
             }
         }
         true
+    }
+
+    /// Dependencies or a cache that were moved out of their folder are journalled at both ends, or an undo
+    /// would not bring them back. A move keeps a file's size and time. Says whether there was one.
+    fn journal_moved_folders(&mut self) -> bool {
+        // What is too large for the journal still lands.
+        if self.layer.present.len() > MAX_ENTRIES / 2 {
+            return false;
+        }
+        let look = |file: &Metadata| (file.len(), file.modified().ok());
+        let transaction = &self.found.transaction;
+        let mut discarded = HashMap::new();
+        for path in &transaction.discards {
+            if let (Some(file), Some(folder)) = (first_file(self.view, path), transaction.build_folder_of(path)) {
+                discarded.insert(look(&file), folder);
+            }
+        }
+        for (path, entry) in self.layer.present.iter().filter(|(_, entry)| entry.is_file()) {
+            if let Some(from) = discarded.get(&look(entry)).filter(|from| !path.starts_with(from)) {
+                let to = self.folders.around(path).map(|built| built.folder);
+                self.folders.moved.extend(to);
+                self.folders.moved.insert(from.into());
+            }
+        }
+        !self.folders.moved.is_empty()
     }
 
     /// A build folder may be dropped, but a source file that was moved into one must arrive. Says
@@ -267,6 +300,9 @@ impl Collector<'_> {
             return Ok(());
         }
         let before = self.view.node(path)?;
+        if entry.is_dir() && self.changes_owners_rights(path, &before, entry) {
+            self.found.unapplied_modes.push(shown(path));
+        }
         let transaction = &mut self.found.transaction;
         match (&before, &after) {
             (Node::Folder { mode: old }, Node::Folder { mode: new })
@@ -298,6 +334,13 @@ impl Collector<'_> {
         }
         transaction.replace(path, before, after);
         require_room(transaction.steps.len())
+    }
+
+    /// The sandbox itself opens a folder to its owner where it has to put something in it.
+    fn changes_owners_rights(&self, folder: &Path, before: &Node, entry: &Metadata) -> bool {
+        let old = if let Node::Folder { mode } = before { mode & 0o700 } else { 0o700 };
+        let new = entry.mode() & 0o700;
+        old != new && (new != 0o700 || !has_below(self.masks, folder)) && !self.others.have_set_mode(folder)
     }
 
     /// Drops the steps that may not or cannot be taken, and those that depend on them.
@@ -402,6 +445,19 @@ impl Collector<'_> {
         }
         self.kept.insert(path.into());
     }
+}
+
+/// Some file at or below a path.
+fn first_file(view: &View, top: &Path) -> Option<Metadata> {
+    let mut ahead = vec![top.to_owned()];
+    while let Some(path) = ahead.pop() {
+        match view.metadata(&path) {
+            Ok(Some(entry)) if entry.is_file() => return Some(entry),
+            Ok(Some(entry)) if entry.is_dir() => ahead.extend(view.children(&path).unwrap_or_default()),
+            _ => {}
+        }
+    }
+    None
 }
 
 /// We had to be able to enter a layer's folder, so only the bits that are not the owner's tell of a change.

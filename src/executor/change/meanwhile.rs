@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::Transaction;
+use super::build_folders::BuildFolders;
 use super::database::other_files;
 use super::lock::has_below;
 use super::staging::is_temporary;
@@ -98,12 +99,17 @@ impl Others<'_> {
 
     /// Build tools go by times. If someone edited a file meanwhile, what the command made must be older
     /// than that edit. If someone built, the command's own edits must be newer than that build.
-    pub fn correct_times(&self, transaction: &mut Transaction, tracked: impl FnOnce() -> HashSet<PathBuf>) {
+    pub fn correct_times(
+        &self,
+        transaction: &mut Transaction,
+        folders: &mut BuildFolders,
+        tracked: impl FnOnce() -> HashSet<PathBuf>,
+    ) {
         if transaction.times.is_empty() || (self.paths.is_empty() && !self.is_partial) {
             return;
         }
         let tracked = tracked();
-        let has_edits = self.is_partial || self.paths.iter().any(|path| !self.view.policy.has_build_name(path));
+        let has_edits = self.is_partial || self.paths.iter().any(|path| folders.around(path).is_none());
         // An editor's temporary file is gone again.
         let is_output = |path: &PathBuf| !tracked.contains(path) && matches!(self.view.metadata(path), Ok(Some(_)));
         let has_builds = self.is_partial || self.paths.iter().any(is_output);

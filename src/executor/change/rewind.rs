@@ -45,6 +45,8 @@ struct Model<'a> {
     result: Transaction,
     /// The folders in which dependencies or caches changed. The journal keeps neither.
     exempt: BTreeSet<PathBuf>,
+    /// For contents that the journal lacks, the call that replaced them.
+    lost: HashMap<Digest, ProposalId>,
     notes: Vec<String>,
 }
 
@@ -57,6 +59,7 @@ impl Journal {
             paths: BTreeMap::new(),
             result: Transaction::default(),
             exempt: BTreeSet::new(),
+            lost: HashMap::new(),
             notes: Vec::new(),
         };
         let mut git = GitModel::new(view);
@@ -102,6 +105,9 @@ impl Model<'_> {
         for step in transaction.steps.iter().rev().filter(|step| !moved.contains(step.path())) {
             match step {
                 Step::Replace { path, before, after } => {
+                    if let Some(digest) = before.contents().filter(|digest| !self.result.blobs.contains_key(digest)) {
+                        self.lost.insert(digest, call);
+                    }
                     let folder = transaction.build_folder_of(path);
                     self.result.build_folders.extend(folder.map(Path::to_owned));
                     // Output gets its old time back, so that it is not taken for a build of today's source.
@@ -295,7 +301,7 @@ impl Model<'_> {
 
     fn finish(mut self) -> Result<Rewound> {
         self.make_missing_folders()?;
-        let Self { paths, mut result, exempt, mut notes, .. } = self;
+        let Self { paths, mut result, exempt, lost, mut notes, .. } = self;
         for folder in exempt {
             notes.push(format!(
                 "The dependencies or caches in {} are not journalled, and stay as they are.",
@@ -313,8 +319,11 @@ impl Model<'_> {
                 _ if !is_lost => result.replace(&path, real, wanted),
                 Some(folder) => notes.push(format!("The journal no longer has all that was in {}.", shown(folder))),
                 None => {
-                    let message =
+                    let mut message =
                         format!("the journal could not keep what {} held before, or no longer has it", shown(&path));
+                    if let Some(call) = wanted.contents().and_then(|digest| lost.get(&digest)) {
+                        message = format!("{call} cannot be taken back: {message}");
+                    }
                     return Err(Fault::new(Code::NotUndoable, message));
                 }
             }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::io;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -137,14 +137,14 @@ impl Slot {
                 let is_known = ours.is_some() || old.contains_key(&path);
                 if let Some(stand_in) = stand_ins.get(&path) {
                     if old.get(&path).is_none_or(|(real, _)| *real != Some(stamp(&source))) {
-                        edits.extend(edit_time(site, &path, &source, is_known));
+                        edits.extend(edit_time(&source, is_known));
                     }
                     remove_tree(&copy).and_then(|()| stand_in.write_to(&copy))?;
                     self.manifest.insert(path, (trusted, NO_STAMP));
                     continue;
                 }
                 if !ours.as_ref().is_some_and(|ours| is_in_step(&path, &source, ours, old.get(&path))) {
-                    edits.extend(edit_time(site, &path, &source, is_known));
+                    edits.extend(edit_time(&source, is_known));
                     copied = true;
                     remove_tree(&copy)?;
                     match self.copy_entry(&real, &path, &source, &copy) {
@@ -222,7 +222,14 @@ impl Slot {
         } else if source.is_symlink() {
             symlink(real.read_link(path)?, copy)?;
         } else if source.is_file() {
-            let (mut from, mut to) = (real.open_file(path)?, File::create_new(copy)?);
+            let mut from = match real.open_file(path) {
+                // It is as closed to the command, which must not take it for absent.
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    return File::options().write(true).create_new(true).mode(0o000).open(copy).map(drop);
+                }
+                opened => opened?,
+            };
+            let mut to = File::create_new(copy)?;
             io::copy(&mut from, &mut to)?;
             to.set_permissions(source.permissions()).and_then(|()| to.set_modified(source.modified()?))?;
         } else {
@@ -253,11 +260,10 @@ impl Slot {
     }
 }
 
-/// For a file that is copied anew: the time from which cargo's files may be out of date. Absent for build
-/// output. A module can have a build folder's name, as `src/env/mod.rs` has.
-fn edit_time(site: &Site, path: &Path, source: &Metadata, is_known: bool) -> Option<SystemTime> {
-    let is_output = site.policy.has_build_name(path) && path.extension().is_none_or(|ending| ending != "rs");
-    if !source.is_file() || is_output {
+/// For a file that is copied anew: the time from which cargo's files may be out of date. Any file counts,
+/// since a crate can include one from anywhere, and `src/env` only has a build folder's name.
+fn edit_time(source: &Metadata, is_known: bool) -> Option<SystemTime> {
+    if !source.is_file() {
         return None;
     }
     // Nothing was built from a file before it came, however old it claims to be.

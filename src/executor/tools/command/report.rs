@@ -68,8 +68,12 @@ impl Report {
         {
             return Ok(());
         }
-        let (Collected { mut transaction, withheld, clashes, busy_folders }, _lock) = collected?;
+        let (Collected { mut transaction, withheld, clashes, busy_folders, unapplied_modes }, _lock) = collected?;
         self.add_withheld(withheld, view);
+        if let Some(first) = unapplied_modes.first() {
+            let folders = count(unapplied_modes.len(), "folder");
+            self.notes.push(format!("A command cannot change the owner's rights to a folder, so that is not applied to {folders}, such as {first}."));
+        }
         self.note_dropped(&busy_folders, "someone else changed it meanwhile. Run the command again");
         // Build folders carry no marks, so a raised session leaves nothing in them.
         let raised = "this session's label is above the workspace's. Build and use it in one command, or have a new session install it";
