@@ -33,7 +33,7 @@ fn sql(world: &World, statement: &str) {
 }
 
 /// Checks a signed statement with nothing but the public key.
-fn is_signed(mut statement: Value, key: &str) -> bool {
+pub fn is_signed(mut statement: Value, key: &str) -> bool {
     let signature = statement.as_object_mut().unwrap().remove("signature").unwrap();
     statement.sort_all_objects();
     UnparsedPublicKey::new(&ED25519, hex::decode(key).unwrap())
@@ -94,6 +94,35 @@ fn a_receipt_is_signed_over_its_result() {
     assert!(is_signed(answer["receipt"].clone(), text(&key)));
     answer["receipt"]["targets"] = json!(["other"]);
     assert!(!is_signed(answer["receipt"].take(), text(&key)));
+}
+
+#[test]
+fn receipts_and_exports_name_their_home_through_restarts_rotations_and_restores() {
+    let home_of = |world: &World| world.operator().get("/v1/overview").ok()["home"].take();
+    let mut world = World::new();
+    let (home, other_home) = (home_of(&world), home_of(&World::new()));
+    assert_eq!(uuid::Uuid::parse_str(text(&home)).unwrap().get_version_num(), 4);
+    assert_ne!(home, other_home);
+
+    let agent = world.agent();
+    let key = agent.get("/v1/keys").ok()["audit"].take();
+    let mut receipt = agent.done("fs_write", json!({ "path": "a", "content": "" }))["receipt"].take();
+    assert_eq!(receipt["home"], home);
+    assert!(is_signed(receipt.clone(), text(&key)));
+    receipt["home"] = other_home;
+    assert!(!is_signed(receipt, text(&key)));
+
+    world.stop();
+    world.cli(&["rotate", "audit"]).ok();
+    world.cli(&["backup", "--plain", "../backup"]).ok();
+    world.sh("rm -r ../home");
+    world.cli(&["restore", "../backup"]).ok();
+    world.start();
+    assert_eq!(home_of(&world), home);
+    let export = world.cli(&["audit", "export"]).ok();
+    let records = export.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let events: Vec<_> = records.filter(|record| record["step"] == "event").collect();
+    assert!(events.len() > 2 && events.iter().all(|event| event["home"] == home), "{events:?}");
 }
 
 #[test]

@@ -94,6 +94,28 @@ fn a_home_of_schema_1_opens_whole() {
 }
 
 #[test]
+fn a_stored_home_or_backup_gains_a_uuid_and_its_receipts_and_export_still_verify() {
+    for is_restored in [false, true] {
+        let mut world = stored_world(HOME);
+        write(&world.at("old.jsonl"), world.cli(&["audit", "export"]).ok());
+        if is_restored {
+            unpack(&world, BACKUP);
+            world.sh("rm -r ../home");
+            world.cli(&["restore", "../backup"]).ok();
+        }
+        world.start_with(&[]);
+        let home = world.operator().get("/v1/overview").ok()["home"].take();
+        assert!(world.cli(&["audit", "export"]).ok().contains(&format!(r#""home":"{}""#, text(&home))));
+
+        let receipt = world.cli(&["explain", "p1", "--json"]).json()["receipt"].take();
+        assert!(receipt.get("home").is_none());
+        assert!(crate::audit::is_signed(receipt, world.cli(&["audit", "key"]).ok().trim()));
+        world.cli(&["audit", "verify"]).ok();
+        world.cli(&["audit", "verify", "--file", "../old.jsonl"]).ok();
+    }
+}
+
+#[test]
 #[ignore = "needs `unshare`, which Ubuntu 24.04 restricts; .ci/run runs it"]
 fn a_stored_journal_is_shown_and_undone() {
     let world = stored_world(HOME);

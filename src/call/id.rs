@@ -1,12 +1,14 @@
-//! Short identifiers that a person can type: `p42`, `s7`. They name things and authorise nothing.
+//! Short identifiers that a person can type, such as `p42` and `s7`, and the UUID of the home in which
+//! they count. They name things and authorise nothing.
 
 use std::fmt;
 use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use super::{Code, Fault};
+use super::{Code, Fault, random};
 
 macro_rules! identifier {
     ($name:ident, $prefix:literal, $what:literal) => {
@@ -52,3 +54,30 @@ macro_rules! identifier {
 identifier!(ProposalId, "p", "proposal");
 identifier!(SessionId, "s", "session");
 identifier!(MandateId, "m", "mandate");
+
+/// Tells one home's `p12` from another's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(into = "String", try_from = "String")]
+#[schemars(extend("format" = "uuid"))]
+pub struct HomeId(Uuid);
+
+impl HomeId {
+    /// `Uuid::new_v4` would panic where the system gives no random bytes.
+    pub fn generate() -> Result<Self, Fault> {
+        Ok(Self(uuid::Builder::from_random_bytes(random()?).into_uuid()))
+    }
+}
+
+impl TryFrom<String> for HomeId {
+    type Error = uuid::Error;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse().map(Self)
+    }
+}
+
+impl From<HomeId> for String {
+    fn from(id: HomeId) -> Self {
+        id.0.to_string()
+    }
+}

@@ -36,8 +36,11 @@ pub use spend::{EffectToken, Spend, Spent};
 use store::{Batch, Row, Store};
 pub use verify::{AuditReport, export, verify_export, verify_home};
 
-use crate::call::{Code, Deadline, Digest, Fault, Json, Result, SessionId, Timestamp};
+use crate::call::{Code, Deadline, Digest, Fault, HomeId, Json, Result, SessionId, Timestamp};
 use crate::home::{Home, Key};
+
+/// The setting that holds the home's UUID. It lies in the ledger, so that a backup has it.
+const HOME_ID: &str = "home_id";
 
 /// The kinds of state that are stored as JSON under a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -55,6 +58,7 @@ pub enum Table {
 }
 
 pub struct Ledger {
+    home_id: HomeId,
     queue: Mutex<Queue>,
     committed: Condvar,
     store: Mutex<Store>,
@@ -70,6 +74,7 @@ pub struct Ledger {
 pub struct Queue {
     batch: Batch,
     head: Head,
+    home_id: Option<HomeId>,
     /// Counts batches: the one being filled, and the last one on disk.
     filling: u64,
     durable: u64,
@@ -87,8 +92,20 @@ impl Ledger {
         checkpoint::require_signer(home, &signer)?;
         let store = Store::open(&home.ledger())?;
         let reader = Reader::open(home)?;
+        let mut queue = Queue { head: reader.head()?, filling: 1, ..Queue::default() };
+        let home_id = match reader.get(Table::Setting, HOME_ID)? {
+            Some(id) => id,
+            None => {
+                // It reaches the disk with the first record that carries it.
+                let id = HomeId::generate()?;
+                queue.put(Table::Setting, HOME_ID, &id);
+                id
+            }
+        };
+        queue.home_id = Some(home_id);
         Ok(Self {
-            queue: Mutex::new(Queue { head: reader.head()?, filling: 1, ..Queue::default() }),
+            home_id,
+            queue: Mutex::new(queue),
             committed: Condvar::new(),
             store: Mutex::new(store),
             reader: Mutex::new(reader),
@@ -105,6 +122,10 @@ impl Ledger {
     /// Reads what has been committed.
     pub fn read(&self) -> MutexGuard<'_, Reader> {
         self.reader.lock()
+    }
+
+    pub fn home_id(&self) -> HomeId {
+        self.home_id
     }
 
     pub fn signer(&self) -> &Signer {
@@ -187,7 +208,7 @@ impl Queue {
 
     /// Records something that is not a proposal's step, such as a hold.
     pub fn event(&mut self, session: Option<SessionId>, event: &str, detail: impl Into<String>) {
-        let step = Step::Event { event: event.into(), detail: detail.into() };
+        let step = Step::Event { event: event.into(), detail: detail.into(), home: self.home_id };
         self.append(&Record { time: Timestamp::now(), proposal: None, session, step });
     }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Proposal};
 use crate::call::{
-    Change, Class, Code, Context, Digest, Json, Level, ProposalId, Result, SessionId, Status, Timestamp,
+    Change, Class, Code, Context, Digest, HomeId, Json, Level, ProposalId, Result, SessionId, Status, Timestamp,
 };
 
 /// Holds the audit key.
@@ -34,6 +34,9 @@ pub struct Receipt {
     pub changes: Vec<Change>,
     pub class: Option<Class>,
     pub finished: Timestamp,
+    /// The UUID of the home that ran the call. Absent if version 0.1.0 ran it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<HomeId>,
     /// Always `receipt`.
     pub kind: String,
     pub nonce: Option<Digest>,
@@ -60,6 +63,7 @@ impl Receipt {
             changes: outcome.changes.clone(),
             class: proposal.class,
             finished: outcome.finished,
+            home: outcome.home,
             kind: "receipt".into(),
             nonce: proposal.nonce,
             policy: proposal.policy,

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Stage;
-use crate::call::{Change, Class, Digest, Facts, Fault, Level, ProposalId, SessionId, Status, Timestamp};
+use crate::call::{Change, Class, Digest, Facts, Fault, HomeId, Level, ProposalId, SessionId, Status, Timestamp};
 use crate::gate::{Reason, Remedy, SessionFacts};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -59,6 +59,9 @@ pub enum Step {
     Event {
         event: String,
         detail: String,
+        /// Every export holds an event, and so names its home. Absent in a record of 0.1.0.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        home: Option<HomeId>,
     },
 }
 
@@ -112,6 +115,9 @@ pub struct Outcome {
     /// The git tree on which the tests passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tested: Option<String>,
+    /// The receipt's `home`. Absent in a record of 0.1.0, whose signature does not cover one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<HomeId>,
     /// The receipt's signature.
     pub signature: String,
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Admin;
-use crate::call::{Digest, ProposalId, Result};
+use crate::call::{Digest, HomeId, ProposalId, Result};
 use crate::executor::Support;
 use crate::ledger::{Filter, Stage};
 
@@ -21,6 +21,8 @@ pub struct Keys {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Overview {
     pub version: String,
+    /// The home's UUID. Absent from a broker of version 0.1.0.
+    pub home: Option<HomeId>,
     pub policy: Digest,
     pub sandbox: Support,
     pub hold: Option<String>,
@@ -40,6 +42,7 @@ impl Admin {
         let rules = self.sessions.rules();
         Ok(Overview {
             version: env!("CARGO_PKG_VERSION").into(),
+            home: Some(self.ledger.home_id()),
             policy: rules.policy.digest(),
             sandbox: self.executor.sandbox().clone(),
             hold: rules.hold,

@@ -29,6 +29,7 @@ impl Calls {
             has_landed,
             is_journalled: proposal.class != Some(Class::R0) && self.executor.has_journalled(proposal.id),
             tested,
+            home: Some(self.ledger.home_id()),
             signature: String::new(),
         };
         outcome.signature = self.ledger.signer().sign(&Receipt::new(&proposal, &outcome));
