@@ -183,3 +183,14 @@ fn a_review_starts_with_the_protected_files_and_shows_what_is_moved_or_linked_th
     let places = ["+run: moved", "created .a.txt", "+hello\n", "+again", "+400"].map(|text| shown.find(text));
     assert!(places[0].is_some() && places.is_sorted(), "{shown}");
 }
+
+#[test]
+fn the_target_to_type_back_is_the_protected_one_though_its_name_holds_another() {
+    let world = World::new();
+    world.write("notes", "text");
+    let protected = "notes and more/.envrc";
+    let held = world.agent().call("fs_move", json!({ "from": "notes", "to": protected }));
+    assert_eq!(held["reasons"][0]["target"], protected, "{held}");
+    world.cli(&["approve", text(&held["id"]), "--confirm", "notes"]).fails_with(protected);
+    world.cli(&["approve", text(&held["id"]), "--confirm", protected]).ok();
+}

@@ -81,16 +81,15 @@ impl Busy {
     /// A caller may hold no more connections than it leaves free: half of them if it is alone, and
     /// fewer as the broker fills up. Absent for a request on the operator's socket, which is not counted.
     pub fn begin(request: &Request, principal: &Principal) -> Result<Option<Self>> {
-        let closed = || Fault::new(Code::Unreachable, "Nothing ran: the connection was closed.");
+        let closed = || Fault::refused(Code::Unreachable, "the connection was closed.");
         let Some(connection) = request.extensions().get::<Arc<Connection>>() else { return Ok(None) };
         let mut table = connection.all.0.lock();
         let callers = || table.open.values().filter_map(|entry| entry.busy_for.as_ref());
         let free = MAX_BUSY.saturating_sub(callers().count());
         let held = callers().filter(|caller| *caller == principal).count();
         if held >= free && *principal != Principal::Operator {
-            let why =
-                format!("Nothing ran: the broker is busy, and this key has {held} requests open. Try again later.");
-            return Err(Fault::new(Code::TooManyProposals, why));
+            let why = format!("the broker is busy, and this key has {held} requests open. Try again later.");
+            return Err(Fault::refused(Code::TooManyProposals, why));
         }
         table.open.get_mut(&connection.id).ok_or_else(closed)?.busy_for = Some(principal.clone());
         Ok(Some(Self(connection.clone())))

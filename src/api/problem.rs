@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::call::{Code, Fault, Json};
+use crate::call::{Code, Fault, Json, Refusal};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
@@ -13,6 +13,9 @@ pub struct Problem {
     pub status: u16,
     pub code: Code,
     pub detail: String,
+    /// Present if `detail` says that nothing ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Refusal>,
 }
 
 fn status(code: Code) -> StatusCode {
@@ -42,6 +45,7 @@ impl From<Fault> for Problem {
             status: status.as_u16(),
             code: fault.code,
             detail: fault.message,
+            refusal: fault.refusal,
         }
     }
 }

@@ -1,5 +1,5 @@
-//! The one error type. Programs match on the code; people read the message, which never holds a
-//! payload or a key.
+//! The one error type. Programs match on the code and the refusal; people read the message, which
+//! never holds a payload or a key.
 
 use std::fmt::Display;
 
@@ -13,6 +13,21 @@ pub type Result<T, E = Fault> = std::result::Result<T, E>;
 pub struct Fault {
     pub code: Code,
     pub message: String,
+    /// Present if the message says that nothing ran. It travels in the API's errors, and is not stored.
+    #[serde(skip)]
+    pub refusal: Option<Refusal>,
+}
+
+/// Why nothing ran, where a client has advice of its own to add.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Refusal {
+    SessionEnded,
+    /// One of a delegation's actions names no tool, or is outside the role.
+    BadAction,
+    /// The code tells the cause.
+    #[serde(other)]
+    Other,
 }
 
 /// The stable name of a fault's cause.
@@ -74,7 +89,16 @@ pub enum Code {
 
 impl Fault {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self { code, message: message.into(), refusal: None }
+    }
+
+    /// A fault whose message is "Nothing ran: " and then `why`.
+    pub fn refused(code: Code, why: impl Display) -> Self {
+        Self::refused_as(Refusal::Other, code, why)
+    }
+
+    pub fn refused_as(refusal: Refusal, code: Code, why: impl Display) -> Self {
+        Self { code, message: format!("Nothing ran: {why}"), refusal: Some(refusal) }
     }
 }
 

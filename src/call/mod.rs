@@ -20,7 +20,7 @@ pub use cancel::{Cancel, Probe};
 pub use class::{Class, Grantable};
 pub use digest::{Digest, Hasher, random};
 pub use facts::{Access, Binding, Effect, Facts, Objection, Place, Touch};
-pub use fault::{Code, Context, Fault, Result};
+pub use fault::{Code, Context, Fault, Refusal, Result};
 pub use id::{HomeId, MandateId, ProposalId, SessionId};
 pub use json::{Json, MAX_DEPTH, parse};
 pub use label::{Label, Secrecy, Trust};

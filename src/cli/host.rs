@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::kilo::{SERVER, tool_name};
 use super::{Context, Exit, Output};
 use crate::broker::{Delegation, Message, Named, NewSession, SessionKey, SessionSummary, Ticket};
-use crate::call::{Change, Code, Context as _, Fault, Json, Result, count, name_of, parse, visible};
+use crate::call::{Change, Code, Context as _, Fault, Json, Refusal, Result, count, name_of, parse, visible};
 use crate::client::Client;
 use crate::executor::ToolInfo;
 use crate::home::Key;
@@ -104,7 +104,7 @@ fn answer(host: &Client, workspace: &Path, chat: &Chat, event: Event) -> Result<
         Event::Task { agent, prompt, .. } => {
             let delegation = Delegation { role: Some(agent), actions: actions_in(&prompt)? };
             let checked = host.post::<Delegation>(&route("delegations"), &delegation).map_err(|mut fault| {
-                if fault.message.contains("because its action") {
+                if fault.refusal == Some(Refusal::BadAction) {
                     fault.message += ACTIONS_SYNTAX;
                 }
                 fault
@@ -129,7 +129,7 @@ fn open(host: &Client, workspace: &Path, chat: &Chat) -> Result<SessionKey> {
 }
 
 fn refusal(why: &str) -> Fault {
-    Fault::new(Code::Forbidden, format!("Nothing ran: {why}."))
+    Fault::refused(Code::Forbidden, format!("{why}."))
 }
 
 /// A prefix proves nothing: the tool `read` of a server `grantgate_fs` has the name of our `fs_read`.

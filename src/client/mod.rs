@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use ureq::http::{self, Method};
 
 pub use parts::{Part, parts};
+pub use start::ensure_running;
 
 use crate::api::Problem;
 use crate::broker::{Answer, Execution, NewSession, Request, SessionKey};
@@ -26,7 +27,7 @@ pub fn segment(value: &str) -> String {
 pub fn request<Body: AsRef<str>>(method: Method, url: &str, key: &str, body: Body) -> Result<http::Request<Body>> {
     // The broker would close the connection before all was sent, and its answer would be lost.
     if body.as_ref().len() > crate::api::MAX_BODY_BYTES {
-        return Err(Fault::new(Code::TooLarge, "Nothing ran: the request is larger than 32 MiB."));
+        return Err(Fault::refused(Code::TooLarge, "the request is larger than 32 MiB."));
     }
     http::Request::builder()
         .method(method)
@@ -44,7 +45,7 @@ pub fn read_reply<T: DeserializeOwned>(status: http::StatusCode, bytes: &[u8]) -
         return serde_json::from_slice(bytes).or_fault(Code::Unreachable, strange);
     }
     let problem: Problem = serde_json::from_slice(bytes).or_fault(Code::Unreachable, strange)?;
-    Err(Fault::new(problem.code, problem.detail))
+    Err(Fault { code: problem.code, message: problem.detail, refusal: problem.refusal })
 }
 
 /// One principal's connection to the broker.
@@ -58,10 +59,10 @@ pub struct Client {
 impl Client {
     /// Connects as the host or the operator.
     pub fn connect(home: &Home, key: Key) -> Result<Self> {
-        let message = || {
-            format!("Nothing ran: no broker is running on {}. Start one with `grantgate serve`.", home.path().display())
+        let Some(url) = home.running_at() else {
+            let why = format!("no broker is running on {}. Start one with `grantgate serve`.", home.path().display());
+            return Err(Fault::refused(Code::Unreachable, why));
         };
-        let url = home.running_at().ok_or_else(|| Fault::new(Code::Unreachable, message()))?;
         // A proxy from the environment would be sent our keys.
         let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false).build();
         let agent = if matches!(key, Key::Operator) { socket::agent(config, home) } else { config.into() };

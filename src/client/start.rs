@@ -13,16 +13,17 @@ use crate::home::{Home, Key, private_folder};
 const START_TIME: Duration = Duration::from_secs(20);
 
 impl Client {
-    /// The broker outlives this process, and logs to `broker.log` in its home.
     pub fn connect_or_start(home: &Home, key: Key) -> Result<Self> {
-        if home.running_at().is_none() {
-            start(home)?;
-        }
+        ensure_running(home).map_err(|fault| Fault::refused(fault.code, fault))?;
         Self::connect(home, key)
     }
 }
 
-fn start(home: &Home) -> Result<()> {
+/// Starts a broker if none runs. It outlives this process, and logs to `broker.log` in its home.
+pub fn ensure_running(home: &Home) -> Result<()> {
+    if home.running_at().is_some() {
+        return Ok(());
+    }
     let log = home.path().join("broker.log");
     let spawn = || {
         private_folder(home.path())?;
@@ -34,19 +35,15 @@ fn start(home: &Home) -> Result<()> {
         serve.args(["serve", "--listen", address]).env("GRANTGATE_HOME", std::path::absolute(home.path())?);
         serve.current_dir("/").process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn()
     };
-    let (mut broker, started) =
-        (spawn().or_fault(Code::Unreachable, "Nothing ran: cannot start the broker")?, Instant::now());
-    let mut until = started + START_TIME;
+    let mut broker = spawn().or_fault(Code::Unreachable, "cannot start the broker")?;
+    let mut until = Instant::now() + START_TIME;
     while home.running_at().is_none() {
         // It also ends if another client's broker took the home first.
         if broker.try_wait().is_ok_and(|status| status.is_some()) {
             until = until.min(Instant::now() + Duration::from_secs(2));
         }
         if Instant::now() > until {
-            return Err(Fault::new(
-                Code::Unreachable,
-                format!("Nothing ran: the broker did not start. See {}.", log.display()),
-            ));
+            return Err(Fault::new(Code::Unreachable, format!("the broker did not start. See {}.", log.display())));
         }
         std::thread::sleep(Duration::from_millis(2));
     }

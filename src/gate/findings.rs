@@ -20,7 +20,13 @@ pub(super) struct Findings {
 impl Findings {
     pub fn raise(&mut self, class: Class, rule: &str, message: impl Into<String>) {
         self.at_least(class);
-        self.note(rule, Some(class), message.into());
+        self.note(Reason { rule: rule.into(), class: Some(class), message: message.into(), target: None });
+    }
+
+    /// Raises the class because of one path or destination, which a person who approves R3 types back.
+    pub fn raise_for(&mut self, target: &str, class: Class, rule: &str, message: String) {
+        self.at_least(class);
+        self.note(Reason { rule: rule.into(), class: Some(class), message, target: Some(target.into()) });
     }
 
     /// For a class that a later question explains.
@@ -31,7 +37,7 @@ impl Findings {
     /// Denies a call whose class still stands.
     pub fn refuse(&mut self, rule: &str, message: impl Into<String>, remedy: Remedy) {
         self.refused = true;
-        self.note(rule, None, message.into());
+        self.note(Reason { rule: rule.into(), class: None, message: message.into(), target: None });
         self.suggest(remedy);
     }
 
@@ -53,10 +59,10 @@ impl Findings {
         }
     }
 
-    fn note(&mut self, rule: &str, class: Option<Class>, message: String) {
-        let told = || self.reasons.iter().filter(|reason| reason.rule == rule);
-        if told().count() < REASONS_PER_RULE && told().all(|reason| reason.message != message) {
-            self.reasons.push(Reason { rule: rule.into(), class, message });
+    fn note(&mut self, new: Reason) {
+        let told = || self.reasons.iter().filter(|reason| reason.rule == new.rule);
+        if told().count() < REASONS_PER_RULE && told().all(|reason| reason.message != new.message) {
+            self.reasons.push(new);
         }
     }
 

@@ -55,7 +55,7 @@ impl Ladder<'_> {
     fn climb(&mut self, outward: &Outward, destination: &Destination, tie: &Provenance) -> bool {
         let (label, name) = (self.label, &destination.value);
         if outward.plain && tie.typed {
-            self.findings.raise(Class::R2, "typed-url", format!("the person typed {name}"));
+            self.findings.raise_for(name, Class::R2, "typed-url", format!("the person typed {name}"));
             return true;
         }
         let clearance = self.policy.outward().clearance(destination);
@@ -78,7 +78,7 @@ impl Ladder<'_> {
                 "the session has read"
             };
             let message = format!("{source} {} data, and {name} is not cleared for it", name_of(&label.class));
-            self.findings.raise(Class::R3, "confidential", message);
+            self.findings.raise_for(name, Class::R3, "confidential", message);
             let ways_out = sensitivity::ways_out(self.policy, self.session_facts, self.facts);
             ways_out.iter().for_each(|remedy| self.findings.suggest(remedy.clone()));
             if label.trust == Trust::Untrusted && !is_known && !self.is_covered(destination, tie) {
@@ -94,7 +94,8 @@ impl Ladder<'_> {
         let rule = self.policy.tool(&self.facts.tool);
         // A link would let whoever opens it carry the attack on.
         if is_private && may_read && !outward.has_link && rule.is_some_and(|rule| rule.grant_private) {
-            self.findings.raise(
+            self.findings.raise_for(
+                name,
                 Class::R2,
                 "private-object",
                 format!("only the person can read {} {name}", destination.kind),
@@ -104,7 +105,7 @@ impl Ladder<'_> {
 
         if (tie.named || is_me) && may_read && !outward.has_link && rule.is_some_and(|rule| rule.grant_named) {
             let message = format!("the person named {name}, which may read all that the session has read");
-            self.findings.raise(Class::R2, "named-reader", message);
+            self.findings.raise_for(name, Class::R2, "named-reader", message);
             return true;
         }
         let (class, rule, why) = match outward.manner {
@@ -119,7 +120,7 @@ impl Ladder<'_> {
             _ if label.trust == Trust::Trusted => (Class::R2, "trusted-session", "which no mandate covers"),
             _ => (Class::R3, "stranger", "which the person never named, and the session has read untrusted text"),
         };
-        self.findings.raise(class, rule, format!("it goes to {name}, {why}"));
+        self.findings.raise_for(name, class, rule, format!("it goes to {name}, {why}"));
         false
     }
 
@@ -136,7 +137,12 @@ impl Ladder<'_> {
             }
             None => return false,
         };
-        self.findings.raise(Class::R2, "mandate", format!("{which} covers {}", destination.value));
+        self.findings.raise_for(
+            &destination.value,
+            Class::R2,
+            "mandate",
+            format!("{which} covers {}", destination.value),
+        );
         true
     }
 }

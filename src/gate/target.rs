@@ -12,16 +12,17 @@ pub(super) fn ask(policy: &Policy, facts: &Facts, findings: &mut Findings) {
     for destination in &outward.destinations {
         for rule in destination.names().flat_map(|name| policy.targets().matching(name)) {
             if rule.on == On::Any || outward.manner == RequestKind::Send {
-                raise_by(rule, &destination.value, findings);
+                raise_by(rule, &destination.value, &destination.value, findings);
             }
         }
     }
 }
 
-fn raise_by(rule: &PathRule, subject: &str, findings: &mut Findings) {
+/// `subject` is how the message names the target.
+fn raise_by(rule: &PathRule, target: &str, subject: &str, findings: &mut Findings) {
     if let Some(class) = &rule.class {
         let why = rule.why.as_deref().unwrap_or("the policy says so");
-        findings.raise(*class.get_ref(), rule.name.get_ref(), format!("{subject} is protected: {why}"));
+        findings.raise_for(target, *class.get_ref(), rule.name.get_ref(), format!("{subject} is protected: {why}"));
     }
 }
 
@@ -49,7 +50,9 @@ fn judge(policy: &Policy, touch: &Touch, findings: &mut Findings) {
     let path = &touch.path;
     match touch.place {
         Place::Workspace => {}
-        Place::Broker => findings.raise(Class::R4, "broker", format!("{path} belongs to the broker or its policy")),
+        Place::Broker => {
+            findings.raise_for(path, Class::R4, "broker", format!("{path} belongs to the broker or its policy"))
+        }
         Place::Outside => {
             findings.reject("outside-workspace", format!("{path} is outside the workspace"), Remedy::StayInWorkspace)
         }
@@ -61,14 +64,14 @@ fn judge(policy: &Policy, touch: &Touch, findings: &mut Findings) {
         }
         for rule in rules.into_iter().filter(|rule| applies(rule, touch)) {
             let subject = if name == path { path.clone() } else { format!("{path} (also reached as {name})") };
-            raise_by(rule, &subject, findings);
+            raise_by(rule, path, &subject, findings);
         }
     }
     if let Some(end) = &touch.link
         && is_grave(policy, end)
     {
         let message = format!("{path} would be a link to {}, which is protected or outside the workspace", end.path);
-        findings.raise(Class::R3, "link", message);
+        findings.raise_for(path, Class::R3, "link", message);
     }
 }
 

@@ -90,6 +90,9 @@ pub struct Reason {
     /// The class that the rule gives. Absent if it refuses the call outright.
     pub class: Option<Class>,
     pub message: String,
+    /// The path or destination that raised the class, if one did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
 }
 
 /// What would let the work go on.

@@ -85,7 +85,7 @@ impl Authority {
 
     /// Checks a token's signature, shape and expiry, and reads what it is good for.
     pub fn read(&self, token: &str, now: Timestamp) -> Result<Presented> {
-        let invalid = |why| Fault::new(Code::GrantInvalid, format!("Nothing ran: the grant {why}."));
+        let invalid = |why| Fault::refused(Code::GrantInvalid, format!("the grant {why}."));
         if token.len() > MAX_TOKEN_BYTES {
             return Err(invalid("is too long"));
         }
@@ -106,7 +106,7 @@ impl Authority {
 }
 
 pub fn expired() -> Fault {
-    Fault::new(Code::GrantExpired, "Nothing ran: the grant has expired. Propose the call again.")
+    Fault::refused(Code::GrantExpired, "the grant has expired. Propose the call again.")
 }
 
 impl Presented {
@@ -143,18 +143,18 @@ impl Presented {
             return Err(mismatch());
         }
         if granted != actual {
-            return Err(Fault::new(Code::GrantSuperseded, format!("Nothing ran: {STATE_CHANGED}.")));
+            return Err(Fault::refused(Code::GrantSuperseded, format!("{STATE_CHANGED}.")));
         }
         Ok(Verified { nonce: self.nonce, prepared })
     }
 }
 
 pub fn void() -> Fault {
-    Fault::new(Code::GrantVoid, "Nothing ran: the grant is void.")
+    Fault::refused(Code::GrantVoid, "the grant is void.")
 }
 
 pub fn mismatch() -> Fault {
-    Fault::new(Code::GrantMismatch, "Nothing ran: the grant is for another session, tool or arguments.")
+    Fault::refused(Code::GrantMismatch, "the grant is for another session, tool or arguments.")
 }
 
 impl<Prepared> Verified<Prepared> {

@@ -44,7 +44,7 @@ impl Ledger {
         if permit.binding() != verified.prepared().as_ref() || proposal.nonce != Some(verified.nonce()) {
             return Err(grant::mismatch());
         }
-        let spent = || Fault::new(Code::GrantSpent, "Nothing ran: the grant has been spent.");
+        let spent = || Fault::refused(Code::GrantSpent, "the grant has been spent.");
         if self.unspent.lock().remove(&verified.nonce()).ok_or_else(spent)?.has_passed() {
             return Err(grant::expired());
         }

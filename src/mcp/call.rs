@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 use super::stdio::Arguments;
 use super::{Adapter, text};
 use crate::broker::{Execution, Request, Ticket};
-use crate::call::{Code, Context, Fault, Json, ProposalId, Result};
+use crate::call::{Code, Context, Fault, Json, ProposalId, Refusal, Result};
 use crate::ledger::Stage;
 
 /// The argument in which a client's plugin says whose call this is.
@@ -31,6 +31,7 @@ pub(super) struct Reply {
     grant: Option<String>,
     pub stage: Stage,
     pub message: String,
+    pub warning: Option<String>,
     pub notice: Option<String>,
     pub result: Option<Box<RawValue>>,
 }
@@ -118,7 +119,7 @@ impl Progress<'_> {
 
 /// The adapter never replaces an ended session, since the chat still holds what that one read.
 fn with_way_on(mut fault: Fault) -> Fault {
-    if fault.code == Code::Forbidden && fault.message.ends_with(" has ended.") {
+    if fault.refusal == Some(Refusal::SessionEnded) {
         fault.message += " Ask the person to restart the client and begin a new chat.";
     }
     fault

@@ -1,4 +1,4 @@
-//! The adapter's connections to the broker. Unlike those of [`Client`], a request can be dropped
+//! The adapter's connections to the broker. Unlike those of [`crate::client::Client`], a request can be dropped
 //! midway, which is how a call is cancelled.
 //!
 //! The home is asked for the broker's address before every request. So a restart is followed to any
@@ -17,11 +17,13 @@ use tokio::sync::{Mutex, SetOnce};
 
 use crate::broker::{NewSession, SessionKey, Ticket};
 use crate::call::{Code, Fault, Json, Result};
-use crate::client::{Client, read_reply, request};
+use crate::client::{ensure_running, read_reply, request};
 use crate::home::{Home, Key};
 
 /// Well short of the time after which the broker closes an idle connection.
 const IDLE_TIME: Duration = Duration::from_secs(15);
+const DOWN: &str = "the grantgate broker is not running. Ask the person to start it with `grantgate serve`, \
+    then repeat the call.";
 
 pub(super) struct Link {
     home: Home,
@@ -43,9 +45,7 @@ impl Link {
             .build(connector);
         let link = Arc::new(Self { home, http, started: SetOnce::new(), shared, shared_key: Mutex::default() });
         let starter = link.clone();
-        tokio::task::spawn_blocking(move || {
-            starter.started.set(Client::connect_or_start(&starter.home, Key::Host).err())
-        });
+        tokio::task::spawn_blocking(move || starter.started.set(ensure_running(&starter.home).err()));
         link
     }
 
@@ -100,13 +100,10 @@ impl Link {
     }
 
     fn down(&self) -> Fault {
-        let cause =
-            self.started.get().and_then(Option::as_ref).map(|fault| fault.message.trim_start_matches("Nothing ran: "));
-        let cause = cause.map(|cause| format!(" At start-up, {cause}")).unwrap_or_default();
-        let message = format!(
-            "Nothing ran: the grantgate broker is not running. Ask the person to start it with `grantgate serve`, \
-             then repeat the call.{cause}"
-        );
-        Fault::new(Code::Unreachable, message)
+        let mut fault = Fault::refused(Code::Unreachable, DOWN);
+        if let Some(Some(cause)) = self.started.get() {
+            fault.message += &format!(" At start-up, {cause}");
+        }
+        fault
     }
 }

@@ -45,7 +45,7 @@ struct Upstream {
 pub(super) fn of_fault(fault: Fault) -> CallToolResult {
     let text = match fault.code {
         Code::OutcomeUnknown => format!("The outcome is unknown, so check before you try again: {fault}"),
-        _ if fault.message.starts_with("Nothing ran") => fault.message,
+        _ if fault.refusal.is_some() => fault.message,
         _ => format!("Nothing ran: {fault}"),
     };
     CallToolResult::error(vec![ContentBlock::text(text)])
@@ -59,7 +59,10 @@ pub(super) fn of_reply(request: &Request, reply: &Reply) -> CallToolResult {
         && let Ok(excerpt) = serde_json::from_str::<Excerpt>(result)
     {
         answer.content.push(ContentBlock::text(excerpt.page(&request.args)));
-        answer.content.extend(reply.message.strip_prefix("Done. ").map(ContentBlock::text));
+        let remarks: Vec<&str> = reply.warning.iter().chain(&reply.notice).map(String::as_str).collect();
+        if !remarks.is_empty() {
+            answer.content.push(ContentBlock::text(remarks.join(" ")));
+        }
     } else if let Ok(Upstream { mut content, structured_content }) = serde_json::from_str(result) {
         // Or else a server's "Nothing ran" would pass for the broker's.
         if !succeeded {

@@ -44,11 +44,11 @@ pub struct Pulse {
     pub activity: i64,
 }
 
-/// The one that the gate objects to, so that typing it back means having seen it.
+/// The one that the gate objects to, so that typing it back means having seen it. It is the first
+/// target if the objection is to the whole call, or if version 0.1.0 recorded the proposal.
 pub(in crate::broker) fn gravest_target(proposal: &Proposal) -> Option<&String> {
-    let objection = proposal.reasons.first().map_or_else(String::new, |reason| format!(" {} ", reason.message));
-    let is_named = |target: &&String| [" ", ","].iter().any(|end| objection.contains(&format!(" {target}{end}")));
-    proposal.targets.iter().find(is_named).or(proposal.targets.first())
+    let objected = proposal.reasons.first().and_then(|reason| reason.target.as_ref());
+    objected.filter(|target| proposal.targets.contains(target)).or(proposal.targets.first())
 }
 
 pub(super) fn shown_digest(proposal: &Proposal) -> Digest {

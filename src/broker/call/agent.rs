@@ -35,8 +35,8 @@ impl Calls {
     pub fn execute(self: &Arc<Self>, session: SessionId, execution: Execution, caller: &Cancel) -> Result<Answer> {
         let Execution { grant, tool, args } = execution;
         if let Some(executor) = executor_of(&self.sessions.policy(), &tool) {
-            let message = format!("Nothing ran: hand the grant to the outside executor `{executor}`.");
-            return Err(Fault::new(Code::Forbidden, message));
+            let message = format!("hand the grant to the outside executor `{executor}`.");
+            return Err(Fault::refused(Code::Forbidden, message));
         }
         let call = Call { tool: tool.clone(), args };
         let answer = self.start(&tool, caller, move |calls, cancel| {

@@ -9,7 +9,7 @@ use crate::gate::{Reason, Remedy};
 use crate::grant::Grant;
 use crate::ledger::{Origin, Proposal, Receipt, Stage};
 
-const CONFIDENTIAL: &str = " The session is now confidential. What it writes or commits from now on is hidden from other sessions, and what it sends needs a review: tell the person.";
+const CONFIDENTIAL: &str = "The session is now confidential. What it writes or commits from now on is hidden from other sessions, and what it sends needs a review: tell the person.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -45,6 +45,9 @@ pub struct Answer {
     /// The call succeeded, but its changes wait for a review as this proposal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held: Option<ProposalId>,
+    /// That this call has made the session confidential. `message` says so too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
     /// That the person has taken work of this family back. It comes once, and `message` ends with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub notice: Option<String>,
@@ -68,7 +71,8 @@ impl Answer {
     /// Tells the agent if the call has made its session confidential.
     pub(super) fn noting_rise(mut self, has_risen: bool) -> Self {
         if has_risen {
-            self.message += CONFIDENTIAL;
+            self.message = format!("{} {CONFIDENTIAL}", self.message);
+            self.warning = Some(CONFIDENTIAL.into());
         }
         self
     }
@@ -88,6 +92,7 @@ impl Answer {
             receipt: proposal.outcome.as_ref().map(|outcome| Receipt::new(&proposal, outcome)),
             result,
             held: held(&proposal),
+            warning: None,
             notice: None,
             id: proposal.id,
             stage: proposal.stage,

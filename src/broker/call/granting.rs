@@ -12,7 +12,7 @@ use crate::policy::{Limit, Policy};
 /// Ends a proposal that no longer holds, and gives the fault for its caller.
 fn supersede(family: &mut Family, id: ProposalId, why: &str) -> Fault {
     family.stop(id, Stage::Superseded, why);
-    Fault::new(Code::GrantSuperseded, format!("Nothing ran: {why}."))
+    Fault::refused(Code::GrantSuperseded, format!("{why}."))
 }
 
 impl Calls {
@@ -164,6 +164,6 @@ impl Calls {
             Stage::Running | Stage::Succeeded | Stage::Failed | Stage::Unknown => Code::GrantSpent,
             _ => Code::GrantVoid,
         };
-        Fault::new(code, format!("Nothing ran: {}.", proposal.why.as_deref().unwrap_or("the grant has been spent")))
+        Fault::refused(code, format!("{}.", proposal.why.as_deref().unwrap_or("the grant has been spent")))
     }
 }

@@ -19,8 +19,8 @@ impl Calls {
         };
         let Some(id) = self.ledger.read().with_idempotency(key)? else { return Ok(None) };
         if self.sessions.proposal(id)?.call != prepared.facts.call {
-            let message = format!("Nothing ran: this idempotency key belongs to {id}, a different call.");
-            return Err(Fault::new(Code::IdempotencyConflict, message));
+            let message = format!("this idempotency key belongs to {id}, a different call.");
+            return Err(Fault::refused(Code::IdempotencyConflict, message));
         }
         Ok(Some(id))
     }

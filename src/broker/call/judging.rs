@@ -129,7 +129,7 @@ impl Calls {
         };
         self.sessions.payloads.drop_waiting(id);
         self.sessions.commit()?;
-        Err(Fault::new(Code::TooManyProposals, format!("Nothing ran: {why}.")))
+        Err(Fault::refused(Code::TooManyProposals, format!("{why}.")))
     }
 
     /// A proposal that would pass a limit is denied, and then that limit is given.

@@ -29,8 +29,8 @@ impl Calls {
     pub fn redeem(&self, executor: &str, execution: Execution) -> Result<Answer> {
         let call = Call { tool: execution.tool, args: execution.args };
         if executor_of(&self.sessions.policy(), &call.tool) != Some(executor) {
-            let message = format!("Nothing ran: the policy does not give this tool to `{executor}`.");
-            return Err(Fault::new(Code::Forbidden, message));
+            let message = format!("the policy does not give this tool to `{executor}`.");
+            return Err(Fault::refused(Code::Forbidden, message));
         }
         self.note_refusal(None, self.spend_for(executor, &execution.grant, &call))
     }

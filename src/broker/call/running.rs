@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use super::{Answer, Calls};
-use crate::call::{Cancel, Code, Context, Effect, Fault, Result};
+use crate::call::{Cancel, Code, Effect, Fault, Result};
 use crate::executor::built_in_effect;
 
 /// How often a waiting connection looks whether its client is still there.
@@ -47,7 +47,9 @@ impl Calls {
         let its_cancel = cancel.clone();
         let (sender, answer) = mpsc::channel();
         let work = move || drop(sender.send(call(&running.0, &its_cancel)));
-        std::thread::Builder::new().spawn(work).or_fault(Code::Io, "Nothing ran: cannot start a thread")?;
+        std::thread::Builder::new()
+            .spawn(work)
+            .map_err(|error| Fault::refused(Code::Io, format!("cannot start a thread: {error}")))?;
         loop {
             match answer.recv_timeout(POLL_TIME) {
                 Ok(answer) => return answer,

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Family, Session, Sessions};
-use crate::call::{Access, Change, Code, Fault, Json, Label, Result, SessionId, Timestamp, Touch};
+use crate::call::{Access, Change, Code, Fault, Json, Label, Refusal, Result, SessionId, Timestamp, Touch};
 use crate::gate::{SessionFacts, Testing};
 use crate::ledger::{Origin, Stage};
 use crate::policy::{Limit, Policy};
@@ -48,9 +48,7 @@ pub(super) fn check_role(policy: &Policy, role: Option<&String>) -> Result<()> {
     let names = || policy.roles().keys().cloned().collect::<Vec<_>>().join(", ");
     match role.is_none_or(|role| policy.roles().contains_key(role)) {
         true => Ok(()),
-        false => {
-            Err(Fault::new(Code::Forbidden, format!("Nothing ran: there is no such role. The roles are {}.", names())))
-        }
+        false => Err(Fault::refused(Code::Forbidden, format!("there is no such role. The roles are {}.", names()))),
     }
 }
 
@@ -87,9 +85,16 @@ impl Family<'_> {
             session.parent == Some(parent) && Some(session.id) != resumed && !session.has_ended && is_alive
         };
         let siblings = self.state.sessions.values().filter(is_at_work).count();
-        let Some(why) = objection(&self.rules.policy, &lineage, siblings, child) else { return Ok(()) };
+        let policy = &self.rules.policy;
+        let (refusal, why) = if let Some(why) = objection(policy, &lineage, siblings, child) {
+            (Refusal::Other, why)
+        } else if let Some(why) = bad_action(policy, &lineage, child) {
+            (Refusal::BadAction, why)
+        } else {
+            return Ok(());
+        };
         self.shared.ledger.write().event(Some(parent), "child_refused", &why);
-        Err(Fault::new(Code::Forbidden, format!("Nothing ran: the child was not started, because {why}.")))
+        Err(Fault::refused_as(refusal, Code::Forbidden, format!("the child was not started, because {why}.")))
     }
 
     /// Gives the session's last facts, and its value once that is checked.
@@ -131,6 +136,11 @@ fn objection(
     {
         return Some(format!("the {role} may not start one of that role"));
     }
+    None
+}
+
+fn bad_action(policy: &Policy, lineage: &[(SessionId, Option<String>)], child: &Delegation) -> Option<String> {
+    let above = lineage.iter().filter_map(|(_, role)| role.clone());
     let roles: Vec<_> = child.role.iter().cloned().chain(above).collect();
     child.actions.iter().enumerate().find_map(|(index, action)| {
         let (tool, path) = action.trim().split_once(' ').unwrap_or((action.trim(), ""));

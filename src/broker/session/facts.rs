@@ -2,7 +2,7 @@
 
 use super::objects::marked_as;
 use super::{Family, Sessions};
-use crate::call::{Code, Facts, Fault, Label, Result, Secrecy, SessionId, Trust};
+use crate::call::{Code, Facts, Fault, Label, Refusal, Result, Secrecy, SessionId, Trust};
 use crate::executor::CallContext;
 use crate::gate::{Provenance, SessionFacts};
 use crate::ledger::Origin;
@@ -52,7 +52,8 @@ impl Family<'_> {
     pub fn facts_for(&mut self, id: SessionId, origin: Origin, call: &Facts) -> Result<SessionFacts> {
         let mut facts = self.facts(id)?;
         if self.session(id)?.has_ended && origin == Origin::Agent {
-            return Err(Fault::new(Code::Forbidden, format!("Nothing ran: the session {id} has ended.")));
+            let why = format!("the session {id} has ended.");
+            return Err(Fault::refused_as(Refusal::SessionEnded, Code::Forbidden, why));
         }
         facts.by_operator = origin == Origin::Operator;
         facts.by_broker = matches!(origin, Origin::Command(_));

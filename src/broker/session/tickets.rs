@@ -30,10 +30,7 @@ impl Sessions {
     pub fn take_ticket(&self, ticket: &Ticket) -> Result<SessionKey> {
         match self.tickets.lock().remove(&Digest::of(&ticket.ticket)) {
             Some((id, deadline)) if !deadline.has_passed() => Ok(SessionKey { id, key: self.identity.session_key(id) }),
-            _ => Err(Fault::new(
-                Code::Forbidden,
-                "Nothing ran: the call's session is not known. Leave `_grantgate` out.",
-            )),
+            _ => Err(Fault::refused(Code::Forbidden, "the call's session is not known. Leave `_grantgate` out.")),
         }
     }
 }
