@@ -1,17 +1,16 @@
 //! Replays the audit through the gate under another policy. Each call is judged alone, with the
-//! standing and the facts that were recorded for it.
+//! facts that were recorded for it and for its session.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use crate::call::{Class, Code, Effect, Fault, ProposalId, Result, name_of};
 use crate::gate::{self, Decision, Remedy};
 use crate::home::Home;
-use crate::ledger::{self, Judgement, Origin, RawJudgement, Stage};
+use crate::ledger::{self, Judgement, Origin, Stage};
 use crate::policy::{BUILT_IN_TOOLS, Policy};
 
-const MAX_REMEMBERED_BYTES: usize = 8 << 20;
 const MAX_LISTED: usize = 1000;
 const MAX_TARGETS: usize = 8;
 
@@ -53,41 +52,26 @@ pub struct Ruling {
 pub fn replay(home: &Home, policy: &Policy) -> Result<Replay> {
     let mut replay = Replay { calls: 0, changed: 0, changes: Vec::new() };
     let mut places = BTreeMap::new();
-    // Whether an input's verdict changes, and where that is listed.
-    let (mut seen, mut seen_bytes) = (HashMap::<RawJudgement, (bool, Option<usize>)>::new(), 0);
-    ledger::judgements(home, |id, raw| {
-        let (is_changed, place) = match seen.get(raw) {
-            Some(known) => *known,
-            None => {
-                let shift = shift(policy, raw.parse()?);
-                let known = (shift.is_some(), shift.and_then(|shift| replay.list(shift, id, &mut places)));
-                seen_bytes += raw.size();
-                if seen_bytes > MAX_REMEMBERED_BYTES {
-                    seen.clear();
-                    seen_bytes = raw.size();
-                }
-                seen.insert(raw.clone(), known);
-                known
-            }
-        };
+    ledger::judgements(home, |judgement| {
         replay.calls += 1;
-        replay.changed += usize::from(is_changed);
-        if let Some(shifts) = place.and_then(|place| replay.changes.get_mut(place)) {
-            shifts.count += 1;
+        let id = judgement.id;
+        if let Some(shift) = shift(policy, judgement) {
+            replay.add(shift, id, &mut places);
         }
-        Ok(())
     })?;
     Ok(replay)
 }
 
 impl Replay {
-    /// A change's place in the list, unless it is new and the list is full.
-    fn list(&mut self, shift: Shift, first: ProposalId, places: &mut BTreeMap<Shift, usize>) -> Option<usize> {
-        if self.changes.len() < MAX_LISTED && !places.contains_key(&shift) {
+    /// Counts a change, and lists it unless it is new and the list is full.
+    fn add(&mut self, shift: Shift, id: ProposalId, places: &mut BTreeMap<Shift, usize>) {
+        self.changed += 1;
+        if let Some(listed) = places.get(&shift).and_then(|place| self.changes.get_mut(*place)) {
+            listed.count += 1;
+        } else if self.changes.len() < MAX_LISTED {
             places.insert(shift.clone(), self.changes.len());
-            self.changes.push(Shifts { shift: shift.clone(), count: 0, first });
+            self.changes.push(Shifts { shift, count: 1, first: id });
         }
-        places.get(&shift).copied()
     }
 }
 
