@@ -7,16 +7,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, to_bytes};
-use hyper::Method;
-use hyper_util::client::legacy::{self, connect::HttpConnector};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use reqwest::{Method, redirect, retry};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, SetOnce};
 
 use crate::broker::{NewSession, SessionKey, Ticket};
-use crate::call::{Code, Fault, Json, Result};
+use crate::call::{Code, Context, Fault, Json, Result};
 use crate::client::{ensure_running, read_reply, request};
 use crate::home::{Home, Key};
 
@@ -27,7 +24,7 @@ const DOWN: &str = "the grantgate broker is not running. Ask the person to start
 
 pub(super) struct Link {
     home: Home,
-    http: legacy::Client<HttpConnector, String>,
+    http: reqwest::Client,
     /// Set once the broker has started, or has failed to.
     started: SetOnce<Option<Fault>>,
     shared: NewSession,
@@ -36,17 +33,12 @@ pub(super) struct Link {
 
 impl Link {
     /// Starts a broker if none runs, without waiting for it. One that stops later stays stopped.
-    pub fn start(home: Home, shared: NewSession) -> Arc<Self> {
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        let http = legacy::Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(IDLE_TIME)
-            .build(connector);
+    pub fn start(home: Home, shared: NewSession) -> Result<Arc<Self>> {
+        let http = http_client().or_fault(Code::Internal, "cannot set up the HTTP client")?;
         let link = Arc::new(Self { home, http, started: SetOnce::new(), shared, shared_key: Mutex::default() });
         let starter = link.clone();
         tokio::task::spawn_blocking(move || starter.started.set(ensure_running(&starter.home).err()));
-        link
+        Ok(link)
     }
 
     /// The session is opened by its name, so it is the same one after any restart.
@@ -82,13 +74,16 @@ impl Link {
     /// Gives nothing if the request may have arrived, but its reply did not.
     async fn send<T: DeserializeOwned>(&self, method: Method, key: &str, path: &str, body: &str) -> Result<Option<T>> {
         let url = self.url().await? + path;
-        let (head, body) = match self.http.request(request(method, &url, key, body.into())?).await {
-            Ok(response) => response.into_parts(),
+        let request = request(method, &url, key, body.to_owned())?;
+        let request = request.try_into().or_fault(Code::InvalidRequest, "cannot make the request")?;
+        let response = match self.http.execute(request).await {
+            Ok(response) => response,
             Err(error) if error.is_connect() => return Err(self.down()),
             Err(_) => return Ok(None),
         };
-        let Ok(bytes) = to_bytes(Body::new(body), usize::MAX).await else { return Ok(None) };
-        match read_reply(head.status, &bytes) {
+        let status = response.status();
+        let Ok(bytes) = response.bytes().await else { return Ok(None) };
+        match read_reply(status, &bytes) {
             Err(fault) if fault.code == Code::Unreachable => Ok(None),
             reply => reply.map(Some),
         }
@@ -106,4 +101,19 @@ impl Link {
         }
         fault
     }
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, and this client makes no TLS connection")]
+fn http_client() -> reqwest::Result<reqwest::Client> {
+    // reqwest needs a provider even for plain HTTP. This fails only if one is installed already.
+    let _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
+    reqwest::Client::builder()
+        // The broker has no TLS, and reading the system's certificates would slow the start.
+        .tls_certs_only([])
+        // A proxy from the environment would be sent our keys.
+        .no_proxy()
+        .redirect(redirect::Policy::none())
+        .retry(retry::never())
+        .pool_idle_timeout(IDLE_TIME)
+        .build()
 }

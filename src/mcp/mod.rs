@@ -52,7 +52,7 @@ pub fn serve(home: Home, shared: NewSession) -> Result<()> {
     let served = runtime.block_on(async {
         let (open, input) = watch::channel(());
         let stdio = Stdio::new(open).or_fault(Code::Io, "cannot use standard input and output")?;
-        let adapter = Adapter { link: Link::start(home, shared), listed: Arc::default(), input };
+        let adapter = Adapter { link: Link::start(home, shared)?, listed: Arc::default(), input };
         match rmcp::serve_server(adapter, stdio).await {
             Ok(service) => service.waiting().await.map(drop).or_fault(Code::Internal, "the MCP server stopped"),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
