@@ -6,6 +6,8 @@
 
 pub mod cli;
 
+pub mod integrations;
+
 pub mod mcp;
 
 pub mod client;

@@ -6,8 +6,8 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use super::Problem;
 use super::guard::Caller;
+use super::problem::Problem;
 
 pub(super) struct Document {
     schemas: SchemaGenerator,

@@ -33,7 +33,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
 use super::connections::{Connection, Connections};
-use super::{Problem, guard, page, routes};
+use super::problem::Problem;
+use super::{guard, page, routes};
 use crate::broker::{Admin, Broker};
 use crate::call::{Code, Context, Fault, Probe, Result};
 use crate::home::{Home, write_durably};

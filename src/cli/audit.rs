@@ -5,7 +5,8 @@ use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Write};
 use std::path::PathBuf;
 
-use super::{Context, Exit};
+use super::context::Context;
+use super::output::Exit;
 use crate::broker::Hold;
 use crate::call::{Code, Context as _, Json, Result, count};
 use crate::home::Key;

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use age::secrecy::SecretString;
 
-use super::{Context, Exit};
+use super::context::Context;
+use super::output::Exit;
 use crate::call::{Code, Context as _, Fault, Result, count};
 use crate::ledger::{self, DecryptionKey, Encrypted, EncryptionKey};
 

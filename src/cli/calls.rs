@@ -4,8 +4,8 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::output::{Lines, split, table};
-use super::{Context, Exit};
+use super::context::Context;
+use super::output::{Exit, Lines, split, table};
 use crate::broker::{Answer, NewSession, Request, Verdict};
 use crate::call::{Code, Context as _, Json, ProposalId, Result, Status, parse};
 use crate::client::{Client, Part, parts};

@@ -3,8 +3,8 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use super::output::{Lines, quote, sections};
-use super::{Context, Exit};
+use super::context::Context;
+use super::output::{Exit, Lines, quote, sections};
 use crate::broker::{Answer, Approval, Denial, Hold, Pulse, Review};
 use crate::call::{Class, Code, Context as _, ProposalId, Result, SessionId, Status};
 use crate::client::Client;

@@ -4,8 +4,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde::Serialize;
 
-use super::output::{split, table};
-use super::{Context, Exit};
+use super::context::Context;
+use super::output::{Exit, split, table};
 use crate::broker::Overview;
 use crate::call::{Code, Context as _, Level, count, name_of};
 use crate::executor::{Executor, Support};

@@ -1,6 +1,7 @@
 //! `executor add`, `list` and `remove`.
 
-use super::{Context, Exit};
+use super::context::Context;
+use super::output::Exit;
 use crate::broker::{ExecutorKey, Name};
 use crate::call::Result;
 use crate::client::segment;

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::output::{quote, split, table};
-use super::{Context, Exit};
+use super::context::Context;
+use super::output::{Exit, quote, split, table};
 use crate::broker::{Diff, Explanation, LogEntry, Removal, Session, SessionHistory, SessionSummary};
 use crate::call::{Code, Context as _, Json, ProposalId, Result, SessionId, name_of};
 use crate::client::{Client, segment};

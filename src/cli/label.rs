@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::output::table;
-use super::{Context, Exit};
+use super::context::Context;
+use super::output::{Exit, table};
 use crate::broker::{ClearMarks, Mark};
 use crate::call::{Code, Context as _, Result};
 

@@ -3,8 +3,8 @@
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use super::output::table;
-use super::{Context, Exit};
+use super::context::Context;
+use super::output::{Exit, table};
 use crate::broker::{Extent, Mandate, NewMandate};
 use crate::call::{Code, Context as _, MandateId, Result};
 use crate::policy::Terms;

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::{Context, Exit};
+use super::context::Context;
+use super::output::Exit;
 use crate::broker::NewSession;
 use crate::call::{Code, Context as _, Result};
 

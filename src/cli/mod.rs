@@ -3,6 +3,7 @@
 mod audit;
 mod backup;
 mod calls;
+mod context;
 mod decide;
 mod doctor;
 mod executor;
@@ -28,11 +29,11 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use context::Context;
 pub use output::table;
 use output::{Exit, Output};
 
 use crate::call::{ProposalId, Result, SessionId};
-use crate::client::Client;
 use crate::executor::{LAUNCHER_ARGUMENT, launch};
 use crate::home::{Home, Key};
 
@@ -145,18 +146,6 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Lift a hold.
     Resume { session: Option<SessionId> },
-}
-
-/// What every command works with.
-struct Context {
-    home: Home,
-    out: Output,
-}
-
-impl Context {
-    fn operator(&self) -> Result<Client> {
-        Client::connect(&self.home, Key::Operator)
-    }
 }
 
 pub fn main() -> ExitCode {

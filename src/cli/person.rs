@@ -1,7 +1,7 @@
 //! `person add`, `list` and `remove`, and `open`.
 
-use super::output::table;
-use super::{Context, Exit};
+use super::context::Context;
+use super::output::{Exit, table};
 use crate::broker::{Link, Name, Person, Who};
 use crate::call::Result;
 use crate::client::segment;

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::calls::AsAgent;
-use super::output::table;
-use super::{Context, Exit};
+use super::context::Context;
+use super::output::{Exit, table};
 use crate::broker::{Answer, Request};
 use crate::call::{Code, Context as _, Fault, Json, Result, name_of, parse};
 use crate::policy::Source;

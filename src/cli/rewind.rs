@@ -2,8 +2,9 @@
 
 use std::io::IsTerminal;
 
-use super::output::{Lines, sections, table};
-use super::{Context, Exit, calls};
+use super::calls;
+use super::context::Context;
+use super::output::{Exit, Lines, sections, table};
 use crate::broker::{Answer, CallInBrief, RewindPlan, RewindRequest};
 use crate::call::{Code, Context as _, Fault, Result, count, name_of};
 use crate::client::segment;

@@ -3,8 +3,8 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use super::output::table;
-use super::{Context, Exit};
+use super::context::Context;
+use super::output::{Exit, table};
 use crate::call::{Code, Context as _, Result};
 use crate::client::segment;
 use crate::executor::{NewSecret, SecretInfo};

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::{Context, Exit};
+use super::context::Context;
+use super::output::Exit;
 use crate::api;
 use crate::broker::Broker;
 use crate::call::Result;

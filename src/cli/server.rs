@@ -1,7 +1,7 @@
 //! `server list`, `tools`, `diff` and `accept`.
 
-use super::output::{Lines, split};
-use super::{Context, Exit};
+use super::context::Context;
+use super::output::{Exit, Lines, split};
 use crate::call::{Json, Result};
 use crate::client::segment;
 use crate::executor::{Definitions, Difference, ServerInfo};

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use super::{Context, Exit};
+use super::context::Context;
+use super::output::Exit;
 use crate::call::{Code, Context as _, Fault, Result, name_of};
 use crate::home::{Home, Key};
 use crate::ledger;

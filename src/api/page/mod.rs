@@ -25,8 +25,8 @@ use serde_json::json;
 
 pub use history::steps;
 
-use super::Problem;
 use super::connections::Busy;
+use super::problem::Problem;
 use super::table::{json_response, read_body};
 use crate::broker::{Broker, Login, Principal};
 use crate::call::{Code, Digest, Fault, Result};

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use super::check::compile;
 use crate::broker::{Activation, Comparison, PolicyFiles};
 use crate::call::{Code, Context as _, Fault, Result, count};
-use crate::cli::output::Lines;
-use crate::cli::{Context, Exit};
+use crate::cli::context::Context;
+use crate::cli::output::{Exit, Lines};
 use crate::policy::Amendment;
 
 #[derive(clap::Args)]

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use crate::broker::PolicyFiles;
 use crate::call::{Digest, Result, count, visible};
-use crate::cli::output::{Lines, table};
-use crate::cli::{Context, Exit};
+use crate::cli::context::Context;
+use crate::cli::output::{Exit, Lines, table};
 use crate::executor::built_in_effect;
 use crate::ledger::Reader;
 use crate::policy::{Policy, PolicyError, Source, Terms, ToolSummary};

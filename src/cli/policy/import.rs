@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::call::{Code, Context as _, Fault, Json, Result, check_name, visible};
-use crate::cli::output::{Lines, split};
-use crate::cli::{Context, Exit};
+use crate::cli::context::Context;
+use crate::cli::output::{Exit, Lines, split};
 use crate::client::segment;
 use crate::executor::Definitions;
 use crate::policy::{BUILT_IN_TOOLS, Policy, Schema, Source};

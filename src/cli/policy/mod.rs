@@ -6,9 +6,9 @@ mod import;
 mod test;
 mod whatif;
 
-use super::output::split;
-use super::{Context, Exit};
 use crate::call::Result;
+use crate::cli::context::Context;
+use crate::cli::output::{Exit, split};
 use crate::policy::document_schema;
 
 #[derive(clap::Subcommand)]

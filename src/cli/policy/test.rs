@@ -9,8 +9,8 @@ use toml::Spanned;
 
 use crate::broker::{Answer, NewSession, Rehearsal, Verdict};
 use crate::call::{Call, Class, Code, Context as _, Fault, Json, Result, count, name_of};
-use crate::cli::output::Lines;
-use crate::cli::{Context, Exit};
+use crate::cli::context::Context;
+use crate::cli::output::{Exit, Lines};
 use crate::gate::Reason;
 use crate::policy::{Policy, Source, Terms};
 

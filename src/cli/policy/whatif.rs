@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use super::check::compile;
 use crate::broker::{Replay, Ruling, Shifts, replay};
 use crate::call::{Code, Fault, Result, count};
-use crate::cli::output::{Lines, table};
-use crate::cli::{Context, Exit};
+use crate::cli::context::Context;
+use crate::cli::output::{Exit, Lines, table};
 use crate::policy::Source;
 
 #[derive(clap::Args)]

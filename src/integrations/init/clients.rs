@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use crate::cli::kilo::{AGENTS, CONFIG, PLUGIN};
+use crate::integrations::kilo::files::{AGENTS, CONFIG, PLUGIN};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub(super) enum Client {
+pub enum AgentClient {
     Kilo,
     Claude,
     Codex,
@@ -90,8 +90,8 @@ const OPENCODE: &str = r#"{
 }
 "#;
 
-impl Client {
-    pub fn files(self) -> Vec<(&'static str, Template)> {
+impl AgentClient {
+    pub(super) fn files(self) -> Vec<(&'static str, Template)> {
         let jsonc = |path, ours, servers| (path, Template::Jsonc { ours, servers });
         match self {
             Self::Kilo => [jsonc(CONFIG.path, CONFIG.text, "mcp"), (PLUGIN.path, Template::Whole(PLUGIN.text))]
@@ -109,7 +109,7 @@ impl Client {
     }
 
     /// Other files of the project in which the client finds MCP servers, each with its key.
-    pub fn other_files(self) -> &'static [(&'static str, &'static str)] {
+    pub(super) fn other_files(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Kilo => &[
                 ("kilo.json", "mcp"),
@@ -121,7 +121,7 @@ impl Client {
         }
     }
 
-    pub fn next(self) -> &'static str {
+    pub(super) fn next(self) -> &'static str {
         match self {
             Self::Kilo => "Now run `kilo`. `grantgate kilo check` shows whether your other settings undo any of this.",
             Self::Claude => {

@@ -5,15 +5,16 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::files::{AGENTS, PLUGIN, tool_name};
 use super::resolve::{Agent, Config, Resolved, Rule};
-use super::{AGENTS, PLUGIN, SERVER, is_on_path, tool_name};
+use crate::integrations::program::{SERVER, is_on_path};
 
 const ORCHESTRATOR: &str = "orchestrator";
 /// A list in the chat, and a question that only the built-in file tools ask.
 const HARMLESS: [&str; 2] = ["todowrite", "external_directory"];
 
 #[derive(Default, Serialize)]
-pub(super) struct Report {
+pub struct KiloCheck {
     /// Those that have any tool.
     pub agents: Vec<String>,
     pub faults: Vec<String>,
@@ -21,8 +22,8 @@ pub(super) struct Report {
     pub warnings: Vec<String>,
 }
 
-pub(super) fn judge(Resolved { agents, config, warnings }: &Resolved) -> Report {
-    let mut report = Report::default();
+pub(super) fn judge(Resolved { agents, config, warnings }: &Resolved) -> KiloCheck {
+    let mut report = KiloCheck::default();
     for warning in warnings {
         // The rest of the message may quote the file, keys and all.
         let why = warning.message.lines().next().unwrap_or_default();
@@ -91,7 +92,7 @@ fn agent_faults(agent: &Agent, agents: &[Agent], config: &Config) -> Vec<String>
     faults
 }
 
-impl Report {
+impl KiloCheck {
     fn servers(&mut self, config: &Config) {
         let mut has_ours = false;
         for (name, server) in config.mcp.iter().filter(|(_, server)| server.enabled != Some(false)) {

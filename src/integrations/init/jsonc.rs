@@ -4,7 +4,7 @@ use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstObjectProp, CstRootNode};
 use serde_json::Value;
 
-use super::{Merged, stands_for};
+use super::merged::{Merged, stands_for};
 
 /// Lists that are one value, a command line. All others are sets.
 const COMMAND_LINES: [&str; 2] = ["command", "args"];

@@ -2,7 +2,7 @@
 
 use toml_edit::{DocumentMut, Item, Table, TableLike, Value};
 
-use super::{Merged, stands_for};
+use super::merged::{Merged, stands_for};
 
 pub(super) fn merge(theirs: &str, ours: &str, servers: &str) -> Result<Merged, String> {
     let parse = |text: &str| text.parse::<DocumentMut>().map_err(|error| error.to_string());
