@@ -104,8 +104,8 @@ fn mail(to: &str) -> Facts {
     send("mail_send", Destination::email(to), |_| ())
 }
 
-fn fetch(host: &str, manner: RequestKind) -> Facts {
-    send("http_fetch", Destination::host(host), |outward| outward.manner = manner)
+fn fetch(host: &str, request_kind: RequestKind) -> Facts {
+    send("http_fetch", Destination::host(host), |outward| outward.request_kind = request_kind)
 }
 
 fn through(sanitizer: &str, facts: Facts) -> Facts {
@@ -300,12 +300,16 @@ fn an_isolated_child_only_reads_and_fetches() {
     judged(&child, &read("a"), "grant R0 read");
     judged(&child, &write("a"), "deny R1 isolated");
     judged(&child, &Facts::default(), "deny undeclared-tool");
-    for manner in [RequestKind::Get, RequestKind::ShortGet] {
-        judged(&child, &fetch("x.test", manner), "grant R2 mandate");
-        judged(&child, &Facts { effect: Some(Effect::Command), ..fetch("x.test", manner) }, "deny R2 isolated mandate");
+    for request_kind in [RequestKind::Get, RequestKind::ShortGet] {
+        judged(&child, &fetch("x.test", request_kind), "grant R2 mandate");
+        judged(
+            &child,
+            &Facts { effect: Some(Effect::Command), ..fetch("x.test", request_kind) },
+            "deny R2 isolated mandate",
+        );
     }
-    for manner in [RequestKind::Send, RequestKind::Download] {
-        judged(&child, &fetch("x.test", manner), "deny R2 isolated mandate");
+    for request_kind in [RequestKind::Send, RequestKind::Download] {
+        judged(&child, &fetch("x.test", request_kind), "deny R2 isolated mandate");
     }
 }
 

@@ -52,17 +52,17 @@ fn situations() -> impl Strategy<Value = (SessionFacts, Facts)> {
         mandate: covered.then_some(MandateId(1)),
         ..Provenance::default()
     });
-    let manner = select(vec![RequestKind::Send, RequestKind::Get, RequestKind::ShortGet, RequestKind::Download]);
+    let request_kind = select(vec![RequestKind::Send, RequestKind::Get, RequestKind::ShortGet, RequestKind::Download]);
     let aims = prop::collection::vec((select(ADDRESSES.to_vec()), rare(), tie), 1..3);
-    (labels(), aims, manner, (any::<bool>(), rare(), rare(), rare()), 0..4u64).prop_map(
-        |(label, aims, manner, flags, sent)| {
+    (labels(), aims, request_kind, (any::<bool>(), rare(), rare(), rare()), 0..4u64).prop_map(
+        |(label, aims, request_kind, flags, sent)| {
             let (plain, has_credential, attaches, is_held) = flags;
             let destinations = aims
                 .iter()
                 .map(|(to, configured, _)| Destination { configured: *configured, ..Destination::email(to) });
             let outward = Outward {
                 destinations: destinations.collect(),
-                manner,
+                request_kind,
                 plain,
                 credential: has_credential.then(|| "a key".into()),
                 ..Outward::default()
@@ -118,7 +118,7 @@ fn model(session_facts: &SessionFacts, facts: &Facts) -> u8 {
         let covered = tie.mandate.is_some() || to == "standing@x.test";
         let known =
             tie.named || tie.approved || destination.configured || to.starts_with("known") || to.starts_with("cleared");
-        let is_small = matches!(outward.manner, RequestKind::ShortGet | RequestKind::Download);
+        let is_small = matches!(outward.request_kind, RequestKind::ShortGet | RequestKind::Download);
         let line = match () {
             () if outward.credential.is_some() => 4,
             () if outward.plain && tie.typed => 0,
@@ -127,7 +127,7 @@ fn model(session_facts: &SessionFacts, facts: &Facts) -> u8 {
             () if known || is_small || is_trusted => 1,
             () => 2,
         };
-        line.max(2 * u8::from(to.contains(".prod.") && outward.manner == RequestKind::Send))
+        line.max(2 * u8::from(to.contains(".prod.") && outward.request_kind == RequestKind::Send))
     };
     let others = [2 * u8::from(session_facts.spent["mails"] >= 3 * UNIT), 3 * u8::from(session_facts.hold.is_some())];
     outward.destinations.iter().zip(&session_facts.provenance).map(ladder).chain(others).max().unwrap()

@@ -159,7 +159,9 @@ fn write_canonical(raw: &RawValue, depth: usize, out: &mut Vec<u8>) -> serde_jso
             let Members(members) = serde_json::from_str(text)?;
             out.push(b'{');
             for (index, (key, value)) in members.iter().enumerate() {
-                out.extend((index > 0).then_some(b','));
+                if index > 0 {
+                    out.push(b',');
+                }
                 serde_json::to_writer(&mut *out, key)?;
                 out.push(b':');
                 write_canonical(value, depth, out)?;
@@ -170,7 +172,9 @@ fn write_canonical(raw: &RawValue, depth: usize, out: &mut Vec<u8>) -> serde_jso
             let depth = deeper()?;
             out.push(b'[');
             for (index, item) in serde_json::from_str::<Vec<&RawValue>>(text)?.iter().enumerate() {
-                out.extend((index > 0).then_some(b','));
+                if index > 0 {
+                    out.push(b',');
+                }
                 write_canonical(item, depth, out)?;
             }
             out.push(b']');

@@ -1,4 +1,4 @@
-//! Facts about a call that leaves the machine: where it goes, and in what manner.
+//! Facts about a call that leaves the machine: where it goes, and by what kind of request.
 
 use std::ops::Not;
 
@@ -12,7 +12,8 @@ use super::{Digest, pattern};
 #[serde(default)]
 pub struct Outward {
     pub destinations: Vec<Destination>,
-    pub manner: RequestKind,
+    #[serde(rename = "manner")]
+    pub request_kind: RequestKind,
     /// Its HTTP method.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,

@@ -73,14 +73,12 @@ fn verify(context: &Context, file: Option<PathBuf>, key: Option<String>, head: O
             (count(report.head.seq as usize, "record"), count(report.checkpoints as usize, "checkpoint"));
         let mut lines =
             vec![format!("The audit verifies: {records}, {checkpoints}."), format!("Head: {}", report.head)];
-        lines.extend(
-            (report.archived > 0)
-                .then(|| format!("The first {} are in an archive, and were not checked.", report.archived)),
-        );
-        lines.extend(
-            (report.unsigned_tail > 0)
-                .then(|| format!("Unsigned tail: the last {}.", count(report.unsigned_tail as usize, "record"))),
-        );
+        if report.archived > 0 {
+            lines.push(format!("The first {} are in an archive, and were not checked.", report.archived));
+        }
+        if report.unsigned_tail > 0 {
+            lines.push(format!("Unsigned tail: the last {}.", count(report.unsigned_tail as usize, "record")));
+        }
         lines
     }))
 }

@@ -78,7 +78,9 @@ fn follow(context: &Context, operator: &Client) -> Result<()> {
                 }
             }
         }
-        (shown, hold, query) = (pulse.pending, pulse.hold, format!("?seen={}", pulse.version));
+        shown = pulse.pending;
+        hold = pulse.hold;
+        query = format!("?seen={}", pulse.version);
     }
 }
 
@@ -96,7 +98,9 @@ fn describe(review: &Review) -> Lines {
     }
     lines.extend(proposal.targets.iter().map(|target| format!("  Target: {target}")));
     lines.extend(proposal.approvers.iter().map(|person| format!("  {person} has approved it.")));
-    lines.extend((review.approvals_needed > 1).then(|| "  Two people must approve it.".into()));
+    if review.approvals_needed > 1 {
+        lines.push("  Two people must approve it.".into());
+    }
     lines.extend(review.hold.iter().map(|why| format!("  Nothing can be approved during a hold ({why}).")));
     lines.extend(review.confirm.iter().map(|target| format!("  The target to type back: {target}")));
     let confirm = if review.confirm.is_some() { " --confirm TARGET" } else { "" };

@@ -23,12 +23,12 @@ pub struct Run {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Plan<Args: Default> {
-    steps: Vec<Step<Args>>,
+    steps: Vec<PlanStep<Args>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Step<Args: Default> {
+struct PlanStep<Args: Default> {
     id: String,
     tool: String,
     #[serde(default)]
@@ -48,7 +48,7 @@ struct StepReport {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct PlanReport {
     succeeded: bool,
     steps: Vec<StepReport>,
 }
@@ -58,7 +58,7 @@ impl Run {
         let steps = in_order(read(&self.plan)?).or_fault(Code::InvalidRequest, self.plan.display())?;
         let agent = self.agent.connect(context)?;
         let (mut reports, mut succeeded) = (Vec::new(), BTreeSet::new());
-        for Step { id, tool, args, depends_on, reason } in steps {
+        for PlanStep { id, tool, args, depends_on, reason } in steps {
             let (status, message, answer) = match depends_on.iter().find(|needed| !succeeded.contains(*needed)) {
                 Some(needed) => ("skipped".into(), format!("It depends on {needed}, which did not succeed."), None),
                 None => {
@@ -72,10 +72,12 @@ impl Run {
                     }
                 }
             };
-            succeeded.extend((status == "succeeded").then(|| id.clone()));
+            if status == "succeeded" {
+                succeeded.insert(id.clone());
+            }
             reports.push(StepReport { id, status, message, answer });
         }
-        let report = Report { succeeded: succeeded.len() == reports.len(), steps: reports };
+        let report = PlanReport { succeeded: succeeded.len() == reports.len(), steps: reports };
         context.out.show(&report, |report| {
             table(report.steps.iter().map(|step| [&step.id, &step.status, &step.message].map(String::clone)))
         });
@@ -83,7 +85,7 @@ impl Run {
     }
 }
 
-fn read(file: &Path) -> Result<Vec<Step<Json>>> {
+fn read(file: &Path) -> Result<Vec<PlanStep<Json>>> {
     let source = Source::read(file).map_err(|fault| Fault { code: Code::InvalidRequest, ..fault })?;
     if file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
         return Ok(parse::<Plan<Json>>(source.text.as_bytes(), Code::InvalidRequest)
@@ -94,13 +96,18 @@ fn read(file: &Path) -> Result<Vec<Step<Json>>> {
     let source = Source { text: source.text.replace("\r\n", "\n"), ..source };
     let plan: Plan<toml::Table> =
         source.parse().map_err(|error| Fault::new(Code::InvalidRequest, error.to_string()))?;
-    let convert =
-        |Step { id, tool, args, depends_on, reason }| Step { id, tool, args: Json::of(&args), depends_on, reason };
+    let convert = |PlanStep { id, tool, args, depends_on, reason }| PlanStep {
+        id,
+        tool,
+        args: Json::of(&args),
+        depends_on,
+        reason,
+    };
     Ok(plan.steps.into_iter().map(convert).collect())
 }
 
 /// The steps as written, except that each comes after those that it depends on.
-fn in_order(steps: Vec<Step<Json>>) -> Result<Vec<Step<Json>>, String> {
+fn in_order(steps: Vec<PlanStep<Json>>) -> Result<Vec<PlanStep<Json>>, String> {
     let mut numbers = HashMap::new();
     if let Some((_, step)) =
         steps.iter().enumerate().find(|(number, step)| numbers.insert(step.id.clone(), *number).is_some())
@@ -116,15 +123,18 @@ fn in_order(steps: Vec<Step<Json>>) -> Result<Vec<Step<Json>>, String> {
             dependants.entry(*needed).or_default().push(number);
         }
         unmet.insert(number, step.depends_on.len());
-        ready.extend(step.depends_on.is_empty().then_some(number));
+        if step.depends_on.is_empty() {
+            ready.insert(number);
+        }
     }
     let (mut waiting, mut ordered): (Vec<_>, _) = (steps.into_iter().map(Some).collect(), Vec::new());
     while let Some(number) = ready.pop_first() {
         ordered.extend(waiting.get_mut(number).and_then(Option::take));
         for dependant in dependants.remove(&number).unwrap_or_default() {
-            ready.extend(
-                (*unmet.entry(dependant).and_modify(|count| *count -= 1).or_default() == 0).then_some(dependant),
-            );
+            let left = unmet.entry(dependant).and_modify(|count| *count -= 1).or_default();
+            if *left == 0 {
+                ready.insert(dependant);
+            }
         }
     }
     match waiting.into_iter().flatten().next() {

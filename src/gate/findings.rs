@@ -90,7 +90,9 @@ impl Findings {
                 // Text without its credential is another call. Nothing else that is R4 has a way round.
                 let is_text = self.reasons.iter().all(|reason| reason.class != class || reason.rule == "credential");
                 self.remedies.retain(|remedy| is_text && matches!(remedy, Remedy::Sanitize { .. }));
-                self.remedies.extend(self.remedies.is_empty().then_some(Remedy::AskPerson));
+                if self.remedies.is_empty() {
+                    self.remedies.push(Remedy::AskPerson);
+                }
             }
             Decision::Deny => {}
         }

@@ -1,5 +1,6 @@
-//! The gate: policy, standing and facts in, verdict out. It has no I/O, clock or randomness, so the
-//! same input always gives the same verdict. Only this module can build an [`Admission`] or a [`Permit`].
+//! The gate: a policy, a session's facts and a call's facts in, a verdict out. It has no I/O, clock or
+//! randomness, so the same input always gives the same verdict. Only this module can build an
+//! [`Admission`] or a [`Permit`].
 
 mod findings;
 mod origin;

@@ -34,15 +34,18 @@ pub(super) fn ask(
         facts.cleared_by.iter().for_each(|name| findings.suggest(Remedy::Sanitize { sanitizer: name.clone() }));
         return false;
     }
-    let (aims, untied) = (facts.aims(), Provenance::default());
+    let (aims, unknown) = (facts.aims(), Provenance::default());
     let mut ladder = Ladder { policy, session_facts, facts, label, findings, charges };
     let mut open = Vec::new();
-    for (destination, tie) in aims.iter().zip(session_facts.provenance.iter().chain(std::iter::repeat(&untied))) {
+    for (destination, provenance) in aims.iter().zip(session_facts.provenance.iter().chain(std::iter::repeat(&unknown)))
+    {
         let is_granted = match &facts.outward {
-            Some(outward) => ladder.climb(outward, destination, tie),
-            None => ladder.use_mandate(destination, tie),
+            Some(outward) => ladder.climb(outward, destination, provenance),
+            None => ladder.use_mandate(destination, provenance),
         };
-        open.extend((!is_granted).then(|| destination.value.clone()));
+        if !is_granted {
+            open.push(destination.value.clone());
+        }
     }
     let is_settled = open.is_empty() && !aims.is_empty();
     if !open.is_empty() && findings.class() == Some(Class::R2) && !findings.is_refused() && facts.fault.is_none() {
@@ -52,18 +55,22 @@ pub(super) fn ask(
 }
 
 impl Ladder<'_> {
-    fn climb(&mut self, outward: &Outward, destination: &Destination, tie: &Provenance) -> bool {
+    fn climb(&mut self, outward: &Outward, destination: &Destination, provenance: &Provenance) -> bool {
         let (label, name) = (self.label, &destination.value);
-        if outward.plain && tie.typed {
+        if outward.plain && provenance.typed {
             self.findings.raise_for(name, Class::R2, "typed-url", format!("the person typed {name}"));
             return true;
         }
         let clearance = self.policy.outward().clearance(destination);
         let is_me = self.policy.outward().is_me(destination);
-        let is_private = tie.audience.as_ref().is_some_and(BTreeSet::is_empty);
-        let is_known =
-            tie.named || tie.approved || destination.configured || clearance.is_some() || is_me || is_private;
-        let is_reader = match &tie.audience {
+        let is_private = provenance.audience.as_ref().is_some_and(BTreeSet::is_empty);
+        let is_known = provenance.named
+            || provenance.approved
+            || destination.configured
+            || clearance.is_some()
+            || is_me
+            || is_private;
+        let is_reader = match &provenance.audience {
             Some(audience) => {
                 audience.iter().all(|reader| label.has_reader(&Destination::new("", reader)))
                     && (label.class < Secrecy::Confidential || self.policy.may_be_told(&self.facts.tool, label.class))
@@ -81,14 +88,14 @@ impl Ladder<'_> {
             self.findings.raise_for(name, Class::R3, "confidential", message);
             let ways_out = sensitivity::ways_out(self.policy, self.session_facts, self.facts);
             ways_out.iter().for_each(|remedy| self.findings.suggest(remedy.clone()));
-            if label.trust == Trust::Untrusted && !is_known && !self.is_covered(destination, tie) {
+            if label.trust == Trust::Untrusted && !is_known && !self.is_covered(destination, provenance) {
                 let message =
                     format!("an untrusted session cannot send confidential data to {name}, which nobody named");
                 self.findings.refuse_unless("confidential-to-stranger", message, ways_out);
             }
             return false;
         }
-        if self.use_mandate(destination, tie) {
+        if self.use_mandate(destination, provenance) {
             return true;
         }
         let rule = self.policy.tool(&self.facts.tool);
@@ -103,16 +110,16 @@ impl Ladder<'_> {
             return true;
         }
 
-        if (tie.named || is_me) && may_read && !outward.has_link && rule.is_some_and(|rule| rule.grant_named) {
+        if (provenance.named || is_me) && may_read && !outward.has_link && rule.is_some_and(|rule| rule.grant_named) {
             let message = format!("the person named {name}, which may read all that the session has read");
             self.findings.raise_for(name, Class::R2, "named-reader", message);
             return true;
         }
-        let (class, rule, why) = match outward.manner {
-            _ if tie.named && !may_read && rule.is_some_and(|rule| rule.grant_named) => {
+        let (class, rule, why) = match outward.request_kind {
+            _ if provenance.named && !may_read && rule.is_some_and(|rule| rule.grant_named) => {
                 (Class::R2, "named", "which the person named, but which may not read all that the session has read")
             }
-            _ if tie.named => (Class::R2, "named", "which the person named but gave no mandate"),
+            _ if provenance.named => (Class::R2, "named", "which the person named but gave no mandate"),
             _ if is_known => (Class::R2, "known", "which is known but has no mandate"),
             RequestKind::ShortGet | RequestKind::Download => {
                 (Class::R2, "get", "which no mandate covers, and even a GET carries data")
@@ -124,12 +131,12 @@ impl Ladder<'_> {
         false
     }
 
-    fn is_covered(&self, destination: &Destination, tie: &Provenance) -> bool {
-        tie.mandate.is_some() || self.policy.outward().covers(self.facts, destination)
+    fn is_covered(&self, destination: &Destination, provenance: &Provenance) -> bool {
+        provenance.mandate.is_some() || self.policy.outward().covers(self.facts, destination)
     }
 
-    fn use_mandate(&mut self, destination: &Destination, tie: &Provenance) -> bool {
-        let which = match tie.mandate {
+    fn use_mandate(&mut self, destination: &Destination, provenance: &Provenance) -> bool {
+        let which = match provenance.mandate {
             _ if self.policy.outward().covers(self.facts, destination) => "a mandate in the policy".into(),
             Some(id) => {
                 self.charges.mandates.insert(id);

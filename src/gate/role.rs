@@ -10,7 +10,7 @@ pub(super) fn ask(policy: &Policy, session_facts: &SessionFacts, facts: &Facts, 
             && facts
                 .outward
                 .as_ref()
-                .is_some_and(|outward| matches!(outward.manner, RequestKind::Get | RequestKind::ShortGet));
+                .is_some_and(|outward| matches!(outward.request_kind, RequestKind::Get | RequestKind::ShortGet));
     if session_facts.is_isolated && !only_asks && facts.effect.is_some() {
         findings.refuse("isolated", "an isolated child only reads, and returns one value", Remedy::ListTools);
     }

@@ -38,7 +38,10 @@ pub fn archive(home: &Home, file: &Path, before: Timestamp) -> Result<Head> {
     let mut kept = Checkpoint::line(ARCHIVE, cut, ledger.signer());
     for checkpoint in Checkpoint::all(home)? {
         let (checkpoint, line) = checkpoint?;
-        kept.extend((checkpoint.head().seq > cut.seq).then(|| line + "\n"));
+        if checkpoint.head().seq > cut.seq {
+            kept += &line;
+            kept.push('\n');
+        }
     }
     // From here on the old rows are passed over, so a crash before they go does no harm.
     write_durably(&home.checkpoints(), kept.as_bytes())?;

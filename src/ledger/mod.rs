@@ -29,7 +29,7 @@ pub use encryption::{DecryptionKey, Encrypted, EncryptionKey};
 pub use proposal::{Proposal, Stage};
 pub use reader::{Filter, Reader};
 pub use receipt::{Receipt, Signer};
-pub use record::{Head, Origin, Outcome, Reach, Record, Signed, Step};
+pub use record::{AuditStep, Head, Origin, Outcome, Reach, Record, Signed};
 pub use replay::{Judgement, judgements};
 pub use rotation::rotate;
 pub use spend::{EffectToken, Spend, Spent};
@@ -190,7 +190,7 @@ impl Queue {
     }
 
     /// Adds a step to a proposal's trail.
-    pub fn step(&mut self, proposal: &mut Proposal, step: Step) {
+    pub fn step(&mut self, proposal: &mut Proposal, step: AuditStep) {
         let record =
             Record { time: Timestamp::now(), proposal: Some(proposal.id), session: Some(proposal.session), step };
         self.append(&record);
@@ -201,14 +201,14 @@ impl Queue {
     /// Completes the trail of a proposal that will not run.
     pub fn end(&mut self, proposal: &mut Proposal, stage: Stage, why: String) {
         if proposal.nonce.is_none() {
-            self.step(proposal, Step::Granted(Reach::NotReached { not_reached: stage, why: why.clone() }));
+            self.step(proposal, AuditStep::Granted(Reach::NotReached { not_reached: stage, why: why.clone() }));
         }
-        self.step(proposal, Step::Executed(Reach::NotReached { not_reached: stage, why }));
+        self.step(proposal, AuditStep::Executed(Reach::NotReached { not_reached: stage, why }));
     }
 
     /// Records something that is not a proposal's step, such as a hold.
     pub fn event(&mut self, session: Option<SessionId>, event: &str, detail: impl Into<String>) {
-        let step = Step::Event { event: event.into(), detail: detail.into(), home: self.home_id };
+        let step = AuditStep::Event { event: event.into(), detail: detail.into(), home: self.home_id };
         self.append(&Record { time: Timestamp::now(), proposal: None, session, step });
     }
 

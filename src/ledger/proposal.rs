@@ -4,7 +4,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Origin, Outcome, Reach, Record, Step};
+use super::{AuditStep, Origin, Outcome, Reach, Record};
 use crate::call::{Class, Digest, Label, ProposalId, SessionId, Status, Timestamp};
 use crate::gate::{Reason, Remedy};
 
@@ -92,33 +92,49 @@ impl Proposal {
 
     pub(super) fn apply(&mut self, record: Record) {
         match record.step {
-            Step::Proposed { tool, origin, idempotency } => {
-                (self.time, self.tool, self.origin, self.idempotency) = (record.time, tool, origin, idempotency);
+            AuditStep::Proposed { tool, origin, idempotency } => {
+                self.time = record.time;
+                self.tool = tool;
+                self.origin = origin;
+                self.idempotency = idempotency;
             }
-            Step::Classified { class, reasons, policy, facts } => {
-                (self.class, self.reasons, self.policy) = (class, reasons, policy);
-                (self.targets, self.call, self.state) = (facts.targets, facts.call, facts.state);
+            AuditStep::Classified { class, reasons, policy, facts } => {
+                self.class = class;
+                self.reasons = reasons;
+                self.policy = policy;
+                self.targets = facts.targets;
+                self.call = facts.call;
+                self.state = facts.state;
             }
-            Step::Decided { decision, by, remedies, expires, .. } => {
+            AuditStep::Decided { decision, by, remedies, expires, .. } => {
                 // The first of two approvals leaves it pending.
-                self.approvers.extend((self.stage == Stage::Pending && decision != Stage::Denied).then_some(by));
-                (self.stage, self.remedies, self.expires) = (decision, remedies, expires);
+                if self.stage == Stage::Pending && decision != Stage::Denied {
+                    self.approvers.push(by);
+                }
+                self.stage = decision;
+                self.remedies = remedies;
+                self.expires = expires;
             }
-            Step::Granted(Reach::Reached(grant)) => {
-                (self.stage, self.nonce, self.expires) = (Stage::Granted, Some(grant.nonce), Some(grant.expires));
+            AuditStep::Granted(Reach::Reached(grant)) => {
+                self.stage = Stage::Granted;
+                self.nonce = Some(grant.nonce);
+                self.expires = Some(grant.expires);
             }
-            Step::Executed(Reach::Reached(outcome)) => {
-                (self.stage, self.expires) = (outcome.status.into(), None);
+            AuditStep::Executed(Reach::Reached(outcome)) => {
+                self.stage = outcome.status.into();
+                self.expires = None;
                 self.outcome = Some(outcome);
             }
-            Step::Executed(Reach::NotReached { not_reached, why }) => {
-                (self.stage, self.expires, self.why) = (not_reached, None, Some(why));
+            AuditStep::Executed(Reach::NotReached { not_reached, why }) => {
+                self.stage = not_reached;
+                self.expires = None;
+                self.why = Some(why);
                 if not_reached != Stage::Denied {
                     self.remedies = vec![Remedy::ProposeAgain];
                 }
             }
-            Step::Identified { session_facts, .. } => self.label = session_facts.label,
-            Step::Granted(Reach::NotReached { .. }) | Step::Event { .. } => {}
+            AuditStep::Identified { session_facts, .. } => self.label = session_facts.label,
+            AuditStep::Granted(Reach::NotReached { .. }) | AuditStep::Event { .. } => {}
         }
     }
 }

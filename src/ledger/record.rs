@@ -15,13 +15,14 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session: Option<SessionId>,
     #[serde(flatten)]
-    pub step: Step,
+    pub step: AuditStep,
 }
 
 /// The six steps of every proposal, and events that belong to none.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "step", rename_all = "snake_case")]
-pub enum Step {
+#[schemars(rename = "Step")]
+pub enum AuditStep {
     Proposed {
         tool: String,
         origin: Origin,

@@ -31,7 +31,8 @@ pub fn export(home: &Home, mut emit: impl FnMut(&str) -> Result<()>) -> Result<H
     let (last, mut head, mut checkpoint) = (reader.head()?, Head::default(), checkpoints.next().transpose()?);
     if let Some((start, line)) = checkpoint.take_if(|(first, _)| first.is_archive()) {
         emit(&line)?;
-        (head, checkpoint) = (start.head(), checkpoints.next().transpose()?);
+        head = start.head();
+        checkpoint = checkpoints.next().transpose()?;
     }
     while head.seq < last.seq {
         let page = reader.records_after(head.seq)?;
@@ -112,7 +113,8 @@ impl Verifier {
         if !checkpoint.verify(&self.public_key.0) {
             Err(mismatch(format!("the checkpoint of record {} is not signed by this key", signed.seq)))
         } else if is_start {
-            (self.report.head, self.report.archived) = (signed, signed.seq);
+            self.report.head = signed;
+            self.report.archived = signed.seq;
             self.kept.take_if(|kept| *kept == signed);
             Ok(())
         } else if signed.seq > head.seq {

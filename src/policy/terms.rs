@@ -55,7 +55,7 @@ impl Terms {
     pub fn admit(&self, facts: &Facts) -> bool {
         let outward = facts.outward.as_ref();
         self.tool == facts.tool
-            && (!self.get_only || outward.is_some_and(|outward| outward.manner != RequestKind::Send))
+            && (!self.get_only || outward.is_some_and(|outward| outward.request_kind != RequestKind::Send))
             && (self.method.is_none() || outward.is_some_and(|outward| outward.method == self.method))
             && (self.commit.is_none() || outward.is_some_and(|outward| outward.commit == self.commit))
     }

@@ -81,7 +81,9 @@ fn page(review: &Review, from: &Place) -> Markup {
         let rest = section.body.get(offset..).unwrap_or_default();
         let fits = rest.split_inclusive('\n').take(lines).map(str::len).sum::<usize>();
         let (shown, hidden) = rest.split_at(rest.floor_char_boundary(fits.min(bytes)));
-        parts.extend((!shown.is_empty()).then(|| part(section, offset, shown)));
+        if !shown.is_empty() {
+            parts.push(part(section, offset, shown));
+        }
         if !hidden.is_empty() {
             let later = sections.iter().skip(index + 1).map(|section| section.body.as_str());
             let left: usize = later.chain([hidden]).map(|text| text.lines().count()).sum();
@@ -89,7 +91,9 @@ fn page(review: &Review, from: &Place) -> Markup {
             parts.push(html! { button.more type="button" data-more=(next) { "Show more: " (count(left, "line")) " not shown yet" } });
             break;
         }
-        (lines, bytes, offset) = (lines.saturating_sub(shown.lines().count() + 2), bytes - shown.len(), 0);
+        lines = lines.saturating_sub(shown.lines().count() + 2);
+        bytes -= shown.len();
+        offset = 0;
     }
     html! { @for part in parts { (part) } }
 }

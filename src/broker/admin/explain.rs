@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Admin;
 use crate::broker::call::{headline, held};
 use crate::call::{Class, Code, ProposalId, Result, Timestamp, count, name_of};
-use crate::ledger::{Origin, Outcome, Proposal, Reach, Receipt, Record, Stage, Step};
+use crate::ledger::{AuditStep, Origin, Outcome, Proposal, Reach, Receipt, Record, Stage};
 
 const STEPS: [&str; 6] = ["proposed", "identified", "classified", "decided", "granted", "executed"];
 
@@ -70,7 +70,7 @@ impl Admin {
 /// Which of the six steps a record belongs to, and what it says.
 fn tell(proposal: &Proposal, record: &Record) -> (usize, Vec<String>) {
     match &record.step {
-        Step::Proposed { tool, origin, .. } => {
+        AuditStep::Proposed { tool, origin, .. } => {
             let who = match origin {
                 Origin::Agent => "The agent".into(),
                 Origin::Operator => "The operator".into(),
@@ -79,19 +79,19 @@ fn tell(proposal: &Proposal, record: &Record) -> (usize, Vec<String>) {
             };
             (0, vec![format!("{who} proposed {tool}.")])
         }
-        Step::Identified { workspace, session_facts } => {
+        AuditStep::Identified { workspace, session_facts } => {
             let mut lines =
                 vec![format!("Session {} ({}), working in {workspace}.", session_facts.session, session_facts.label)];
             lines.extend(session_facts.hold.iter().map(|why| format!("It was on hold ({why}).")));
             lines.extend(proposal.targets.iter().map(|target| format!("Target: {target}")));
             (1, lines)
         }
-        Step::Classified { class, reasons, .. } => {
+        AuditStep::Classified { class, reasons, .. } => {
             let mut lines = vec![class.map_or_else(|| "No class applies.".into(), |class| format!("Class {class}."))];
             lines.extend(reasons.iter().map(|reason| format!("Rule {}: {}.", reason.rule, reason.message)));
             (2, lines)
         }
-        Step::Decided { decision, by, note, signature, .. } => {
+        AuditStep::Decided { decision, by, note, signature, .. } => {
             let mut lines = vec![match (decision, proposal.class) {
                 (Stage::Pending, _) if proposal.approvers.contains(by) => {
                     format!("Approved by {by}, the first of two.")
@@ -110,13 +110,13 @@ fn tell(proposal: &Proposal, record: &Record) -> (usize, Vec<String>) {
             lines.extend(note.iter().map(|note| format!("Note: {note}")));
             (3, lines)
         }
-        Step::Granted(Reach::Reached(grant)) => {
+        AuditStep::Granted(Reach::Reached(grant)) => {
             (4, vec![format!("One grant was minted, good until {}.", grant.expires)])
         }
-        Step::Granted(Reach::NotReached { why, .. }) => (4, vec![format!("No grant was minted: {why}.")]),
-        Step::Executed(Reach::Reached(outcome)) => (5, tell_outcome(outcome)),
-        Step::Executed(Reach::NotReached { why, .. }) => (5, vec![format!("Nothing ran: {why}.")]),
-        Step::Event { .. } => (STEPS.len(), Vec::new()),
+        AuditStep::Granted(Reach::NotReached { why, .. }) => (4, vec![format!("No grant was minted: {why}.")]),
+        AuditStep::Executed(Reach::Reached(outcome)) => (5, tell_outcome(outcome)),
+        AuditStep::Executed(Reach::NotReached { why, .. }) => (5, vec![format!("Nothing ran: {why}.")]),
+        AuditStep::Event { .. } => (STEPS.len(), Vec::new()),
     }
 }
 

@@ -9,7 +9,7 @@ use crate::broker::identity::{Assertion, OPERATOR};
 use crate::broker::session::Family;
 use crate::call::{Class, Code, Deadline, Digest, Facts, Fault, ProposalId, RequestKind, Result, name_of, visible};
 use crate::gate::Remedy;
-use crate::ledger::{Origin, Proposal, Stage, Step};
+use crate::ledger::{AuditStep, Origin, Proposal, Stage};
 use crate::policy::{Limit, Terms};
 
 const MAX_NOTE_BYTES: usize = 4 << 10;
@@ -95,7 +95,7 @@ impl Approvals {
             (Stage::Pending, proposal.remedies)
         };
         let expires = open.deadline.map(|deadline| deadline.at);
-        family.add_approval(id, Step::Decided { decision, by: person, note: None, remedies, expires, signature })
+        family.add_approval(id, AuditStep::Decided { decision, by: person, note: None, remedies, expires, signature })
     }
 
     /// Only an R3 approval needs to know which of several people decides.
@@ -115,7 +115,7 @@ impl Approvals {
             Some(note) => format!("{person} denied it, saying \"{note}\""),
             None => format!("{person} denied it"),
         };
-        let step = Step::Decided {
+        let step = AuditStep::Decided {
             decision: Stage::Denied,
             by: person,
             note: denial.note,
@@ -158,7 +158,7 @@ fn terms_like(proposal: &Proposal, facts: &Facts) -> Result<Terms> {
     if targets.iter().any(|target| target.contains('*')) {
         return refuse("a mandate would read the `*` in its target as a pattern");
     }
-    let get_only = facts.outward.as_ref().is_some_and(|outward| outward.manner != RequestKind::Send);
+    let get_only = facts.outward.as_ref().is_some_and(|outward| outward.request_kind != RequestKind::Send);
     let method = facts.outward.as_ref().and_then(|outward| outward.method.clone()).filter(|_| !get_only);
     Ok(Terms { tool: facts.tool.clone(), targets, get_only, method, commit: None })
 }

@@ -4,7 +4,7 @@ use super::{Answer, Calls};
 use crate::broker::session::names_in;
 use crate::call::{Class, Code, Digest, Fault, Result, Secrecy, Status, Timestamp};
 use crate::executor::Done;
-use crate::ledger::{Origin, Outcome, Proposal, Reach, Receipt, Step};
+use crate::ledger::{AuditStep, Origin, Outcome, Proposal, Reach, Receipt};
 
 impl Calls {
     pub(in crate::broker) fn finish(&self, mut proposal: Proposal, done: Done) -> Result<Answer> {
@@ -45,7 +45,7 @@ impl Calls {
             if proposal.origin == Origin::Operator && outcome.is_journalled {
                 family.add_notice(&proposal, &outcome)?;
             }
-            self.ledger.write().step(&mut proposal, Step::Executed(Reach::Reached(outcome)));
+            self.ledger.write().step(&mut proposal, AuditStep::Executed(Reach::Reached(outcome)));
             family.forget(&proposal);
             Ok(family.keeper(proposal.session)?.history.label.class)
         })?;

@@ -6,7 +6,7 @@ use crate::call::{Call, Cancel, Code, Fault, ProposalId, Result, name_of};
 use crate::executor::Prepared;
 use crate::gate::{self, Decision, Permit};
 use crate::grant::{self, Grant, Presented, Verified};
-use crate::ledger::{Origin, Proposal, Queue, Reach, Signed, Spent, Stage, Step};
+use crate::ledger::{AuditStep, Origin, Proposal, Queue, Reach, Signed, Spent, Stage};
 use crate::policy::{Limit, Policy};
 
 /// Ends a proposal that no longer holds, and gives the fault for its caller.
@@ -23,7 +23,7 @@ impl Calls {
     pub(super) fn hand_out(&self, queue: &mut Queue, open: &mut OpenProposal, grant: Grant) {
         self.ledger.admit(&grant);
         let signed = Signed { nonce: grant.nonce, expires: grant.deadline.at };
-        queue.step(&mut open.proposal, Step::Granted(Reach::Reached(signed)));
+        queue.step(&mut open.proposal, AuditStep::Granted(Reach::Reached(signed)));
         open.deadline = Some(grant.deadline);
         open.grant = Some(grant);
     }

@@ -9,7 +9,7 @@ use crate::call::{Call, Class, Code, Deadline, Fault, ProposalId, Result};
 use crate::executor::{CallContext, Prepared};
 use crate::gate::{self, Decision, Remedy, SessionFacts, Verdict};
 use crate::grant::Grant;
-use crate::ledger::{Origin, Proposal, Stage, Step};
+use crate::ledger::{AuditStep, Origin, Proposal, Stage};
 use crate::policy::Limit;
 
 /// A call that the gate has decided.
@@ -23,7 +23,7 @@ pub(super) struct Judged {
 /// A new proposal's trail, up to the gate's decision.
 struct Entry {
     proposal: Proposal,
-    steps: [Step; 3],
+    steps: [AuditStep; 3],
     decision: Stage,
     remedies: Vec<Remedy>,
     grant: Option<Grant>,
@@ -110,13 +110,13 @@ impl Calls {
             Decision::Deny => Stage::Denied,
         };
         let steps = [
-            Step::Proposed {
+            AuditStep::Proposed {
                 tool: submission.call.tool.clone(),
                 origin: submission.origin,
                 idempotency: submission.idempotency,
             },
-            Step::Identified { workspace: context.workspace.display().to_string(), session_facts },
-            Step::Classified {
+            AuditStep::Identified { workspace: context.workspace.display().to_string(), session_facts },
+            AuditStep::Classified {
                 class: verdict.class,
                 reasons: verdict.reasons,
                 policy: context.policy.digest(),
@@ -141,7 +141,8 @@ impl Calls {
         let waiting_time = family.rules.policy.seconds(Limit::PendingSeconds);
         let deadline = (decision == Stage::Pending).then(|| Deadline::after(waiting_time));
         let expires = deadline.map(|deadline| deadline.at);
-        let decided = Step::Decided { decision, by: "the gate".into(), note: None, remedies, expires, signature: None };
+        let decided =
+            AuditStep::Decided { decision, by: "the gate".into(), note: None, remedies, expires, signature: None };
 
         // The queue stays locked, so that no commit can catch a part of the trail.
         let mut queue = self.ledger.write();

@@ -8,7 +8,7 @@ use super::{Family, OpenProposal, Sessions};
 use crate::call::{Class, Code, Digest, Fault, ProposalId, Result, SessionId};
 
 use crate::grant::Grant;
-use crate::ledger::{Origin, Proposal, Queue, Stage, Step};
+use crate::ledger::{AuditStep, Origin, Proposal, Queue, Stage};
 use crate::policy::{Limit, Policy};
 
 impl FamilyState {
@@ -66,7 +66,7 @@ impl Family<'_> {
     }
 
     /// Records a person's approval, which may be the first of two.
-    pub fn add_approval(&mut self, id: ProposalId, step: Step) -> Result<Proposal> {
+    pub fn add_approval(&mut self, id: ProposalId, step: AuditStep) -> Result<Proposal> {
         let shared = self.shared;
         let open = self.open(id)?;
         shared.ledger.write().step(&mut open.proposal, step);

@@ -64,6 +64,8 @@ fn describe(comparison: &Comparison) -> Lines {
         lines.extend(listed.peek().map(|_| title.to_owned()));
         lines.extend(listed.map(line));
     }
-    lines.extend((comparison.widenings() == 0).then(|| "Nothing widens.".into()));
+    if comparison.widenings() == 0 {
+        lines.push("Nothing widens.".into());
+    }
     lines
 }

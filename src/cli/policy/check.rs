@@ -20,7 +20,7 @@ pub struct Check {
 }
 
 #[derive(Default, Serialize)]
-struct Report {
+struct PolicySummary {
     errors: Vec<PolicyError>,
     digest: Option<Digest>,
     tools: Vec<ToolSummary>,
@@ -35,7 +35,7 @@ impl Check {
             None => Vec::new(),
         };
         let Some(policy) = compile(context, &sources) else { return Ok(Exit::Failure) };
-        let report = Report {
+        let report = PolicySummary {
             errors: Vec::new(),
             digest: Some(policy.digest()),
             tools: policy.summary(built_in_effect),
@@ -56,7 +56,7 @@ impl Check {
 pub(super) fn compile(context: &Context, sources: &[Source]) -> Option<Policy> {
     let show = |errors: Vec<PolicyError>| {
         let total = format!("The policy has {}.", count(errors.len(), "error"));
-        let report = Report { errors, ..Report::default() };
+        let report = PolicySummary { errors, ..PolicySummary::default() };
         context.out.show(&report, |report| report.errors.iter().flat_map(describe).chain([total]).collect())
     };
     Policy::compile(sources).map_err(|errors| show(errors.0)).ok()

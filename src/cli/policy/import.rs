@@ -114,7 +114,9 @@ impl Import {
         }
         let schema = tool.input_schema.as_ref().and_then(|schema| serde_json::from_str(schema.text()).ok());
         let targets = destinations(&schema.unwrap_or_default(), None);
-        lines.extend((!targets.is_empty()).then(|| format!("# targets = {{ {} }}", targets.join(", "))));
+        if !targets.is_empty() {
+            lines.push(format!("# targets = {{ {} }}", targets.join(", ")));
+        }
         lines
     }
 

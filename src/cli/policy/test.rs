@@ -45,12 +45,12 @@ struct Case {
     #[serde(default)]
     mandates: Vec<Terms>,
     #[serde(default)]
-    step: Vec<Step>,
+    step: Vec<TestStep>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Step {
+struct TestStep {
     tool: String,
     #[serde(default)]
     args: toml::Table,
@@ -91,7 +91,7 @@ struct Mismatch {
 }
 
 #[derive(Default, Serialize)]
-struct Report {
+struct TestReport {
     passed: usize,
     mismatches: Vec<Mismatch>,
 }
@@ -100,7 +100,7 @@ impl Test {
     pub fn run(self, context: &Context) -> Exit {
         match self.report() {
             Ok(report) => {
-                context.out.show(&report, Report::lines);
+                context.out.show(&report, TestReport::lines);
                 Exit::from_success(report.mismatches.is_empty())
             }
             Err(fault) => {
@@ -110,7 +110,7 @@ impl Test {
         }
     }
 
-    fn report(&self) -> Result<Report> {
+    fn report(&self) -> Result<TestReport> {
         // A mistake in the policy or in any file is told as that, before the first case runs.
         Policy::compile(&self.policy.as_deref().map(Source::read_folder).transpose()?.unwrap_or_default())?;
         let read = |path: &PathBuf| {
@@ -122,7 +122,7 @@ impl Test {
         if files.iter().all(|(_, cases)| cases.is_empty()) {
             return Err(invalid("no tests were found: write a `[[case]]` in a *.toml file".into()));
         }
-        let mut report = Report::default();
+        let mut report = TestReport::default();
         for (source, cases) in &files {
             for case in cases {
                 match case.run(source, self.policy.as_deref())? {
@@ -168,7 +168,7 @@ fn line_of(source: &Source, span: Range<usize>) -> usize {
 impl Case {
     fn check(&self, source: &Source) -> Result<()> {
         let wrong = |span, message, hint| Err(invalid(source.error(span, message, hint).to_string()));
-        let asks_nobody = |step: &&Step| matches!(step.expect.get_ref(), Ruling::Granted | Ruling::Denied);
+        let asks_nobody = |step: &&TestStep| matches!(step.expect.get_ref(), Ruling::Granted | Ruling::Denied);
         if self.step.is_empty() {
             wrong(self.name.span(), "this case has no step", "add a `[[case.step]]`")
         } else if self.workspace == Some(false) && !self.files.is_empty() {
@@ -228,7 +228,7 @@ impl Judgement {
     }
 }
 
-impl Report {
+impl TestReport {
     fn lines(&self) -> Lines {
         let mut lines = Lines::new();
         for Mismatch { file, line, case, tool, expected, actual, reasons } in &self.mismatches {

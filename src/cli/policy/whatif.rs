@@ -47,7 +47,9 @@ fn describe(replay: &Replay) -> Lines {
     let head = (replay.changed > 0).then(|| ["CALLS", "FIRST", "WAS", "NOW", "RULE", "CALL"].map(String::from));
     let mut lines = table(head.into_iter().chain(replay.changes.iter().map(row)));
     let unlisted = replay.changed - replay.changes.iter().map(|shifts| shifts.count).sum::<usize>();
-    lines.extend((unlisted > 0).then(|| format!("Not listed: {}.", count(unlisted, "more call"))));
+    if unlisted > 0 {
+        lines.push(format!("Not listed: {}.", count(unlisted, "more call")));
+    }
     lines.push(format!("{} of {} would change.", replay.changed, count(replay.calls, "verdict")));
     lines
 }

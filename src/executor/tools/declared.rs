@@ -68,11 +68,11 @@ pub fn resolve(rule: &ToolRule, call: &Call, names: &Names, facts: &mut Facts) -
         }
         let sent: usize = leaves.iter().map(|(_, value)| value.len()).sum();
         let values = leaves.iter().map(|(_, value)| value.as_str()).collect::<Vec<_>>().join(" ");
-        let manner = if rule.fetches { RequestKind::of_get(&values, "") } else { RequestKind::Send };
+        let request_kind = if rule.fetches { RequestKind::of_get(&values, "") } else { RequestKind::Send };
         let plain = rule.fetches && leaves.len() == 1;
         facts.set_outward(Outward {
             destinations,
-            manner,
+            request_kind,
             plain,
             credential,
             has_link,

@@ -78,7 +78,7 @@ impl Arguments for HttpFetch {
         let sent = [&self.url, url.as_str(), &lines, body];
         facts.set_outward(Outward {
             destinations: vec![Destination::url(&url)],
-            manner: if is_get { RequestKind::of_get(url.as_str(), &lines) } else { RequestKind::Send },
+            request_kind: if is_get { RequestKind::of_get(url.as_str(), &lines) } else { RequestKind::Send },
             method: Some(method.to_string()),
             plain: is_get && given.is_empty(),
             credential: sent.iter().find_map(|part| detector.find(part.as_bytes())),

@@ -25,7 +25,7 @@ pub fn resolve(hosts: &[String], argv: &[String], names: &Names, facts: &mut Fac
     let command = std::mem::take(&mut facts.targets);
     facts.set_outward(Outward {
         destinations: relay.hosts.iter().map(|host| Destination::host(&host.to_string())).collect(),
-        manner: RequestKind::Download,
+        request_kind: RequestKind::Download,
         credential: relay.credential_in([hosts, argv].concat().join("\n").as_bytes()),
         ..Outward::default()
     });

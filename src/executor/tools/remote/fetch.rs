@@ -38,7 +38,7 @@ impl Arguments for Fetch {
         self.branch.iter().try_for_each(|branch| check_name("branch", branch))?;
         facts.set_outward(Outward {
             destinations: vec![Destination::remote(&self.remote, Vec::new())],
-            manner: RequestKind::Download,
+            request_kind: RequestKind::Download,
             // The remote is told the branch's name.
             credential: self.branch.as_ref().and_then(|name| names.detector().find(name.as_bytes())),
             bytes: self.branch.as_ref().map_or(0, |name| name.len() as u64),
