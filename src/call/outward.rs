@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::{Position, Url};
 
-use super::{Digest, pattern};
+use super::Digest;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -135,18 +135,6 @@ impl Destination {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.value).chain(&self.aliases).map(String::as_str)
-    }
-
-    pub fn matches(&self, pattern: &str) -> bool {
-        // The start of an address is anyone's choice.
-        !(self.kind == Self::EMAIL && pattern.ends_with('*')) && self.names().any(|name| pattern::covers(pattern, name))
-    }
-
-    /// For readers and `me`, which no tool ties to a type. A value of a declared type must say it, as `user:Bob`.
-    pub fn is(&self, pattern: &str) -> bool {
-        let speaks_for_itself =
-            [Self::EMAIL, Self::URL, Self::HOST, "remote", "tool", ""].contains(&self.kind.as_str());
-        pattern.split_once(':') == Some((&self.kind, &self.value)) || speaks_for_itself && self.matches(pattern)
     }
 
     /// How it stands among a label's readers, so that a channel is not taken for the user of that name.

@@ -87,6 +87,20 @@ impl<T> Index<T> {
     }
 }
 
+impl Destination {
+    pub fn matches(&self, pattern: &str) -> bool {
+        // The start of an address is anyone's choice.
+        !(self.kind == Self::EMAIL && pattern.ends_with('*')) && self.names().any(|name| covers(pattern, name))
+    }
+
+    /// For readers and `me`, which no tool ties to a type. A value of a declared type must say it, as `user:Bob`.
+    pub fn is(&self, pattern: &str) -> bool {
+        let speaks_for_itself =
+            [Self::EMAIL, Self::URL, Self::HOST, "remote", "tool", ""].contains(&self.kind.as_str());
+        pattern.split_once(':') == Some((&self.kind, &self.value)) || speaks_for_itself && self.matches(pattern)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,6 +7,7 @@ mod archive;
 mod backup;
 mod checkpoint;
 mod encryption;
+mod next_key;
 mod proposal;
 mod reader;
 mod receipt;
@@ -14,6 +15,7 @@ mod record;
 mod replay;
 mod rotation;
 mod spend;
+mod stage;
 mod store;
 mod verify;
 
@@ -26,13 +28,14 @@ pub use archive::archive;
 pub use backup::{back_up, restore};
 use checkpoint::Checkpoints;
 pub use encryption::{DecryptionKey, Encrypted, EncryptionKey};
-pub use proposal::{Proposal, Stage};
+pub use proposal::Proposal;
 pub use reader::{Filter, Reader};
 pub use receipt::{Receipt, Signer};
 pub use record::{AuditStep, Head, Origin, Outcome, Reach, Record, Signed};
 pub use replay::{Judgement, judgements};
 pub use rotation::rotate;
 pub use spend::{EffectToken, Spend, Spent};
+pub use stage::Stage;
 use store::{Batch, Row, Store};
 pub use verify::{AuditReport, export, verify_export, verify_home};
 
@@ -86,7 +89,7 @@ impl Ledger {
     /// Opens the ledger in a home that this process has claimed.
     pub fn open(home: &Home) -> Result<Self> {
         store::check_version(&home.ledger())?;
-        rotation::finish(home)?;
+        next_key::finish(home)?;
         home.make_keys()?;
         let signer = Signer::new(&home.seed(Key::Audit)?)?;
         checkpoint::require_signer(home, &signer)?;

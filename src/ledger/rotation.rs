@@ -2,17 +2,12 @@
 //! it afresh and verifies all of it alone. The old key signs its successor, and its checkpoints are kept.
 
 use std::fs;
-use std::path::PathBuf;
 
 use super::checkpoint::{ARCHIVE, CHECKPOINT, Checkpoint};
+use super::next_key::{finish, staged};
 use super::{Ledger, Signer, verify_home};
 use crate::call::{Code, Context, Json, Result, name_of, random};
 use crate::home::{Home, Key, write_durably};
-
-/// Where the two files wait until both are whole.
-fn staged(home: &Home) -> [(PathBuf, PathBuf); 2] {
-    [home.checkpoints(), home.key_file(Key::Audit)].map(|file| (file.with_added_extension("next"), file))
-}
 
 /// The home must be claimed.
 pub fn rotate(home: &Home, key: Key) -> Result<()> {
@@ -41,21 +36,4 @@ pub fn rotate(home: &Home, key: Key) -> Result<()> {
     write_durably(&checkpoints, lines.collect::<String>().as_bytes())?;
     write_durably(&key_file, key.line(&seed).as_bytes())?;
     finish(home)
-}
-
-pub(super) fn is_unfinished(home: &Home) -> bool {
-    let [_, (key, _)] = staged(home);
-    key.exists()
-}
-
-/// Completes a rotation, also one that a crash cut short. The key is staged last and moved last.
-pub(super) fn finish(home: &Home) -> Result<()> {
-    if !is_unfinished(home) {
-        return Ok(());
-    }
-    for (from, to) in staged(home).into_iter().filter(|(from, _)| from.exists()) {
-        let moved = fs::rename(from, &to).and_then(|()| fs::File::open(home.path())?.sync_all());
-        moved.or_fault(Code::StoreFailed, to.display())?;
-    }
-    Ok(())
 }

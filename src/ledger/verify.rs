@@ -6,7 +6,7 @@ use std::io::BufRead;
 use serde::Serialize;
 
 use super::checkpoint::Checkpoint;
-use super::{Head, Reader, Signer, rotation};
+use super::{Head, Reader, Signer, next_key};
 use crate::call::{Code, Context, Digest, Fault, Result};
 use crate::home::{Home, Key};
 
@@ -53,7 +53,7 @@ pub fn export(home: &Home, mut emit: impl FnMut(&str) -> Result<()>) -> Result<H
 }
 
 pub fn verify_home(home: &Home, kept: Option<Head>) -> Result<AuditReport> {
-    if rotation::is_unfinished(home) {
+    if next_key::is_unfinished(home) {
         return Err(Fault::new(
             Code::StoreFailed,
             "a key's rotation was cut short: start the broker, which finishes it",

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use rmcp::RoleServer;
 use rmcp::model::{CallToolResult, ProgressNotificationParam};
 use rmcp::service::RequestContext;
-use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::Adapter;
 use super::stdio::Arguments;
-use super::{Adapter, text};
+use super::text::{self, Reply};
 use crate::broker::{Execution, Request, Ticket};
 use crate::call::{Code, Context, Fault, Json, ProposalId, Refusal, Result};
 use crate::ledger::Stage;
@@ -23,18 +23,6 @@ const TICKET: &str = "_grantgate";
 /// Progress keeps a client from timing out.
 const PROGRESS_TIME: Duration = Duration::from_secs(2);
 const RUNNING: &str = "Running.";
-
-/// What is needed of a [`crate::broker::Answer`].
-#[derive(Deserialize)]
-pub(super) struct Reply {
-    id: ProposalId,
-    grant: Option<String>,
-    pub stage: Stage,
-    pub message: String,
-    pub warning: Option<String>,
-    pub notice: Option<String>,
-    pub result: Option<Box<RawValue>>,
-}
 
 struct Progress<'a> {
     context: &'a RequestContext<RoleServer>,

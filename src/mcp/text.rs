@@ -4,11 +4,11 @@
 
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
-use super::call::Reply;
 use super::stdio::verbatim;
 use crate::broker::Request;
-use crate::call::{Code, Fault, Json};
+use crate::call::{Code, Fault, Json, ProposalId};
 use crate::client::{Part, parts};
 use crate::ledger::Stage;
 
@@ -16,6 +16,18 @@ use crate::ledger::Stage;
 const MAX_BYTES: usize = 50_000;
 const MAX_PAGE_BYTES: usize = 46_000;
 const MAX_PAGE_LINES: usize = 1900;
+
+/// What is needed of a [`crate::broker::Answer`].
+#[derive(Deserialize)]
+pub(super) struct Reply {
+    pub id: ProposalId,
+    pub grant: Option<String>,
+    pub stage: Stage,
+    pub message: String,
+    pub warning: Option<String>,
+    pub notice: Option<String>,
+    pub result: Option<Box<RawValue>>,
+}
 
 /// The result of `fs_read`.
 #[derive(Deserialize)]
