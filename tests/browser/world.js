@@ -7,10 +7,12 @@ import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
 import axe from "axe-core";
 import { chromium } from "playwright-core";
 
-export const BINARY = resolve(process.env.GRANTGATE_TEST_BINARY ?? "target/debug/grantgate");
+const BUILT = fileURLToPath(new URL("../../target/debug/grantgate", import.meta.url));
+export const BINARY = resolve(process.env.GRANTGATE_TEST_BINARY ?? BUILT);
 
 export function launchBrowser() {
   const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
