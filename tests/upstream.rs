@@ -131,10 +131,11 @@ fn a_changed_definition_suspends_the_server_and_voids_its_grants() {
     assert_eq!(calls(&world).lines().count(), 1);
     said(&act(&agent, "", ""));
 
-    // With no notification and no call, and changed back.
+    // With no notification, a call finds it once the last look is 3 seconds old. Then it is changed back.
     write(&world.at("a/new.json"), TOOLS.replace(r#""object""#, r#""object","title":"New""#));
     fs::rename(world.at("a/new.json"), world.at("a/tools.json")).unwrap();
-    eventually("the change is noticed", || !agent.get("/v1/tools").text.contains("a_act"));
+    std::thread::sleep(std::time::Duration::from_millis(3100));
+    assert_suspended(&agent, "its tools changed");
     let policy = scripted(&world, "a", "");
     world.stop();
     world.start();

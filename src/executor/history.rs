@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Executor;
-use super::change::{Step, TakenBack};
+use super::change::{Chain, Step, TakenBack};
 use super::workspace::{FolderId, Workspace};
 use crate::call::{ProposalId, Result};
 
@@ -18,7 +18,7 @@ impl Executor {
     pub fn diff_of(&self, id: ProposalId) -> Result<Option<String>> {
         let Some(saved) = self.journal.load(id)? else { return Ok(None) };
         // Entries hold their own contents, so the workspace itself may be gone.
-        let files = saved.transaction.diff(&Workspace::open(&self.nowhere)?, &self.placeholders);
+        let files = saved.transaction.diff(&Workspace::open(&self.workspaces.nowhere)?, &self.placeholders);
         Ok(Some(saved.transaction.beyond_source() + &files))
     }
 
@@ -47,8 +47,8 @@ impl Executor {
         Ok(None)
     }
 
-    /// No other thread changes the workspace until the value is dropped.
-    pub fn lock_workspace(&self, workspace: &Path) -> impl Sized + use<> {
-        self.locks.take([workspace.into()].into())
+    /// No other chain of calls changes the workspace until the value is dropped.
+    pub fn lock_workspace(&self, chain: &Chain, workspace: &Path) -> Result<impl Sized + use<>> {
+        self.locks.take(chain, [workspace.into()].into())
     }
 }

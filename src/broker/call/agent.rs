@@ -7,6 +7,7 @@ use super::judging::Judged;
 use super::outside::executor_of;
 use super::{Answer, Calls, Execution, Request, Verdict};
 use crate::call::{Call, Cancel, Code, Fault, ProposalId, Result, SessionId, Timestamp};
+use crate::executor::Chain;
 use crate::grant;
 use crate::ledger::{Origin, Proposal, Stage};
 
@@ -17,7 +18,7 @@ impl Calls {
     pub fn propose(&self, session: SessionId, request: Request) -> Result<Answer> {
         let submission = request.submit(session)?;
         let _key = submission.idempotency.map(|key| self.sessions.take_key(session, key)).transpose()?;
-        let Judged { id, has_risen, .. } = self.judge(&submission)?;
+        let Judged { id, has_risen, .. } = self.judge(&submission, &Chain::default())?;
         Ok(self.answer(id)?.noting_rise(has_risen))
     }
 
@@ -26,7 +27,7 @@ impl Calls {
         let submission = request.submit(session)?;
         let answer = self.start(&submission.call.tool.clone(), caller, move |calls, cancel| {
             let _key = submission.idempotency.map(|key| calls.sessions.take_key(session, key)).transpose()?;
-            calls.judge_and_run(&submission, cancel)
+            calls.judge_and_run(&submission, &Chain::new(cancel))
         });
         self.add_notices(session, answer?)
     }
@@ -50,8 +51,9 @@ impl Calls {
         if presented.binding().session != session {
             return Err(grant::mismatch());
         }
-        let prepared = self.prepare_granted(&presented, call)?;
-        self.run(presented, prepared, cancel)
+        let chain = Chain::new(cancel);
+        let prepared = self.prepare_granted(&presented, call, &chain)?;
+        self.run(presented, prepared, &chain)
     }
 
     /// Puts a grant that could not be spent on record.
@@ -93,7 +95,8 @@ impl Calls {
             && !cancel.poll()
             && let Ok(waiting) = self.sessions.payloads.waiting(id)
         {
-            self.collect_approval(id, &self.prepare(&self.sessions.context(session)?, &waiting.call, origin)?)?;
+            let prepared = self.prepare(&self.sessions.context(session)?, &waiting.call, origin, &Chain::default())?;
+            self.collect_approval(id, &prepared)?;
         }
         self.answer(id)
     }

@@ -4,44 +4,26 @@ use super::{Answer, Calls};
 use crate::broker::session::names_in;
 use crate::call::{Class, Code, Digest, Fault, Result, Secrecy, Status, Timestamp};
 use crate::executor::Done;
-use crate::ledger::{AuditStep, Origin, Outcome, Proposal, Reach, Receipt};
+use crate::ledger::{AuditStep, Origin, Proposal, Reach, Receipt};
 
 impl Calls {
     pub(in crate::broker) fn finish(&self, mut proposal: Proposal, done: Done) -> Result<Answer> {
-        let filter = self.sessions.with_family_of(proposal.id, |family| {
-            let open = family.open(proposal.id).ok()?;
-            Some((open.filter.clone()?, open.cancel.clone()))
-        });
-        let raw = filter.is_some().then(|| done.result.clone());
-        let done = match filter {
-            Some((filter, cancel)) => filter.result(&self.executor, done, &cancel),
-            None => done,
-        };
-        let Done { status, result, error, changes, sandbox, follow_up, has_landed, tested } = done;
-        let mut outcome = Outcome {
-            status,
-            finished: Timestamp::now(),
-            result: Digest::of(result.text()),
-            error,
-            changes,
-            sandbox: sandbox.or(self.executor.sandbox().level),
-            follow_up,
-            has_landed,
-            is_journalled: proposal.class != Some(Class::R0) && self.executor.has_journalled(proposal.id),
-            tested,
-            home: Some(self.ledger.home_id()),
-            signature: String::new(),
-        };
+        let Done { mut outcome, result, unsanitized } = done;
+        outcome.finished = Timestamp::now();
+        outcome.result = Digest::of(result.text());
+        outcome.sandbox = outcome.sandbox.or(self.executor.sandbox().level);
+        outcome.is_journalled = proposal.class != Some(Class::R0) && self.executor.has_journalled(proposal.id);
+        outcome.home = Some(self.ledger.home_id());
         outcome.signature = self.ledger.signer().sign(&Receipt::new(&proposal, &outcome));
         let kept = match proposal.idempotency {
             Some(_) => self.sessions.payloads.keep_result(proposal.id, &result),
             None => Ok(()),
         };
-        let is_read = status == Status::Succeeded && matches!(proposal.tool.as_str(), "fs_read" | "http_fetch");
+        let is_read = outcome.status == Status::Succeeded && matches!(proposal.tool.as_str(), "fs_read" | "http_fetch");
         let names = names_in(&result);
         let class = self.sessions.with_family(proposal.session, |family| {
             family.root()?.reading.add(&proposal, names, is_read);
-            family.add_outcome(&proposal, &outcome, raw.as_ref().unwrap_or(&result), raw.is_none())?;
+            family.add_outcome(&proposal, &outcome, unsanitized.as_ref().unwrap_or(&result), unsanitized.is_none())?;
             if proposal.origin == Origin::Operator && outcome.is_journalled {
                 family.add_notice(&proposal, &outcome)?;
             }

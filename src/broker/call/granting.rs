@@ -3,7 +3,7 @@
 use super::Calls;
 use crate::broker::session::{Family, OpenProposal};
 use crate::call::{Call, Cancel, Code, Fault, ProposalId, Result, name_of};
-use crate::executor::Prepared;
+use crate::executor::{Chain, Prepared};
 use crate::gate::{self, Decision, Permit};
 use crate::grant::{self, Grant, Presented, Verified};
 use crate::ledger::{AuditStep, Origin, Proposal, Queue, Reach, Signed, Spent, Stage};
@@ -87,7 +87,12 @@ impl Calls {
     }
 
     /// Prepares the call that a grant comes with. A grant that cannot be spent starts nothing.
-    pub(in crate::broker) fn prepare_granted(&self, presented: &Presented, call: &Call) -> Result<Prepared> {
+    pub(in crate::broker) fn prepare_granted(
+        &self,
+        presented: &Presented,
+        call: &Call,
+        chain: &Chain,
+    ) -> Result<Prepared> {
         if presented.binding().call != call.digest() {
             return Err(grant::mismatch());
         }
@@ -95,7 +100,7 @@ impl Calls {
         if self.sessions.grant_of(id).is_none() {
             return Err(self.refuse_grant(id, grant::void()));
         }
-        self.prepare(&self.sessions.context(presented.binding().session)?, call, Origin::Agent)
+        self.prepare(&self.sessions.context(presented.binding().session)?, call, Origin::Agent, chain)
     }
 
     /// Verifies a grant, asks the gate again, and spends it.
@@ -134,7 +139,7 @@ impl Calls {
         open.deadline = None;
         open.grant = None;
         open.cancel = cancel.clone();
-        open.filter = verified.prepared().filter();
+
         Ok((self.ledger.spend(verified, permit, &mut open.proposal)?, proposal))
     }
 

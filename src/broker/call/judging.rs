@@ -6,7 +6,7 @@ use super::Calls;
 use super::request::Submission;
 use crate::broker::session::{Family, OpenProposal, Waiting};
 use crate::call::{Call, Class, Code, Deadline, Fault, ProposalId, Result};
-use crate::executor::{CallContext, Prepared};
+use crate::executor::{CallContext, Chain, Prepared};
 use crate::gate::{self, Decision, Remedy, SessionFacts, Verdict};
 use crate::grant::Grant;
 use crate::ledger::{AuditStep, Origin, Proposal, Stage};
@@ -46,8 +46,14 @@ impl Calls {
     }
 
     /// Resolves a call by its names and, only if the gate admits it, looks into its targets.
-    pub(super) fn prepare(&self, context: &CallContext, call: &Call, origin: Origin) -> Result<Prepared> {
-        let resolved = self.executor.resolve(context, call, origin);
+    pub(super) fn prepare(
+        &self,
+        context: &CallContext,
+        call: &Call,
+        origin: Origin,
+        chain: &Chain,
+    ) -> Result<Prepared> {
+        let resolved = self.executor.resolve(context, call, origin, chain);
         let id = context.session_facts.session;
         let session_facts = self
             .sessions

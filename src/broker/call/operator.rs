@@ -3,7 +3,8 @@
 use super::request::Submission;
 use super::{Answer, Calls};
 use crate::broker::approval::{Approval, Denial};
-use crate::call::{Cancel, Code, Fault, ProposalId, Result};
+use crate::call::{Code, Fault, ProposalId, Result};
+use crate::executor::Chain;
 use crate::ledger::{Origin, Stage};
 
 impl Calls {
@@ -16,7 +17,8 @@ impl Calls {
             return Err(Fault::new(Code::OnHold, format!("nothing can be approved during a hold ({why})")));
         }
         let call = self.sessions.payloads.waiting(id)?.call;
-        let prepared = self.prepare(&context, &call, proposal.origin)?;
+        let chain = Chain::default();
+        let prepared = self.prepare(&context, &call, proposal.origin, &chain)?;
         let recorded = self.sessions.with_family(proposal.session, |family| {
             self.judge_again(family, id, Stage::Pending, &prepared)?;
             self.approvals.record(family, id, approver, &prepared.facts)
@@ -28,8 +30,7 @@ impl Calls {
         };
         if approved.origin != Origin::Agent && approved.stage == Stage::Approved {
             // No agent will come to collect what the broker proposed itself.
-            return self
-                .judge_and_run(&Submission::internal(approved.session, approved.origin, call), &Cancel::default());
+            return self.judge_and_run(&Submission::internal(approved.session, approved.origin, call), &chain);
         }
         drop(prepared);
         self.sessions.commit().map(|()| Answer::new(approved, None, None))

@@ -4,18 +4,18 @@ use super::judging::Judged;
 use super::outside::executor_of;
 use super::request::Submission;
 use super::{Answer, Calls};
-use crate::call::{Cancel, Result, Timestamp};
-use crate::executor::{Prepared, RunContext};
+use crate::call::{Result, SessionId, Timestamp};
+use crate::executor::{Chain, FollowUp, Performed, Prepared, Sequel};
 use crate::gate;
 use crate::grant::Presented;
 
 impl Calls {
-    pub(super) fn judge_and_run(&self, submission: &Submission, cancel: &Cancel) -> Result<Answer> {
-        let Judged { id, prepared, has_risen } = self.judge(submission)?;
+    pub(super) fn judge_and_run(&self, submission: &Submission, chain: &Chain) -> Result<Answer> {
+        let Judged { id, prepared, has_risen } = self.judge(submission, chain)?;
         let is_ours = executor_of(&self.sessions.policy(), &submission.call.tool).is_none();
         let answer = match self.sessions.grant_of(id) {
             Some(grant) if is_ours => {
-                self.run(self.authority.read(&grant.token, Timestamp::now())?, prepared, cancel)?
+                self.run(self.authority.read(&grant.token, Timestamp::now())?, prepared, chain)?
             }
             _ => {
                 drop(prepared);
@@ -26,9 +26,9 @@ impl Calls {
     }
 
     /// The first five steps: identify the caller, resolve and inspect the call, ask the gate, mint the grant.
-    pub(super) fn judge(&self, submission: &Submission) -> Result<Judged> {
+    pub(super) fn judge(&self, submission: &Submission, chain: &Chain) -> Result<Judged> {
         let context = self.context_for(submission)?;
-        let prepared = self.prepare(&context, &submission.call, submission.origin)?;
+        let prepared = self.prepare(&context, &submission.call, submission.origin, chain)?;
         submission.check_shown(&prepared)?;
         let repeated = self.repeated(submission, &prepared)?;
         let id = repeated.unwrap_or_else(|| self.next_id());
@@ -43,13 +43,23 @@ impl Calls {
     }
 
     /// The sixth step: spend the grant, perform the call, record its outcome.
-    pub(super) fn run(&self, presented: Presented, prepared: Prepared, cancel: &Cancel) -> Result<Answer> {
-        let (spent, proposal) = self.spend(presented, prepared, cancel)?;
-        let (id, session) = (proposal.id, proposal.session);
-        let proceed = |origin, call| {
-            let answer = self.judge_and_run(&Submission::internal(session, origin, call), cancel)?;
-            Ok((self.sessions.proposal(answer.id)?, answer.result))
-        };
-        self.executor.perform(spent, RunContext { id, cancel, proceed: &proceed }, |done| self.finish(proposal, done))
+    pub(super) fn run(&self, presented: Presented, prepared: Prepared, chain: &Chain) -> Result<Answer> {
+        let (spent, proposal) = self.spend(presented, prepared, &chain.cancel)?;
+        let mut performed = self.executor.perform(spent, proposal.id, chain);
+        loop {
+            match performed {
+                Performed::Finished(done, _locks) => return self.finish(proposal, *done),
+                Performed::Waits(follow_up, call) => {
+                    performed = call.resume(self.follow(proposal.session, follow_up, chain))
+                }
+            }
+        }
+    }
+
+    /// A command's changes, or a redirect, take the same six steps as a call of their own.
+    fn follow(&self, session: SessionId, follow_up: FollowUp, chain: &Chain) -> Result<Sequel> {
+        let submission = Submission::internal(session, follow_up.origin, follow_up.call);
+        let answer = self.judge_and_run(&submission, &chain.for_follow_up())?;
+        Ok((self.sessions.proposal(answer.id)?, answer.result))
     }
 }

@@ -10,10 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::request::Submission;
 use super::{Answer, Calls, UndoRequest};
 use crate::broker::session::{OpenProposal, Session};
-use crate::call::{
-    Call, Cancel, Class, Code, Digest, Effect, Fault, Json, Preview, ProposalId, Result, SessionId, Status,
-};
-use crate::executor::{Rewind, TakenBack, built_in_effect};
+use crate::call::{Call, Class, Code, Digest, Effect, Fault, Json, Preview, ProposalId, Result, SessionId, Status};
+use crate::executor::{Chain, Rewind, TakenBack, built_in_effect};
 use crate::ledger::{Origin, Proposal, Stage};
 
 /// How long a running call gets to stop.
@@ -72,11 +70,12 @@ impl Calls {
     /// `name` is the id of a call or of a session.
     pub fn plan_rewind(&self, name: &str, request: &UndoRequest) -> Result<RewindPlan> {
         let stretch = self.stretch(name)?;
-        let _lock = self.executor.lock_workspace(&stretch.session.workspace);
+        let chain = Chain::default();
+        let _lock = self.executor.lock_workspace(&chain, &stretch.session.workspace)?;
         let Work { entries, not_recalled } = self.work_in(&stretch)?;
         let calls = entries.iter().map(|taken| taken.call).collect();
         let submission = self.rewind_of(&stretch, entries, request.workspace.clone())?;
-        let prepared = self.prepare(&self.context_for(&submission)?, &submission.call, submission.origin)?;
+        let prepared = self.prepare(&self.context_for(&submission)?, &submission.call, submission.origin, &chain)?;
         if let Some(fault) = &prepared.facts.fault {
             return Err(fault.clone());
         }
@@ -96,14 +95,15 @@ impl Calls {
 
     pub fn rewind(&self, person: &str, name: &str, request: RewindRequest) -> Result<Answer> {
         let stretch = self.stretch(name)?;
+        let chain = Chain::default();
         self.stop_running_calls(&stretch)?;
         // From here on, no change can land that the entries lack.
-        let _lock = self.executor.lock_workspace(&stretch.session.workspace);
+        let _lock = self.executor.lock_workspace(&chain, &stretch.session.workspace)?;
         let entries = self.work_in(&stretch)?.entries;
         let submission =
             Submission { shown: Some(request.digest), ..self.rewind_of(&stretch, entries, request.workspace)? };
         self.ledger.write().event(Some(stretch.session.id), "rewind_asked", format!("{} by {person}", stretch.name));
-        let answer = self.judge_and_run(&submission, &Cancel::default())?;
+        let answer = self.judge_and_run(&submission, &chain)?;
         if answer.status == Some(Status::Succeeded) {
             let why = format!("{person} rewound the work that it belongs to");
             self.sessions.with_family(stretch.session.id, |family| {

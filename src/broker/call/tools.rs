@@ -25,7 +25,7 @@ impl Calls {
         if !is_held {
             self.executor.servers.discover(&deps);
         }
-        let tools = [self.executor.tools(&rules.policy), self.executor.servers.tools(&deps)].concat();
+        let tools = [self.executor.tools(&rules.policy), self.executor.upstream_tools(&deps)].concat();
         tools.into_iter().map(|tool| tool.with_sanitizers(&rules.policy)).collect()
     }
 }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::request::Submission;
 use super::{Answer, Calls};
-use crate::call::{Call, Cancel, Code, Fault, Json, ProposalId, Result};
-use crate::executor::Undo;
+use crate::call::{Call, Code, Fault, Json, ProposalId, Result};
+use crate::executor::{Chain, Undo};
 use crate::ledger::{Origin, Proposal};
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -25,7 +25,7 @@ impl Calls {
         self.ledger.write().event(Some(done.session), "undo_asked", format!("{id} by {person}"));
         let call = Call { tool: Undo::TOOL.into(), args: Json::of(&Undo { proposal: done.id }) };
         let submission = Submission { workspace, ..Submission::internal(done.session, Origin::Operator, call) };
-        self.judge_and_run(&submission, &Cancel::default())
+        self.judge_and_run(&submission, &Chain::default())
     }
 
     /// The proposal that carries a call's changes: its follow-up if it has one, and else itself.

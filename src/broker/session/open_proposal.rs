@@ -1,9 +1,7 @@
 //! A proposal that has not ended, with what the broker keeps for it in memory.
 
-use std::sync::Arc;
-
 use crate::call::{Cancel, Deadline};
-use crate::executor::Filter;
+
 use crate::grant::Grant;
 use crate::ledger::{Proposal, Stage};
 
@@ -16,13 +14,11 @@ pub(in crate::broker) struct OpenProposal {
     pub cancel: Cancel,
     /// The outside executor that owes its outcome.
     pub redeemer: Option<String>,
-    /// The sanitizer that its result must go through.
-    pub filter: Option<Arc<Filter>>,
 }
 
 impl OpenProposal {
     pub fn new(proposal: Proposal, deadline: Option<Deadline>) -> Self {
-        Self { proposal, deadline, grant: None, cancel: Cancel::default(), redeemer: None, filter: None }
+        Self { proposal, deadline, grant: None, cancel: Cancel::default(), redeemer: None }
     }
 
     pub fn is_overdue(&self) -> bool {

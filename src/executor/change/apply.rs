@@ -7,29 +7,27 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
-use nix::fcntl::OFlag;
 use parking_lot::Mutex;
 
-use super::database::pending_log;
-use super::meanwhile::has_writer;
+use super::database::{has_writer, pending_log};
 use super::staging::{Place, Side, Staging, keep_owner};
 use super::transaction::clash;
 use super::{Node, Step, Transaction};
 use crate::call::{Code, Fault, Result};
-use crate::executor::workspace::{Workspace, io_fault, remove_tree, shown};
+use crate::executor::workspace::{Writer, io_fault, remove_tree, shown};
 
 /// Each file waits for the disk, and those that wait together share its flushes.
 const MAX_WRITERS: usize = 16;
 
 /// The files of one transaction, on their way into a workspace or out of it again.
 pub(super) struct Files<'a> {
-    workspace: &'a Workspace,
+    workspace: &'a Writer<'a>,
     transaction: &'a Transaction,
     staging: Staging<'a>,
 }
 
 impl<'a> Files<'a> {
-    pub fn new(workspace: &'a Workspace, transaction: &'a Transaction) -> Self {
+    pub fn new(workspace: &'a Writer<'a>, transaction: &'a Transaction) -> Self {
         Self { workspace, transaction, staging: Staging::new(workspace, transaction) }
     }
 
@@ -131,11 +129,11 @@ impl<'a> Files<'a> {
         match after {
             Node::File { .. } | Node::Link { .. } => self.staged(path)?.move_to(&place),
             &Node::Folder { mode } if before.is_folder() => {
-                self.workspace.open_with(path, OFlag::O_DIRECTORY)?.set_permissions(Permissions::from_mode(mode))
+                self.workspace.folder(path)?.set_permissions(Permissions::from_mode(mode))
             }
             &Node::Folder { mode } => {
                 fs::DirBuilder::new().mode(mode).recursive(true).create(place.path())?;
-                let made = self.workspace.open_with(path, OFlag::O_DIRECTORY)?;
+                let made = self.workspace.folder(path)?;
                 keep_owner(self.workspace, &made, path, &place.folder)?;
                 // A folder that a group shares passes its setgid bit down.
                 made.set_permissions(Permissions::from_mode(mode | made.metadata()?.mode() & 0o2000))
@@ -148,7 +146,7 @@ impl<'a> Files<'a> {
     pub fn sync_folders(&self) -> Result<()> {
         let paths = self.transaction.source_steps().flat_map(|step| [step.path(), step.source()]);
         let folders: Vec<_> = paths.filter_map(Path::parent).collect::<BTreeSet<_>>().into_iter().collect();
-        in_parallel(&folders, |path| match self.workspace.open_with(path, OFlag::O_DIRECTORY) {
+        in_parallel(&folders, |path| match self.workspace.folder(path) {
             Ok(folder) => folder.sync_all().map_err(io_fault(path)),
             // The transaction removed it.
             Err(_) => Ok(()),

@@ -18,7 +18,7 @@ const MARKERS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
 /// A tool may make the subfolders this long before it writes its marker.
 const MARKER_DELAY: Duration = Duration::from_secs(1);
 
-pub(super) struct BuildFolders<'a> {
+pub struct BuildFolders<'a> {
     view: &'a View,
     layer: &'a Layer,
     /// Whether git tracks a file below a folder.
@@ -32,7 +32,7 @@ pub(super) struct BuildFolders<'a> {
 
 /// Which of a build folder's files the journal need not keep.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Exemption {
+pub enum Exemption {
     None,
     /// Those that are no older than the marker. An older one was there before it, or was moved in.
     Since(SystemTime),
@@ -40,7 +40,7 @@ pub(super) enum Exemption {
 }
 
 /// The outermost build folder that a path lies in, and the exemption that holds at the path.
-pub(super) struct Built {
+pub struct Built {
     pub folder: PathBuf,
     pub exemption: Exemption,
 }
@@ -116,11 +116,11 @@ impl<'a> BuildFolders<'a> {
     }
 }
 
-pub(super) fn is_exempt_by_name(folder: &Path) -> bool {
+pub fn is_exempt_by_name(folder: &Path) -> bool {
     folder.ends_with("node_modules") || folder.ends_with("__pycache__")
 }
 
-pub(super) fn is_marker(file: &Path) -> bool {
+pub fn is_marker(file: &Path) -> bool {
     MARKERS.iter().any(|name| file.ends_with(name))
 }
 
@@ -140,7 +140,7 @@ fn was_marked_later(folder: &Path, marked: SystemTime) -> bool {
 }
 
 /// Whether a path lies in a folder that has a build folder's name and that git ignores.
-pub(super) fn is_in_ignored_build_folder(view: &View, path: &Path, known: &mut HashMap<PathBuf, bool>) -> bool {
+pub fn is_in_ignored_build_folder(view: &View, path: &Path, known: &mut HashMap<PathBuf, bool>) -> bool {
     let is_named = |folder: &&Path| folder.file_name().is_some_and(|name| view.policy.has_build_name(name.as_ref()));
     path.ancestors().skip(1).filter(is_named).any(|folder| {
         *known.entry(folder.into()).or_insert_with(|| is_exempt_by_name(folder) || is_ignored(view, folder))

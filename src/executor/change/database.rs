@@ -7,8 +7,10 @@ use std::io::{self, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::call::Digest;
+use crate::executor::sandbox::is_open_for_writing;
 use crate::executor::workspace::{Layer, Workspace};
 
 const SIDE_FILES: [&str; 3] = ["-wal", "-shm", "-journal"];
@@ -17,7 +19,7 @@ const LOG_HEADER_BYTES: u64 = 32;
 const FRAME_HEADER_BYTES: usize = 24;
 
 /// The database that a side file belongs to, and else the path itself.
-pub(super) fn database_of(path: &Path) -> &Path {
+pub fn database_of(path: &Path) -> &Path {
     let name = path.as_os_str().as_bytes();
     let stem = SIDE_FILES.iter().find_map(|ending| name.strip_suffix(ending.as_bytes()));
     stem.map_or(path, |stem| Path::new(OsStr::from_bytes(stem)))
@@ -30,7 +32,7 @@ fn with_ending(database: &Path, ending: &str) -> PathBuf {
 }
 
 /// The other files of the database that a path belongs to, as far as they exist.
-pub(super) fn other_files(workspace: &Workspace, path: &Path) -> Vec<PathBuf> {
+pub fn other_files(workspace: &Workspace, path: &Path) -> Vec<PathBuf> {
     let files = [""].iter().chain(&SIDE_FILES).map(|ending| with_ending(database_of(path), ending));
     let exists =
         |file: &PathBuf| workspace.metadata(file).is_ok_and(|entry| entry.is_some_and(|entry| entry.is_file()));
@@ -38,7 +40,7 @@ pub(super) fn other_files(workspace: &Workspace, path: &Path) -> Vec<PathBuf> {
 }
 
 /// A database's write-ahead log, if that holds pages. SQLite would lay them over any file of that name.
-pub(super) fn pending_log(workspace: &Workspace, database: &Path) -> Option<PathBuf> {
+pub fn pending_log(workspace: &Workspace, database: &Path) -> Option<PathBuf> {
     let log = with_ending(database, "-wal");
     let has_pages = workspace.metadata(&log).ok()??.len() > LOG_HEADER_BYTES;
     (has_pages && page_bytes(&workspace.open_file(database).ok()?).is_ok()).then_some(log)
@@ -46,7 +48,7 @@ pub(super) fn pending_log(workspace: &Workspace, database: &Path) -> Option<Path
 
 /// Whether a command only read a database that has a write-ahead log. Even a reader moves pages from the
 /// log into the main file as it closes, so the sign is that it left no page which the real files lack.
-pub(super) fn was_only_read(workspace: &Workspace, layer: &Layer, database: &Path) -> bool {
+pub fn was_only_read(workspace: &Workspace, layer: &Layer, database: &Path) -> bool {
     let compare = || {
         let real = workspace.open_file(database)?;
         let page_bytes = page_bytes(&real)?;
@@ -99,4 +101,27 @@ fn logged_pages(log: File, page_bytes: usize) -> io::Result<HashSet<(u64, Digest
         pages.insert((u32::from_be_bytes([a, b, c, d]).into(), Digest::of(&page)));
     }
     Ok(pages)
+}
+
+/// An editor has a file open for a moment as it saves, and so has a child of ours until it starts.
+const WRITER_PATIENCE: [Duration; 3] = [Duration::from_millis(1), Duration::from_millis(5), Duration::from_millis(20)];
+
+/// NFS, CIFS and SMB2, by their numbers in `statfs`.
+const NETWORK: [u32; 3] = [0x6969, 0xFF53_4D42, 0xFE53_4D42];
+
+/// Whether another process has a file open for writing, or mapped so. What it wrote next would be lost
+/// if the file were replaced.
+pub fn has_writer(workspace: &Workspace, path: &Path) -> bool {
+    // A network file system refuses a lease that its server has not delegated, as if there were a writer.
+    let Ok(file) = workspace.open_file(path) else { return false };
+    if nix::sys::statfs::fstatfs(&file).is_ok_and(|system| NETWORK.contains(&(system.filesystem_type().0 as u32))) {
+        return false;
+    }
+    for pause in WRITER_PATIENCE {
+        if !is_open_for_writing(&file) {
+            return false;
+        }
+        std::thread::sleep(pause);
+    }
+    is_open_for_writing(&file)
 }

@@ -11,7 +11,9 @@ use crate::call::{Code, Digest, Fault, Hasher, Result};
 use crate::executor::workspace::{Workspace, io_fault, shown};
 
 /// The most paths that one transaction may journal.
-pub(super) const MAX_ENTRIES: usize = 200_000;
+pub const MAX_ENTRIES: usize = 200_000;
+/// A larger file is not copied into a pack, and so is neither merged nor shown in a later diff.
+pub(super) const MAX_PACKED_BYTES: u64 = 8 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -23,7 +25,7 @@ pub enum Node {
         mode: u32,
     },
     Link {
-        #[serde(with = "super::pack::path")]
+        #[serde(with = "super::stored_path")]
         target: PathBuf,
     },
     Folder {

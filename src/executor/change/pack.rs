@@ -15,9 +15,6 @@ use super::{Blob, GitChange, Node, Step, Transaction};
 use crate::call::{Code, Context, Digest, Result, SessionId};
 use crate::executor::workspace::{FolderId, View};
 
-/// A larger file is not copied into a pack, and so is neither merged nor shown in a later diff.
-pub(super) const MAX_PACKED_BYTES: u64 = 8 << 20;
-
 /// A transaction as it was saved.
 pub struct Saved {
     /// The folder that it changes. For a promotion, that is not the session's workspace.
@@ -33,7 +30,7 @@ pub struct Saved {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Manifest {
-    #[serde(with = "path")]
+    #[serde(with = "super::stored_path")]
     root: PathBuf,
     root_id: Option<FolderId>,
     family: Option<SessionId>,
@@ -51,7 +48,7 @@ struct Manifest {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Name(#[serde(with = "path")] PathBuf);
+struct Name(#[serde(with = "super::stored_path")] PathBuf);
 
 pub(super) struct Packer<'a, W> {
     transaction: &'a Transaction,
@@ -81,7 +78,7 @@ impl<'a, W: Write> Packer<'a, W> {
         let manifest = Manifest {
             root: view.path().into(),
             root_id: Some(view.id()),
-            family: Some(view.family),
+            family: Some(view.clearance.family),
             steps: transaction.steps.clone(),
             times: transaction.steps.iter().enumerate().filter_map(time).collect(),
             build_folders: transaction.build_folders.iter().map(name).collect(),
@@ -185,25 +182,5 @@ impl Saved {
     /// Whether it changed this workspace, under whatever name that had then.
     pub fn is_in(&self, path: &Path, id: Option<FolderId>) -> bool {
         self.root == path || self.root.is_relative() || (id.is_some() && self.root_id == id)
-    }
-}
-
-/// Paths need not be UTF-8, so they are stored percent-encoded.
-pub(super) mod path {
-    use std::ffi::OsString;
-    use std::os::unix::ffi::OsStringExt;
-    use std::path::{Path, PathBuf};
-
-    use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-
-    pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&percent_encode(path.as_os_str().as_encoded_bytes(), ESCAPED))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
-        Ok(OsString::from_vec(percent_decode_str(&String::deserialize(deserializer)?).collect()).into())
     }
 }

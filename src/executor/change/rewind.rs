@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::git::GitModel;
 use super::merge::without_edit;
-use super::pack::{MAX_PACKED_BYTES, Saved};
+use super::node::MAX_PACKED_BYTES;
+use super::pack::Saved;
 use super::transaction::clash;
 use super::{Blob, Journal, Node, Step, Transaction};
 use crate::call::{Code, Digest, Fault, ProposalId, Result};

@@ -10,13 +10,12 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown, sym
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use nix::fcntl::OFlag;
 use xattr::FileExt;
 
 use super::build_folders::is_marker;
 use super::{Node, Step, Transaction};
 use crate::call::Digest;
-use crate::executor::workspace::{Workspace, joined, remove_tree};
+use crate::executor::workspace::{Workspace, Writer, joined, remove_tree};
 
 const PREFIX: &str = ".grantgate-";
 
@@ -36,7 +35,7 @@ pub(super) struct Place {
 }
 
 pub(super) struct Staging<'a> {
-    workspace: &'a Workspace,
+    workspace: &'a Writer<'a>,
     transaction: &'a Transaction,
     /// Folders that the transaction removes, and that can hold nothing meanwhile.
     going: HashSet<&'a Path>,
@@ -50,12 +49,12 @@ fn name_for(path: &Path, side: Side) -> String {
     format!("{PREFIX}{:.24}{ending}", Digest::of(path.as_os_str().as_encoded_bytes()))
 }
 
-pub(super) fn is_temporary(name: &std::ffi::OsStr) -> bool {
+pub fn is_temporary(name: &std::ffi::OsStr) -> bool {
     name.as_encoded_bytes().starts_with(PREFIX.as_bytes())
 }
 
 impl Place {
-    pub fn of(workspace: &Workspace, path: &Path) -> io::Result<Self> {
+    pub fn of(workspace: &Writer, path: &Path) -> io::Result<Self> {
         let (folder, name) = workspace.parent(path)?;
         Ok(Self { folder, name: name.into() })
     }
@@ -75,7 +74,7 @@ impl Place {
 }
 
 impl<'a> Staging<'a> {
-    pub fn new(workspace: &'a Workspace, transaction: &'a Transaction) -> Self {
+    pub fn new(workspace: &'a Writer<'a>, transaction: &'a Transaction) -> Self {
         let is_going = |step: &&Step| matches!(step, Step::Replace { before: Node::Folder { .. }, after, .. } if !after.is_folder());
         Self { workspace, transaction, going: transaction.steps.iter().filter(is_going).map(Step::path).collect() }
     }
@@ -84,7 +83,7 @@ impl<'a> Staging<'a> {
     fn places(&self, path: &'a Path, side: Side) -> impl Iterator<Item = Place> {
         let name = name_for(path, side);
         let folders = path.ancestors().skip(1).filter(|folder| !self.going.contains(folder));
-        let open = |folder| self.workspace.open_with(folder, OFlag::O_DIRECTORY).ok();
+        let open = |folder| self.workspace.folder(folder).ok();
         folders.filter_map(open).map(move |folder| Place { folder, name: name.clone().into() })
     }
 

@@ -39,16 +39,16 @@ pub struct Transaction {
 #[serde(tag = "step", rename_all = "snake_case")]
 pub enum Step {
     Replace {
-        #[serde(with = "super::pack::path")]
+        #[serde(with = "super::stored_path")]
         path: PathBuf,
         before: Node,
         after: Node,
     },
     /// `tree` is the digest of all that moves.
     Rename {
-        #[serde(with = "super::pack::path")]
+        #[serde(with = "super::stored_path")]
         from: PathBuf,
-        #[serde(with = "super::pack::path")]
+        #[serde(with = "super::stored_path")]
         to: PathBuf,
         tree: Digest,
     },

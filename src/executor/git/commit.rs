@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
-use super::config::Config;
-use super::{Entry, Git, Repository, supervise};
-use crate::call::{Code, Context, Fault, Result};
-use crate::executor::Run;
+use super::{Entry, supervise};
+use crate::call::{Cancel, Code, Context, Fault, Result};
+use crate::executor::sandbox::Sandbox;
+use crate::executor::workspace::{Config, Git, Repository};
 
 pub struct Commit {
     pub id: String,
@@ -43,7 +43,14 @@ impl Commit {
     }
 
     /// Gives the commit to keep: a signed twin, if the user's configuration demands one.
-    pub fn sign(&self, repository: &Repository, config: &Config, limit: Duration, run: &Run) -> Result<String> {
+    pub fn sign(
+        &self,
+        repository: &Repository,
+        config: &Config,
+        limit: Duration,
+        sandbox: &Sandbox,
+        cancel: &Cancel,
+    ) -> Result<String> {
         if !config.is_on("commit.gpgsign") {
             return Ok(self.id.clone());
         }
@@ -52,7 +59,7 @@ impl Commit {
         let tree = format!("{}^{{tree}}", self.id);
         let parents = self.parents.iter().flat_map(|parent| ["-p", parent]);
         let git = repository.git(["commit-tree", "-S", &tree].into_iter().chain(parents));
-        run_signer(git, message, limit, run).map_err(|fault| {
+        run_signer(git, message, limit, sandbox, cancel).map_err(|fault| {
             let advice = "Ask the person to make their signing key available to the broker";
             Fault::new(
                 fault.code,
@@ -64,8 +71,8 @@ impl Commit {
 
 /// The signing program may wait for a passphrase that nobody types. It gets files, since an agent
 /// that it starts would keep a pipe open.
-fn run_signer(git: Git, message: &[u8], limit: Duration, run: &Run) -> Result<String> {
-    let scratch = run.executor.sandbox.scratch()?;
+fn run_signer(git: Git, message: &[u8], limit: Duration, sandbox: &Sandbox, cancel: &Cancel) -> Result<String> {
+    let scratch = sandbox.scratch()?;
     let file = |name| scratch.path().join(name);
     let mut git = git.into_command()?;
     let mut start = || {
@@ -73,7 +80,7 @@ fn run_signer(git: Git, message: &[u8], limit: Duration, run: &Run) -> Result<St
         git.stdin(File::open(file("in"))?).stdout(File::create(file("out"))?).stderr(File::create(file("err"))?);
         git.process_group(0).spawn()
     };
-    let status = supervise(&mut start().or_fault(Code::GitFailed, "cannot run git")?, "signing", limit, run.cancel)?;
+    let status = supervise(&mut start().or_fault(Code::GitFailed, "cannot run git")?, "signing", limit, cancel)?;
     let read = |name| fs::read(file(name)).map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
     if status.success() {
         return read("out").or_fault(Code::Io, "the signed commit");

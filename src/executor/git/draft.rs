@@ -10,13 +10,11 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::config::{Config, from_home, spelled};
-use super::entry::{Entry, is_id};
+use super::Shadow;
+use super::entry::Entry;
 use super::shadow::{STASH_LOG, copy};
-use super::{Repository, Shadow};
 use crate::call::{Code, Context, Fault, Result};
-use crate::executor::sandbox::Scratch;
-use crate::executor::workspace::View;
+use crate::executor::workspace::{Config, Repository, Scratch, View, from_home, is_id, spelled};
 
 /// The most that one operation may add to a repository, packed.
 const MAX_BYTES: u64 = 1 << 30;

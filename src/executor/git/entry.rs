@@ -6,6 +6,8 @@ use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
 
+use crate::executor::workspace::is_id;
+
 const ABSENT: u32 = 0;
 const SUBMODULE: u32 = 0o160000;
 
@@ -23,10 +25,6 @@ pub struct Entry {
     /// `git add --intent-to-add` made it, and it has no contents yet.
     #[serde(default)]
     pub is_intended: bool,
-}
-
-pub fn is_id(text: &str) -> bool {
-    matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 impl Entry {

@@ -17,10 +17,10 @@ use serde::{Deserialize, Serialize};
 
 use super::blobs::{self, Blob};
 use super::protected::{blobs_with_new_keys, protected_blobs, readable_anyway};
+use super::side_by_side;
 use super::store::{Store, pack_indexes_of};
-use super::{Repository, side_by_side};
 use crate::call::{Code, Context, Digest, Json, Result};
-use crate::executor::workspace::View;
+use crate::executor::workspace::{Repository, View};
 use crate::home::{private_folder, write_durably};
 
 const ALL_TIPS: &[&str] = &["--all", "--reflog", "ORIG_HEAD", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"];

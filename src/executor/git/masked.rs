@@ -5,9 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use super::Repository;
 use crate::call::Result;
-use crate::executor::workspace::{View, changed_at};
+use crate::executor::workspace::{Repository, View, changed_at};
 
 /// File times are coarse, so a file that changed this recently could change again and keep its time.
 const TICK: Duration = Duration::from_millis(20);

@@ -3,11 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use super::Repository;
-use super::blobs::{Blob, existing_blobs, read_each, sizes_of, staged};
+use super::blobs::{Blob, existing_blobs, staged};
 use super::masked::hash_files;
 use crate::call::{Access, Result, Touch, secret};
-use crate::executor::workspace::View;
+use crate::executor::workspace::{Repository, View, read_each, sizes_of};
 
 /// A larger blob is not searched for keys, so it is hidden until a commit holds it.
 const MAX_SEARCHED_BYTES: u64 = 512 << 20;

@@ -10,16 +10,13 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::Repository;
-use super::config::Config;
 use super::history::History;
 use super::masked::MaskedContents;
 use super::protected::plain_paths;
-use super::stamps::Stamps;
 use super::store::Store;
 use crate::call::{Access, Code, Context, Digest, Result, secret};
-use crate::executor::sandbox::{Sandbox, Scratch};
-use crate::executor::workspace::View;
+use crate::executor::sandbox::Sandbox;
+use crate::executor::workspace::{Config, Repository, Scratch, Stamps, View, lines};
 
 const OWN_FILES: &[&str] = &[
     "HEAD",
@@ -186,7 +183,7 @@ impl Shadow {
                 + &self.mask_patterns(view),
         )?;
         std::os::unix::fs::symlink(&self.objects, self.link_to_objects())?;
-        fs::write(folder.join("objects/info/alternates"), super::lines([self.link_to_objects().display()]))
+        fs::write(folder.join("objects/info/alternates"), lines([self.link_to_objects().display()]))
     }
 
     /// Ignore rules for the masked files, so that `git add` does not take what stands in for one.
@@ -291,7 +288,7 @@ impl Shadow {
 /// A message can quote the address that was cloned or pulled, token and all.
 fn cleaned_log(log: &str) -> String {
     let entries: Vec<_> = log.lines().rev().take(LOGGED).collect();
-    super::lines(entries.into_iter().rev().map(|entry| match entry.split_once('\t') {
+    lines(entries.into_iter().rev().map(|entry| match entry.split_once('\t') {
         Some((change, message)) if message.contains("://") || secret::in_settings(message.as_bytes()) => change,
         _ => entry,
     }))

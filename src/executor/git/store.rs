@@ -4,13 +4,11 @@
 //! loose. A pack of the repository that holds nothing else is shared by a hard link, and not copied.
 
 use std::collections::{BTreeSet, HashSet};
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use super::{Git, Repository, lines};
 use crate::call::{Code, Context, Result};
-use crate::executor::workspace::remove_tree;
+use crate::executor::workspace::{Git, Repository, lines, remove_tree};
 use crate::home::private_folder;
 
 pub const PLACEHOLDER: &str = "This file is protected. Its contents are not shown.\n";

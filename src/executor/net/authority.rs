@@ -25,7 +25,8 @@ pub fn certify(hosts: &[Endpoint]) -> Result<(TlsAcceptor, String), Box<dyn Erro
     let mut names: Vec<_> = hosts.iter().map(|endpoint| endpoint.host.to_string().replace(['[', ']'], "")).collect();
     // Through a tunnel, npm looks for this name when the host is a bare address.
     names.push("localhost".into());
-    let (mut site, key) = (CertificateParams::new(names)?, KeyPair::generate()?);
+    let mut site = CertificateParams::new(names)?;
+    let key = KeyPair::generate()?;
     site.use_authority_key_identifier_extension = true;
     site.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     let chain = vec![site.signed_by(&key, &authority)?.der().clone()];

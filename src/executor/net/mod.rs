@@ -1,6 +1,6 @@
-//! The one HTTP client that goes out, and the proxy through which commands use it.
+//! The one HTTP client that goes out, the proxy through which commands use it, and mail.
 //!
-//! Both run on a thread of their own, which starts when it is first needed.
+//! The client and the proxy run on a thread of their own, which starts when it is first needed.
 
 mod address;
 mod authority;
@@ -10,6 +10,7 @@ mod outlet;
 mod proxy;
 mod relay;
 mod reply;
+pub mod smtp;
 
 use std::sync::LazyLock;
 use std::sync::mpsc::{self, RecvTimeoutError};

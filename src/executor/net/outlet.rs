@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::proxy::Proxy;
 use super::{Endpoint, Relay};
 use crate::call::{Code, Context, Result};
-use crate::executor::sandbox::{Gateway, Sandbox, Scratch};
+use crate::executor::sandbox::{Gateway, Sandbox};
+use crate::executor::workspace::Scratch;
 
 /// Above the ports that the kernel hands out, so that no test's listener wants it.
 const PROXY_PORT: u16 = 61080;
@@ -52,7 +53,8 @@ impl Outlet {
             std::fs::write(&file, authority).or_fault(Code::SandboxFailed, "cannot write the proxy's certificate")?;
             set(&CA_VARIABLES, &file.to_string_lossy());
         }
-        let (readable, taker) = (folder.iter().map(|folder| folder.path().into()).collect(), proxy.clone());
+        let readable = folder.iter().map(|folder| folder.path().into()).collect();
+        let taker = proxy.clone();
         let gateway = Gateway { addresses, readable, take: Box::new(move |stream| taker.take(stream)) };
         Ok((Self { proxy, _folder: folder }, gateway))
     }

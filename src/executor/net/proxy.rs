@@ -40,7 +40,8 @@ impl Proxy {
     pub fn new(relay: Relay) -> Result<Self> {
         let certified = (!relay.hosts.is_empty()).then(|| authority::certify(&relay.hosts)).transpose();
         let (tls, authority) = certified.or_fault(Code::NetworkFailed, "cannot make the proxy's certificate")?.unzip();
-        let (room, alive) = (Semaphore::new(MAX_CONNECTIONS).into(), watch::Sender::new(()));
+        let room = Semaphore::new(MAX_CONNECTIONS).into();
+        let alive = watch::Sender::new(());
         Ok(Self { shared: Shared { relay, tls }.into(), room, alive, authority })
     }
 
@@ -51,7 +52,8 @@ impl Proxy {
     /// A connection that cannot be served is closed.
     pub fn take(&self, stream: std::net::TcpStream) {
         let (Ok(runtime), Ok(place)) = (runtime(), self.room.clone().try_acquire_owned()) else { return };
-        let (shared, mut alive) = (self.shared.clone(), self.alive.subscribe());
+        let shared = self.shared.clone();
+        let mut alive = self.alive.subscribe();
         runtime.spawn(async move {
             let _place = place;
             let ready = stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true));

@@ -15,8 +15,7 @@ use url::Url;
 
 use super::{Client, Endpoint, HOP_BY_HOP, SECRET_SPAN, attach, causes, is_reserved};
 use crate::call::{Code, Context, Destination, Digest, Fault, Result};
-use crate::executor::Executor;
-use crate::executor::vault::{Detector, Vault};
+use crate::executor::secrets::{Detector, Vault};
 use crate::executor::workspace::View;
 use crate::policy::Limit;
 
@@ -48,8 +47,13 @@ struct Record {
 }
 
 impl Relay {
-    pub fn new(hosts: Vec<Endpoint>, client: Arc<Client>, executor: &Executor, view: &View) -> Self {
-        let vault = &executor.vault;
+    pub fn new(
+        hosts: Vec<Endpoint>,
+        client: Arc<Client>,
+        vault: &Arc<Vault>,
+        detector: Option<Detector>,
+        view: &View,
+    ) -> Self {
         let mut secrets = Vec::new();
         for secret in vault.list() {
             // A place is a host, or a URL's prefix.
@@ -61,7 +65,7 @@ impl Relay {
         }
         Self {
             secrets,
-            detector: (!hosts.is_empty()).then(|| executor.detector(view)),
+            detector,
             record: Record { limit: view.policy.bytes(Limit::DownloadMib), ..Record::default() }.into(),
             redirects: Mutex::default(),
             view: Some(view.clone()),
@@ -72,7 +76,8 @@ impl Relay {
     }
 
     pub fn for_server(hosts: Vec<Endpoint>, client: Arc<Client>, vault: Arc<Vault>) -> Self {
-        let (record, redirects) = (Record { limit: u64::MAX, ..Record::default() }.into(), Mutex::default());
+        let record = Record { limit: u64::MAX, ..Record::default() }.into();
+        let redirects = Mutex::default();
         Self { hosts, client, view: None, vault, detector: None, secrets: Vec::new(), redirects, record }
     }
 

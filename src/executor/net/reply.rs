@@ -95,7 +95,9 @@ fn render(html: &str) -> Option<String> {
     });
     let config = html2text::config::plain().no_link_wrapping().allow_width_overflow();
 
-    let (mut rest, mut text, deadline) = (html.as_ref(), String::new(), Instant::now() + PARSE_TIME);
+    let mut rest = html.as_ref();
+    let mut text = String::new();
+    let deadline = Instant::now() + PARSE_TIME;
     while !rest.is_empty() {
         let mut tags = memchr::memchr_iter(b'<', rest.as_bytes());
         let [soonest, latest] = [PIECE_TAGS, PIECE_TAGS / 2].map(|more| tags.nth(more).unwrap_or(rest.len()));

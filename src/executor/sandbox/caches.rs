@@ -3,17 +3,16 @@
 //! here without a network.
 
 use std::collections::HashMap;
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+use std::{fs, io};
 
 use parking_lot::Mutex;
 
 use super::Site;
 use super::layout::System;
 use super::pre_commit::Hooks;
-use crate::executor::workspace::{Root, changed_at};
+use crate::executor::workspace::{Cache, changed_at};
 use crate::home::private_folder;
 
 /// For each workspace's cache, the state of the user's crates and hooks when they were last lent.
@@ -45,7 +44,7 @@ impl Lent {
         }
         private_folder(&site.state.join("cache"))?;
         // Commands write here, so it is changed as a workspace is: never through a link.
-        let cache = Root::open(&site.state.join("cache"))?;
+        let cache = Cache::open(&site.state.join("cache"))?;
         site.policy.sandbox().caches.iter().try_for_each(|name| cache.make_folders(Path::new(name)))?;
         private_folder(&site.state.join("lent"))?;
         let [has_crates, has_hooks] = stamps.each_ref().map(|stamps| !stamps.is_empty());
@@ -85,7 +84,7 @@ fn stamps(cargo: &Path) -> Vec<SystemTime> {
     folders.filter_map(|folder| Some(changed_at(&folder.metadata().ok()?))).collect()
 }
 
-fn lend(cargo: &Path, state: &Path, cache: &Root) -> io::Result<()> {
+fn lend(cargo: &Path, state: &Path, cache: &Cache) -> io::Result<()> {
     for path in ["registry", "git"].map(|name| state.join("lent").join(name)) {
         let _ = fs::remove_file(&path);
         std::os::unix::fs::symlink(cargo.join(path.file_name().unwrap_or_default()), &path)?;

@@ -1,9 +1,8 @@
 //! Hard limits on memory and processes, where the broker was given a cgroup (v2) of its own, as
 //! systemd's `Delegate=yes` does. Without one, the launcher's polling enforces the same limits.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::protocol::Limits;
 use crate::call::{Fault, random};

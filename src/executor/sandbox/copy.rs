@@ -113,14 +113,18 @@ impl Slot {
     }
 
     fn sync(&mut self, site: &Site, stand_ins: &StandInFiles) -> io::Result<()> {
-        let (real, tree, began) = (Root::open(site.workspace)?, self.tree(), SystemTime::now());
+        let real = Root::open(site.workspace)?;
+        let tree = self.tree();
+        let began = SystemTime::now();
         private_folder(&tree)?;
         for fresh in [self.home(), self.folder.join("tmp")] {
             remove_tree(&fresh).and_then(|()| private_folder(&fresh))?;
         }
         let links: HashMap<_, _> = site.links.iter().map(|(path, target)| (self.mirrored(path), target)).collect();
-        let (old, mut copied) = (std::mem::take(&mut self.manifest), false);
-        let (lister, mut ahead) = (Layer::new(tree.clone(), false), vec![PathBuf::new()]);
+        let old = std::mem::take(&mut self.manifest);
+        let mut copied = false;
+        let lister = Layer::new(tree.clone(), false);
+        let mut ahead = vec![PathBuf::new()];
         let mut edits = Vec::new();
         while let Some(folder) = ahead.pop() {
             let mut present = lister.entries(&folder)?;
@@ -240,7 +244,8 @@ impl Slot {
 
     /// All that differs from the synced state.
     pub fn into_layer(self) -> io::Result<Layer> {
-        let (mut layer, mut ahead) = (Layer::new(self.tree(), false), vec![PathBuf::new()]);
+        let mut layer = Layer::new(self.tree(), false);
+        let mut ahead = vec![PathBuf::new()];
         let mut seen = HashSet::new();
         while let Some(folder) = ahead.pop() {
             for (path, metadata) in layer.entries(&folder)? {
@@ -248,7 +253,9 @@ impl Slot {
                     layer.add(&path, &metadata)?;
                     retarget(&layer.folder.join(&path), true, &layer.folder, &self.workspace)?;
                 }
-                ahead.extend(metadata.is_dir().then(|| path.clone()));
+                if metadata.is_dir() {
+                    ahead.push(path.clone());
+                }
                 seen.insert(path);
             }
         }
@@ -318,8 +325,10 @@ fn retarget(file: &Path, text_too: bool, from: &Path, to: &Path) -> io::Result<(
 }
 
 pub fn translate(bytes: &[u8], from: &Path, to: &Path) -> Vec<u8> {
-    let (from, to) = (from.as_os_str().as_encoded_bytes(), to.as_os_str().as_encoded_bytes());
-    let (mut out, mut end) = (Vec::with_capacity(bytes.len()), 0);
+    let from = from.as_os_str().as_encoded_bytes();
+    let to = to.as_os_str().as_encoded_bytes();
+    let mut out = Vec::with_capacity(bytes.len());
+    let mut end = 0;
     for at in memchr::memmem::find_iter(bytes, from) {
         out.extend_from_slice(bytes.get(end..at).unwrap_or_default());
         out.extend_from_slice(to);

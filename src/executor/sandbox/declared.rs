@@ -83,25 +83,33 @@ impl Declared {
                 continue;
             }
             for entry in entries {
-                let (name, path) = (folder.join(entry.file_name()), absolute.join(entry.file_name()));
+                let name = folder.join(entry.file_name());
+                let path = absolute.join(entry.file_name());
                 let Ok(kind) = entry.file_type() else { continue };
                 if kind.is_symlink() {
                     self.follow(policy, &name, is_sealed);
                 } else if name.ends_with(".git") {
                     // A service that is given a repository needs its metadata, but not a token in a remote's URL.
-                    let (config, hooks) = (path.join("config"), path.join("hooks"));
+                    let config = path.join("config");
+                    let hooks = path.join("hooks");
                     let has_token = fs::read(&config).is_ok_and(|bytes| secret::in_settings(&bytes));
                     let runs = if kind.is_dir() { vec![hooks, config.clone()] } else { vec![path] };
                     self.sealed.extend(runs.into_iter().filter(|_| !is_sealed));
-                    self.hidden.extend(has_token.then_some(config));
+                    if has_token {
+                        self.hidden.push(config);
+                    }
                 } else if is_credential(policy, &path, kind) {
                     self.hidden.push(path);
                 } else {
                     let is_protected = !is_sealed && is_protected(policy, &name);
-                    self.sealed.extend(is_protected.then_some(path));
+                    if is_protected {
+                        self.sealed.push(path);
+                    }
                     // What dependencies bring along runs by itself nowhere.
                     let is_settled = is_sealed || is_protected || name.ends_with("node_modules");
-                    ahead.extend(kind.is_dir().then_some((name, is_settled)));
+                    if kind.is_dir() {
+                        ahead.push((name, is_settled));
+                    }
                 }
             }
         }

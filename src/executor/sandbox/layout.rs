@@ -102,7 +102,9 @@ impl System {
 
     /// `own_home` is given at the copy level. With namespaces the home keeps its usual path.
     pub fn stage(&self, site: &Site, level: Level, own_home: Option<PathBuf>) -> Stage {
-        let (mut readable, mut holes, mut home_links) = (Vec::new(), self.credentials.clone(), Vec::new());
+        let mut readable = Vec::new();
+        let mut holes = self.credentials.clone();
+        let mut home_links = Vec::new();
         let private = || site.private.iter().map(PathBuf::as_path).chain([site.workspace]);
         let own_or_workspace =
             |real: &Path| private().any(|folder| real.starts_with(folder) && !self.user_home.starts_with(folder));
@@ -154,7 +156,8 @@ pub fn expand(path: &str, home: &Path) -> Option<PathBuf> {
 /// Credential files below a path. In the system's folders, so is all that other users may not read:
 /// root could.
 fn find_credentials(policy: &Policy, top: &Path, is_system: bool) -> Vec<PathBuf> {
-    let (mut found, mut ahead) = (Vec::new(), vec![(top.to_owned(), 1)]);
+    let mut found = Vec::new();
+    let mut ahead = vec![(top.to_owned(), 1)];
     while let Some((folder, depth)) = ahead.pop() {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             let (path, Some(kind)) = (entry.path(), entry.file_type().ok().filter(|kind| !kind.is_symlink())) else {
@@ -174,7 +177,8 @@ fn find_credentials(policy: &Policy, top: &Path, is_system: bool) -> Vec<PathBuf
 
 /// For walks, which have asked about the folders above already.
 pub fn is_credential(policy: &Policy, path: &Path, kind: fs::FileType) -> bool {
-    let (name, rules) = (path.to_string_lossy(), policy.paths());
+    let name = path.to_string_lossy();
+    let rules = policy.paths();
     let holds_secret = || kind.is_file() && fs::read(path).is_ok_and(|bytes| secret::in_settings(&bytes));
     rules.may_restrict_reading(&name, kind.is_dir())
         && rules.matching(&name).iter().any(|rule| rule.on == On::Any && (rule.when == When::Always || holds_secret()))

@@ -24,7 +24,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
@@ -34,14 +33,13 @@ use serde::{Deserialize, Serialize};
 pub use capture::Captured;
 pub use declared::Declared;
 pub use launcher::{LAUNCHER_ARGUMENT, is_open_for_writing, launch};
-
-pub use protocol::Ending;
+pub use protocol::Exit;
 use protocol::{Launch, Limits};
 pub use service::ServiceSpec;
 pub use state::{Lease, WorkspaceState, disk_usage};
 
 use super::secrets::StandIn;
-use super::workspace::{Layer, remove_tree};
+use super::workspace::{Layer, Scratch, remove_tree};
 use crate::call::{Code, Context, Digest, Fault, Label, Level, Result};
 use crate::ledger::EffectToken;
 use crate::policy::{Limit, Policy};
@@ -88,23 +86,39 @@ pub struct Site<'a> {
 /// Workspace paths at which a command finds other contents than the real ones.
 type StandInFiles = BTreeMap<PathBuf, StandIn>;
 
-pub struct Job<'a> {
+pub struct Program {
     pub argv: Vec<String>,
     /// Relative to the workspace.
     pub cwd: PathBuf,
     pub env: Vec<(String, String)>,
-    /// Folders of the broker's that this job alone may write.
+    /// Folders of the broker's that it alone may write.
     pub writable: Vec<PathBuf>,
     pub timeout: Duration,
     /// How much of each stream to keep.
     pub output_bytes: usize,
     /// Without one it has no network.
     pub gateway: Option<Gateway>,
-    /// Asked again and again. An answer kills the command, and says why.
-    pub interrupt: &'a dyn Fn() -> Option<Fault>,
 }
 
-/// A job's way to the broker's proxy.
+impl Program {
+    /// With the policy's time and output limits.
+    pub fn new(policy: &Policy, argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            argv: argv.into_iter().map(Into::into).collect(),
+            cwd: PathBuf::new(),
+            env: Vec::new(),
+            writable: Vec::new(),
+            timeout: policy.seconds(Limit::CommandSeconds),
+            output_bytes: (policy.limit(Limit::OutputKib) << 10) as usize,
+            gateway: None,
+        }
+    }
+}
+
+/// Asked again and again while a program runs. An answer kills it, and says why.
+pub type Interrupt<'a> = &'a dyn Fn() -> Option<Fault>;
+
+/// A program's way to the broker's proxy.
 pub struct Gateway {
     /// Where it connects, on its own loopback.
     pub addresses: BTreeSet<SocketAddr>,
@@ -116,7 +130,7 @@ pub struct Gateway {
 
 pub struct Ran {
     pub level: Level,
-    pub ending: Ending,
+    pub exit: Exit,
     pub stdout: Captured,
     pub stderr: Captured,
     pub layer: Layer,
@@ -172,10 +186,12 @@ impl Sandbox {
     }
 
     fn try_level(&self, level: Level) -> Result<()> {
-        let (policy, scratch) = (Policy::compile(&[])?, self.scratch()?);
+        let policy = Policy::compile(&[])?;
+        let scratch = self.scratch()?;
         let workspace = scratch.path().join("workspace");
         std::fs::create_dir_all(workspace.join("folder")).or_fault(Code::SandboxFailed, "cannot make a folder")?;
-        let (state, masks) = (scratch.path().into(), [PathBuf::from("masked")].into());
+        let state = scratch.path().into();
+        let masks = [PathBuf::from("masked")].into();
         let site = Site {
             policy: &policy,
             workspace: &workspace,
@@ -185,21 +201,12 @@ impl Sandbox {
             links: Vec::new(),
             readable: Vec::new(),
         };
-        let argv = ["sh", "-c", "rmdir folder && mkdir folder && chmod 700 folder"].map(String::from).into();
-        let job = Job {
-            argv,
-            cwd: PathBuf::new(),
-            env: Vec::new(),
-            writable: Vec::new(),
-            timeout: Duration::from_secs(30),
-            output_bytes: 1024,
-            gateway: None,
-            interrupt: &|| None,
-        };
-        let ran = self.run_at(level, &site, &StandInFiles::new(), &job, false)?;
+        let argv = ["sh", "-c", "rmdir folder && mkdir folder && chmod 700 folder"];
+        let program = Program { timeout: Duration::from_secs(30), output_bytes: 1024, ..Program::new(&policy, argv) };
+        let ran = self.run_at(level, &site, &StandInFiles::new(), &program, &|| None, false)?;
         self.copies.forget(&site.state);
-        match ran.ending {
-            Ending::Exited(0) => Ok(()),
+        match ran.exit {
+            Exit::Exited(0) => Ok(()),
             _ => Err(Fault::new(Code::SandboxFailed, format!("a trial command failed: {}", ran.stderr.text().trim()))),
         }
     }
@@ -265,20 +272,37 @@ impl Sandbox {
     }
 
     /// An error means that the command did not start.
-    pub fn run(&self, _: &EffectToken, level: Level, site: &Site, stand_ins: &StandInFiles, job: &Job) -> Result<Ran> {
-        self.run_at(level, site, stand_ins, job, true)
+    pub fn run(
+        &self,
+        _: &EffectToken,
+        level: Level,
+        site: &Site,
+        stand_ins: &StandInFiles,
+        program: &Program,
+        interrupt: Interrupt,
+    ) -> Result<Ran> {
+        self.run_at(level, site, stand_ins, program, interrupt, true)
     }
 
     /// For a site that is never used again, and whose changes are dropped. Gives the standard output.
-    pub fn run_once(&self, site: &Site, job: &Job) -> Result<(Ending, Captured)> {
+    pub fn run_once(&self, site: &Site, program: &Program, interrupt: Interrupt) -> Result<(Exit, Captured)> {
         let level = self.level_for(site.workspace)?;
-        let ran = self.run_at(level, site, &StandInFiles::new(), job, false).map(|ran| (ran.ending, ran.stdout));
+        let ran =
+            self.run_at(level, site, &StandInFiles::new(), program, interrupt, false).map(|ran| (ran.exit, ran.stdout));
         self.copies.forget(&site.state);
         self.lent.forget(&site.state);
         ran
     }
 
-    fn run_at(&self, level: Level, site: &Site, stand_ins: &StandInFiles, job: &Job, expect_more: bool) -> Result<Ran> {
+    fn run_at(
+        &self,
+        level: Level,
+        site: &Site,
+        stand_ins: &StandInFiles,
+        program: &Program,
+        interrupt: Interrupt,
+        expect_more: bool,
+    ) -> Result<Ran> {
         let failed = "the sandbox could not be set up";
         let started = SystemTime::now();
         let system = self.system(site.policy);
@@ -288,7 +312,7 @@ impl Sandbox {
             .transpose()
             .or_fault(Code::SandboxFailed, "cannot copy the workspace")?;
         // A secret may have appeared while the copy was made.
-        if let Some(fault) = slot.as_ref().and_then(|_| (job.interrupt)()) {
+        if let Some(fault) = slot.as_ref().and_then(|_| interrupt()) {
             return Err(fault);
         }
         let stage = system.stage(site, level, slot.as_ref().map(copy::Slot::home));
@@ -307,21 +331,21 @@ impl Sandbox {
             .as_ref()
             .map(|folder| ("CARGO_BUILD_BUILD_DIR".into(), format!("{}/{{workspace-path-hash}}", folder.display())));
         launcher.launch(&Launch {
-            argv: job.argv.clone(),
-            env: system.environment(&stage, &[job.env.as_slice(), for_cargo.as_slice()].concat()),
+            argv: program.argv.clone(),
+            env: system.environment(&stage, &[program.env.as_slice(), for_cargo.as_slice()].concat()),
             is_service: false,
-            cwd: tree.join(&job.cwd),
+            cwd: tree.join(&program.cwd),
             outer_links: site.links.iter().filter(|(path, _)| !path.starts_with(site.workspace)).cloned().collect(),
-            gateway: job.gateway.iter().flat_map(|gateway| gateway.addresses.clone()).collect(),
+            gateway: program.gateway.iter().flat_map(|gateway| gateway.addresses.clone()).collect(),
             readable: site
                 .readable
                 .iter()
-                .chain(job.gateway.iter().flat_map(|gateway| &gateway.readable))
+                .chain(program.gateway.iter().flat_map(|gateway| &gateway.readable))
                 .cloned()
                 .chain(slot.as_ref().map(copy::Slot::mirror))
                 .chain(caches::lent_paths(&site.state))
                 .collect(),
-            writable: job.writable.iter().cloned().chain(cargo).collect(),
+            writable: program.writable.iter().cloned().chain(cargo).collect(),
             cgroup: group.as_ref().map(cgroup::Group::members),
             tree: tree.clone(),
             limits,
@@ -331,10 +355,10 @@ impl Sandbox {
         }
 
         let written = [slot.as_ref().map_or_else(|| launcher.scratch().into(), copy::Slot::folder), stage.cache];
-        let (mut ending, mut stdout, mut stderr) =
-            launcher.watch(job, &process::DiskUse::new(&written, started, limits.disk_bytes))?;
+        let (mut exit, mut stdout, mut stderr) =
+            launcher.watch(program, interrupt, &process::DiskUse::new(&written, started, limits.disk_bytes))?;
         if let Some(breach) = group.and_then(|group| group.breach()) {
-            ending = Ending::Killed(breach);
+            exit = Exit::Killed(breach);
         }
         let layer = match slot {
             Some(slot) => {
@@ -348,9 +372,9 @@ impl Sandbox {
         let layer =
             layer.or_fault(Code::Io, "cannot collect the command's changes")?.keeping(self.spares.used(launcher));
         if layer.bytes > limits.disk_bytes {
-            ending = Ending::Killed(limits.disk_breach());
+            exit = Exit::Killed(limits.disk_breach());
         }
-        Ok(Ran { level, ending, stdout, stderr, layer, stand_ins_read: BTreeSet::new() })
+        Ok(Ran { level, exit, stdout, stderr, layer, stand_ins_read: BTreeSet::new() })
     }
 
     fn group(&self, limits: &Limits) -> Result<Option<cgroup::Group>> {
@@ -369,28 +393,6 @@ impl Sandbox {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         self.close();
-    }
-}
-
-pub struct Scratch(PathBuf);
-
-impl Scratch {
-    fn new(sandbox: &Path) -> Result<Self> {
-        let path = sandbox.join("runs").join(hex::encode(crate::call::random::<6>()?));
-        crate::home::private_folder(&path).or_fault(Code::SandboxFailed, path.display())?;
-        Ok(Self(path))
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.0
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        if let Err(error) = remove_tree(&self.0) {
-            tracing::warn!(%error, "cannot remove a command's scratch folder");
-        }
     }
 }
 

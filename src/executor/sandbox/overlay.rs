@@ -1,10 +1,9 @@
 //! The overlay level's upper layer: seeded with the masks and stand-ins before a command, and read after it.
 
 use std::collections::HashMap;
-use std::fs;
-use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use nix::sys::stat::{Mode, SFlag, mknod};
 use nix::unistd::{getegid, geteuid};
@@ -81,7 +80,9 @@ pub fn into_layer(scratch: &Path, site: &Site) -> io::Result<Layer> {
                     .is_some_and(|target| layer.folder.join(&path).read_link().is_ok_and(|now| now == **target))
             };
             if metadata.file_type().is_char_device() && metadata.rdev() == 0 {
-                layer.removed.extend((!site.masks.contains(&path)).then_some(path));
+                if !site.masks.contains(&path) {
+                    layer.removed.push(path);
+                }
             } else if !is_our_link() {
                 layer.add(&path, &metadata)?;
                 if metadata.is_dir() {

@@ -1,15 +1,14 @@
 //! Lends a workspace the hooks that pre-commit has installed for it, since a hook has no network. The
 //! user's cache also has other projects' hooks, addresses and patches, and those stay out of sight.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+use std::{fs, io};
 
 use rusqlite::{Connection, OpenFlags};
 
 use crate::call::secret;
-use crate::executor::workspace::{Root, changed_at};
+use crate::executor::workspace::{Cache, changed_at};
 
 const CACHE: &str = ".cache/pre-commit";
 
@@ -33,7 +32,7 @@ impl Hooks {
     }
 
     /// `lent` holds the links through which the sandbox may read.
-    pub fn lend(&self, lent: &Path, cache: &Root) -> io::Result<()> {
+    pub fn lend(&self, lent: &Path, cache: &Cache) -> io::Result<()> {
         let config = String::from_utf8_lossy(&fs::read(&self.config)?).into_owned();
         let named: Vec<_> = config.split(|c: char| c.is_whitespace() || "'\",{}".contains(c)).collect();
         // A hook's further dependencies follow its address, after a colon.
@@ -41,12 +40,14 @@ impl Hooks {
             let mut addresses = repo.match_indices(':').filter_map(|(end, _)| repo.get(..end)).chain([repo]);
             !secret::in_settings(repo.as_bytes()) && addresses.any(|address| named.contains(&address))
         };
-        let (own_index, mut hooks) = (tempfile::NamedTempFile::new()?, self.installed().unwrap_or_default());
+        let own_index = tempfile::NamedTempFile::new()?;
+        let mut hooks = self.installed().unwrap_or_default();
         hooks.retain(|[repo, _, path]| is_ours(repo) && Path::new(path).parent() == self.index.parent());
         cache.make_folders(Path::new(CACHE))?;
         for [_, _, path] in &hooks {
             let name = Path::new(path).file_name().unwrap_or_default();
-            let (link, own) = (lent.join(name), Path::new(CACHE).join(name));
+            let link = lent.join(name);
+            let own = Path::new(CACHE).join(name);
             if !link.is_symlink() {
                 std::os::unix::fs::symlink(path, &link)?;
             }

@@ -14,10 +14,10 @@ use nix::poll::{PollFd, PollFlags, poll};
 
 use super::launcher::read_with_handles;
 use super::nursery::Nursery;
-use super::protocol::{Ending, Launch, Report, Stage, send};
-use super::{Captured, Job, Scratch};
+use super::protocol::{Exit, Launch, LauncherReply, Stage, send};
+use super::{Captured, Interrupt, Program};
 use crate::call::{Code, Context, Fault, Result};
-use crate::executor::workspace::changed_at;
+use crate::executor::workspace::{Scratch, changed_at};
 
 const TICK_MILLIS: u8 = 20;
 
@@ -67,10 +67,16 @@ impl Launcher {
     }
 
     /// Collects the output until the launcher reports that no process is left.
-    pub fn watch(&mut self, job: &Job, disk: &DiskUse) -> Result<(Ending, Captured, Captured)> {
+    pub fn watch(
+        &mut self,
+        program: &Program,
+        interrupt: Interrupt,
+        disk: &DiskUse,
+    ) -> Result<(Exit, Captured, Captured)> {
         let mut streams =
-            std::mem::take(&mut self.pipes).map(|pipe| (pipe.map(File::from), Captured::new(job.output_bytes)));
-        let (started, mut checked) = (Instant::now(), Instant::now());
+            std::mem::take(&mut self.pipes).map(|pipe| (pipe.map(File::from), Captured::new(program.output_bytes)));
+        let started = Instant::now();
+        let mut checked = Instant::now();
         let (mut report, mut stopped, mut buffer) = (Vec::new(), None, vec![0; 64 << 10]);
         while !report.ends_with(b"\n") {
             let open = streams.iter().filter_map(|(pipe, _)| Some(pipe.as_ref()?.as_fd()));
@@ -82,7 +88,7 @@ impl Launcher {
             if ready.next() == Some(true) {
                 match read_with_handles(self.control.as_fd(), &mut buffer) {
                     Ok((_, streams)) if !streams.is_empty() => {
-                        job.gateway.iter().zip(streams).for_each(|(gateway, stream)| (gateway.take)(stream.into()))
+                        program.gateway.iter().zip(streams).for_each(|(gateway, stream)| (gateway.take)(stream.into()))
                     }
                     Ok((length @ 1.., _)) => report.extend(buffer.iter().take(length)),
                     _ => report.push(b'\n'),
@@ -95,8 +101,9 @@ impl Launcher {
             }
             if stopped.is_none() && checked.elapsed() >= Duration::from_millis(TICK_MILLIS.into()) {
                 checked = Instant::now();
-                stopped =
-                    self.reason_to_stop(job, started, disk).inspect(|_| drop(self.control.shutdown(Shutdown::Write)));
+                stopped = self
+                    .reason_to_stop(program, interrupt, started, disk)
+                    .inspect(|_| drop(self.control.shutdown(Shutdown::Write)));
             }
         }
         // All who could write have ended, so what the pipes hold now is all there is.
@@ -105,21 +112,27 @@ impl Launcher {
                 drain(stream, &mut buffer);
             }
         }
-        let report: Report = serde_json::from_slice(&report).unwrap_or_else(|_| Err("its launcher died".into()));
-        let ending = report.or_fault(Code::SandboxFailed, "the sandbox failed")?;
+        let report: LauncherReply = serde_json::from_slice(&report).unwrap_or_else(|_| Err("its launcher died".into()));
+        let exit = report.or_fault(Code::SandboxFailed, "the sandbox failed")?;
         let [(_, stdout), (_, stderr)] = streams;
-        Ok((stopped.map_or(ending, Ending::Killed), stdout, stderr))
+        Ok((stopped.map_or(exit, Exit::Killed), stdout, stderr))
     }
 
-    fn reason_to_stop(&self, job: &Job, started: Instant, disk: &DiskUse) -> Option<Fault> {
+    fn reason_to_stop(
+        &self,
+        program: &Program,
+        interrupt: Interrupt,
+        started: Instant,
+        disk: &DiskUse,
+    ) -> Option<Fault> {
         let timed_out = || {
             let message = format!(
                 "the command was killed after {} seconds; a larger `timeout_s` gives it longer",
-                job.timeout.as_secs()
+                program.timeout.as_secs()
             );
-            (started.elapsed() >= job.timeout).then(|| Fault::new(Code::TimedOut, message))
+            (started.elapsed() >= program.timeout).then(|| Fault::new(Code::TimedOut, message))
         };
-        (job.interrupt)().or_else(timed_out).or_else(|| self.disk_breach.clone().filter(|_| disk.is_over()))
+        interrupt().or_else(timed_out).or_else(|| self.disk_breach.clone().filter(|_| disk.is_over()))
     }
 }
 
@@ -171,7 +184,8 @@ impl<'a> DiskUse<'a> {
         if free > self.threshold.get() {
             return false;
         }
-        let (mut written, mut ahead) = (0u64, self.folders.to_vec());
+        let mut written = 0u64;
+        let mut ahead = self.folders.to_vec();
         while let Some(folder) = ahead.pop() {
             // What a command has closed to us, it may be hiding.
             let _ = crate::executor::workspace::open_up(&folder);
@@ -181,7 +195,9 @@ impl<'a> DiskUse<'a> {
                 .flatten()
                 .filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)))
             {
-                ahead.extend(metadata.is_dir().then_some(entry));
+                if metadata.is_dir() {
+                    ahead.push(entry);
+                }
                 written += if changed_at(&metadata) >= self.since {
                     metadata.blocks() * 512 / metadata.nlink().max(1)
                 } else {

@@ -64,10 +64,10 @@ pub struct Limits {
 }
 
 /// The launcher's one answer. It comes when no process of the command is left.
-pub type Report = Result<Ending, String>;
+pub type LauncherReply = Result<Exit, String>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Ending {
+pub enum Exit {
     Exited(i32),
     Killed(Fault),
 }

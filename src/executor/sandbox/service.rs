@@ -8,8 +8,9 @@ use std::time::{Duration, SystemTime};
 use super::layout::expand;
 use super::process::{DiskUse, Launcher};
 use super::protocol::{Launch, Limits, Stage};
-use super::{Captured, Declared, Ending, Gateway, Job, Level, Sandbox, Scratch, Site, cgroup};
-use crate::call::{Code, Context, Fault, Result};
+use super::{Captured, Declared, Exit, Gateway, Interrupt, Level, Program, Sandbox, Site, cgroup};
+use crate::call::{Code, Context, Result};
+use crate::executor::workspace::Scratch;
 use crate::home::private_folder;
 use crate::policy::{Policy, ServerRule};
 
@@ -29,7 +30,7 @@ pub struct ServiceSpec<'a> {
 /// Dropping it ends all its processes.
 pub struct Service {
     launcher: Launcher,
-    gateway: Gateway,
+    program: Program,
     /// Its home, and its temporary files.
     written: [PathBuf; 2],
     disk_bytes: u64,
@@ -41,8 +42,11 @@ impl Sandbox {
     /// Gives the service, the far end of its standard input and output, and the paths that it got.
     pub fn start_service(&self, spec: ServiceSpec) -> Result<(Service, UnixStream, Vec<Declared>)> {
         let ServiceSpec { name, rule, policy, own, mut env, gateway } = spec;
-        let (level, system, scratch) = (self.level()?, self.system(policy), self.scratch()?);
-        let (home, failed) = (self.folder.join("services").join(name), "the sandbox could not be set up");
+        let level = self.level()?;
+        let system = self.system(policy);
+        let scratch = self.scratch()?;
+        let home = self.folder.join("services").join(name);
+        let failed = "the sandbox could not be set up";
         for folder in [&home, &scratch.path().join("home"), &scratch.path().join("tmp")] {
             private_folder(folder).or_fault(Code::SandboxFailed, failed)?;
         }
@@ -77,18 +81,22 @@ impl Sandbox {
             cgroup: group.as_ref().map(cgroup::Group::members),
             limits,
         })?;
-        let (written, disk_bytes) = ([home, scratch.path().into()], limits.disk_bytes);
-        Ok((Service { launcher, gateway, written, disk_bytes, _group: group, _scratch: scratch }, near, declared))
+        let written = [home, scratch.path().into()];
+        let disk_bytes = limits.disk_bytes;
+        let program = Program {
+            timeout: Duration::MAX,
+            output_bytes: COMPLAINT_BYTES,
+            gateway: Some(gateway),
+            ..Program::new(policy, &rule.run)
+        };
+        Ok((Service { launcher, program, written, disk_bytes, _group: group, _scratch: scratch }, near, declared))
     }
 }
 
 impl Service {
     /// Returns when it has ended, with its standard error. An answer from `interrupt` ends it.
-    pub fn watch(mut self, interrupt: &dyn Fn() -> Option<Fault>) -> Result<(Ending, Captured)> {
-        let (argv, cwd, env, writable) = Default::default();
-        let (timeout, output_bytes, gateway) = (Duration::MAX, COMPLAINT_BYTES, Some(self.gateway));
-        let job = Job { argv, cwd, env, writable, timeout, output_bytes, gateway, interrupt };
+    pub fn watch(mut self, interrupt: Interrupt) -> Result<(Exit, Captured)> {
         let disk = DiskUse::new(&self.written, SystemTime::now(), self.disk_bytes);
-        self.launcher.watch(&job, &disk).map(|(ending, _, stderr)| (ending, stderr))
+        self.launcher.watch(&self.program, interrupt, &disk).map(|(exit, _, stderr)| (exit, stderr))
     }
 }

@@ -70,7 +70,9 @@ impl Spares {
 
     pub fn replenish(&self, stage: Stage) {
         let is_busy = self.last_taken.lock().replace(Instant::now()).is_some_and(|then| then.elapsed() < PAUSE * 2);
-        let (ready, folder, removals) = (self.ready.clone(), self.folder.clone(), self.removals.clone());
+        let ready = self.ready.clone();
+        let folder = self.folder.clone();
+        let removals = self.removals.clone();
         let nursery = self.nursery.clone();
         let _ = self.starts.send(Box::new(move || {
             std::thread::sleep(if is_busy { Duration::ZERO } else { PAUSE });

@@ -45,7 +45,8 @@ impl Leases {
     pub fn take(&self, folder: PathBuf, workspace: &Path) -> io::Result<Lease> {
         let users = self.users_of(&folder);
         let mut count = users.lock();
-        let (record, path) = (folder.join(RECORD), workspace.as_os_str().as_encoded_bytes());
+        let record = folder.join(RECORD);
+        let path = workspace.as_os_str().as_encoded_bytes();
         if !fs::read(&record).is_ok_and(|recorded| recorded == path) {
             private_folder(&folder)?;
             fs::write(&record, path)?;

@@ -1,24 +1,14 @@
-//! Stand-ins: a file that holds a secret is shown with a placeholder for it.
-//!
-//! The real secret stays on disk. A placeholder turns back into its secret only in the file that it
-//! came from, and only if the secret is still recognised there. Any other change that would put a
-//! placeholder where a secret was is refused.
+//! Secrets themselves: the store, how one is recognised, and the placeholder that stands in for it.
+//! Nothing here knows of a workspace.
 
-mod committed;
-mod dotenv;
-mod exposure;
-mod index;
-mod opaque;
+mod detector;
+mod forms;
 mod placeholder;
-mod reader;
-mod restore;
-mod stand_ins;
+mod stand_in;
+pub mod values;
+mod vault;
 
-pub use committed::Committed;
-pub use dotenv::{development_values, example_names, is_dotenv, variables_of};
-pub use exposure::Exposure;
-pub use index::Index;
-pub use placeholder::Placeholders;
-pub use reader::StandInReader;
-pub use restore::{check_move, edit_stand_in, restore_written};
-pub use stand_ins::{StandIn, StandIns};
+pub use detector::Detector;
+pub use placeholder::{Found, Key, Placeholders, is_block};
+pub use stand_in::{StandIn, write_new};
+pub use vault::{NewSecret, SecretInfo, Vault};

@@ -30,7 +30,7 @@ static BASE64_RUN: LazyLock<Option<Regex>> =
 pub struct Placeholders(hmac::Key);
 
 /// A recognised key or token in a text.
-pub(super) struct Found {
+pub struct Found {
     pub whole: Range<usize>,
     /// What is secret: a token's random part, or each line of a private key.
     pub parts: Vec<Range<usize>>,
@@ -38,7 +38,7 @@ pub(super) struct Found {
 
 /// What is remembered of a key.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Key {
+pub struct Key {
     /// Of its body.
     pub digest: Digest,
     /// Its longest secret part, by which it can be searched for.
@@ -85,7 +85,7 @@ impl Found {
 }
 
 /// Whether a key has several lines, as opposed to a token.
-pub(super) fn is_block(key: &[u8]) -> bool {
+pub fn is_block(key: &[u8]) -> bool {
     key.starts_with(b"----") || key.contains(&b'\n')
 }
 
@@ -122,7 +122,8 @@ impl Placeholders {
 
     /// For a person, who must not take a placeholder for the key. Different keys get different marks.
     pub fn redact(&self, text: &[u8]) -> Vec<u8> {
-        let (mut redacted, mut done) = (Vec::with_capacity(text.len()), 0);
+        let mut redacted = Vec::with_capacity(text.len());
+        let mut done = 0;
         for key in self.secrets_in(text) {
             let mark = format!("[secret {:.6}]", Digest::of(self.of_key(&key.body(text))));
             for part in key.parts {
@@ -136,27 +137,27 @@ impl Placeholders {
     }
 
     /// The recognised keys that are not placeholders.
-    pub(super) fn secrets_in(&self, text: &[u8]) -> Vec<Found> {
+    pub fn secrets_in(&self, text: &[u8]) -> Vec<Found> {
         Found::all_in(text).into_iter().filter(|key| !self.is_sealed(&key.body(text))).collect()
     }
 
-    pub(super) fn keys_in(&self, text: &[u8]) -> Vec<Key> {
+    pub fn keys_in(&self, text: &[u8]) -> Vec<Key> {
         self.secrets_in(text).iter().map(|found| found.key(text)).collect()
     }
 
     /// The bodies of the keys that are placeholders.
-    pub(super) fn placeholders_in(&self, text: &[u8]) -> Vec<Vec<u8>> {
+    pub fn placeholders_in(&self, text: &[u8]) -> Vec<Vec<u8>> {
         Found::all_in(text).iter().map(|key| key.body(text)).filter(|body| self.is_sealed(body)).collect()
     }
 
-    pub(super) fn of_key(&self, body: &[u8]) -> Vec<u8> {
+    pub fn of_key(&self, body: &[u8]) -> Vec<u8> {
         let placeholder = self.scramble("key", body, b"-_.=:");
         self.sealed(&placeholder).unwrap_or(placeholder)
     }
 
     /// For a dotenv file's value, which may be easy to guess. An agent can have any text treated as a
     /// key, so the two purposes must give different placeholders.
-    pub(super) fn of_value(&self, value: &[u8]) -> Vec<u8> {
+    pub fn of_value(&self, value: &[u8]) -> Vec<u8> {
         let has_structure = value.iter().any(u8::is_ascii_alphanumeric);
         self.scramble("value", value, if has_structure { b"-_.=:/@,?&\"'[]{} \t\r\n" } else { b"" })
     }
@@ -177,7 +178,7 @@ impl Placeholders {
     }
 
     /// In a compiled file, a placeholder may run on into the next string.
-    pub(super) fn starts_with_placeholder(&self, token: &[u8]) -> bool {
+    pub fn starts_with_placeholder(&self, token: &[u8]) -> bool {
         (MIN_SEALED_LENGTH..token.len().min(MAX_TOKEN_LENGTH))
             .filter_map(|end| token.get(..end))
             .any(|start| self.is_sealed(start))

@@ -4,11 +4,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::changing::Changing;
+use super::progress::{Progress, Sequel};
+use super::run::Run;
+use super::scope::{Names, Scope};
 use super::{Action, Arguments};
 use crate::call::{Access, Call, Facts, Json, ProposalId, Result, count};
 use crate::executor::change::{Step, Transaction};
 use crate::executor::workspace::{Layer, View, shown};
-use crate::executor::{Names, Run, Scope};
 use crate::gate;
 use crate::ledger::{Origin, Proposal, Stage};
 
@@ -29,25 +31,28 @@ impl ApplyChanges {
     }
 }
 
-/// Saves a transaction, since it may have to wait for a person, and makes the call that proposes it.
+/// Saves a transaction for the call that will propose it, since that may have to wait for a person.
+pub(super) fn save(transaction: &Transaction, layer: Option<&Layer>, view: &View, run: &Run) -> Result<()> {
+    let saved = run.saved_changes().save(&run.token()?, run.id, view, transaction, layer);
+    saved.inspect_err(|_| run.saved_changes().release(run.id, run.sandbox()))
+}
+
+/// Has the broker propose what was saved, and then goes on with the proposal.
 pub(super) fn propose(
     call: Call,
-    transaction: &Transaction,
-    layer: Option<&Layer>,
-    view: &View,
     run: &Run,
-) -> Result<Proposal> {
-    let held = &run.executor.held;
-    let proposed = held.save(&run.token()?, run.id, view, transaction, layer).and_then(|()| run.propose(call));
-    match &proposed {
-        // The same changes may wait already, as those of an earlier call.
-        Ok(proposal) if proposal.stage == Stage::Pending && proposal.origin == Origin::Command(run.id) => {
-            held.keep_waiting(run.id)?
-        }
-        Ok(_) => {}
-        Err(_) => run.executor.release(run.id),
+    resume: impl FnOnce(Result<Proposal>, &Run) -> Result<Progress> + 'static,
+) -> Progress {
+    Progress::after(Origin::Command(run.id), call, |sequel, run| resume(keep_or_release(sequel, run), run))
+}
+
+fn keep_or_release(sequel: Result<Sequel>, run: &Run) -> Result<Proposal> {
+    let (proposal, _) = sequel.inspect_err(|_| run.saved_changes().release(run.id, run.sandbox()))?;
+    // The same changes may wait already, as those of an earlier call.
+    if proposal.stage == Stage::Pending && proposal.origin == Origin::Command(run.id) {
+        run.saved_changes().keep_waiting(run.id)?;
     }
-    proposed
+    Ok(proposal)
 }
 
 impl Arguments for ApplyChanges {
@@ -62,7 +67,7 @@ impl Arguments for ApplyChanges {
         // Any number of calls can make or enter a folder at once.
         let steps = transaction.steps.iter().filter(|step| !step.makes_folder());
         let exempt = transaction.discards.iter().chain(&transaction.installs).map(AsRef::as_ref);
-        scope.lock(steps.map(Step::path).chain(exempt).map(|path| scope.view.lock_for(path)).collect());
+        scope.lock(steps.map(Step::path).chain(exempt).map(|path| scope.view.lock_for(path)).collect())?;
         let view = scope.view.refreshed();
         let headline = format!("Apply {} by the command {}", name_targets(&transaction, &view, facts), self.of);
         transaction.check(&view)?;

@@ -3,10 +3,13 @@
 use serde_json::json;
 
 use super::Action;
+use super::done::Done;
+use super::progress::Progress;
+use super::run::Run;
+use super::scope::Scope;
 use crate::call::{Change, Facts, Format, Preview, Result};
 use crate::executor::change::Transaction;
 use crate::executor::workspace::View;
-use crate::executor::{Done, Run, Scope};
 
 /// A result lists this many changes. The receipt lists them all.
 pub(super) const MAX_LISTED: usize = 200;
@@ -60,9 +63,15 @@ impl Action for Changing {
         true
     }
 
-    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
+    fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
+        Ok(self.land(run)?.into())
+    }
+}
+
+impl Changing {
+    pub fn land(&self, run: &Run) -> Result<Done> {
         let changes = if self.is_undo {
-            run.executor.journal.apply(&run.spend, run.id, &self.view, &self.transaction)?
+            run.land_undo(&self.view, &self.transaction)?
         } else {
             run.land(&self.view, &self.transaction)?
         };
@@ -72,6 +81,8 @@ impl Action for Changing {
         if !self.notes.is_empty() {
             result.insert("notes", json!(self.notes));
         }
-        Ok(Done { changes, ..Done::succeeded(&result) })
+        let mut done = Done::succeeded(&result);
+        done.outcome.changes = changes;
+        Ok(done)
     }
 }

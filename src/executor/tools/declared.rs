@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use toml::Spanned;
 
+use super::progress::Progress;
+use super::run::Run;
+use super::scope::Names;
 use super::{Action, ToolInfo};
 use crate::call::{
     Call, Class, Code, Destination, Effect, Facts, Fault, Format, Json, Objection, Outward, Preview, RequestKind,
     Result, has_link,
 };
-use crate::executor::{Done, Names, Run};
 use crate::policy::{Policy, ToolRule, UNIT};
 
 const MAX_DESTINATIONS: usize = 1000;
@@ -32,7 +34,8 @@ pub fn info(policy: &Policy, name: &str, rule: &ToolRule) -> ToolInfo {
 }
 
 pub fn resolve(rule: &ToolRule, call: &Call, names: &Names, facts: &mut Facts) -> Result<Box<dyn Action>> {
-    let (policy, args) = (names.policy(), &call.args);
+    let policy = names.policy();
+    let args = &call.args;
     facts.targets = vec![call.tool.clone()];
     facts.gives = rule.result_label_for(args);
     if !args.text().starts_with('{') {
@@ -55,7 +58,8 @@ pub fn resolve(rule: &ToolRule, call: &Call, names: &Names, facts: &mut Facts) -
     }
     let mut destinations = typed(&rule.targets, args)?;
     // Even a query goes to someone else's program.
-    let (leaves, detector) = (args.leaves("args")?, names.detector());
+    let leaves = args.leaves("args")?;
+    let detector = names.detector();
     let credential =
         leaves.iter().flat_map(|(path, value)| [path, value]).find_map(|text| detector.find(text.as_bytes()));
     facts.sources = if credential.is_none() { typed(&rule.sources, args)? } else { Vec::new() };
@@ -143,7 +147,7 @@ impl Action for Declared {
         self.leaves.iter().fold(Preview::new(headline), show)
     }
 
-    fn perform(self: Box<Self>, _: &Run) -> Result<Done> {
+    fn perform(self: Box<Self>, _: &Run) -> Result<Progress> {
         Err(Fault::new(Code::Forbidden, "only its outside executor runs this tool"))
     }
 }

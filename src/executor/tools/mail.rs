@@ -9,12 +9,16 @@ use lettre::message::{Attachment, Mailbox, MultiPart, SinglePart};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::done::Done;
+use super::progress::Progress;
+use super::run::Run;
+use super::scope::{Names, Scope};
 use super::{Action, Arguments, OneOrMany, fs};
 use crate::call::{
     Access, Code, Context, Destination, Digest, Facts, Fault, Format, Outward, Preview, Result, has_link,
 };
+use crate::executor::net::smtp;
 use crate::executor::workspace::{View, io_fault, shown};
-use crate::executor::{Done, Names, Run, Scope, smtp};
 use crate::policy::{Limit, Mail, Network, Policy};
 
 const MAX_RECIPIENTS: usize = 100;
@@ -183,11 +187,12 @@ impl Action for Letter {
         })
     }
 
-    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
-        let (server, network) = (self.server.clone(), self.network.clone());
+    fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
+        let server = self.server.clone();
+        let network = self.network.clone();
         let message = self.message()?;
-        smtp::send(&run.token()?, &server, &network, &run.executor.vault, &message, run.cancel)?;
+        smtp::send(&run.token()?, &server, &network, run.vault(), &message, run.cancel)?;
         let recipients: Vec<_> = message.envelope().to().iter().map(ToString::to_string).collect();
-        Ok(Done::succeeded(&serde_json::json!({ "sent_to": recipients })))
+        Ok(Done::succeeded(&serde_json::json!({ "sent_to": recipients })).into())
     }
 }

@@ -3,23 +3,43 @@
 mod apply_changes;
 mod changing;
 mod command;
-pub(super) mod declared;
+mod declared;
+mod dispatch;
+mod done;
+mod filter;
+mod forward;
 mod fs;
 mod git;
 mod http;
 mod mail;
+mod perform;
+mod prepare;
+mod progress;
 mod remote;
+mod run;
+mod sanitize;
+mod scope;
 mod undo;
+
+use std::sync::Arc;
 
 use schemars::{JsonSchema, Schema};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use apply_changes::ApplyChanges;
+pub use done::Done;
+use filter::Filter;
+pub use forward::upstream_info;
+pub use perform::{OutsideCalls, Performed, Suspended, perform, rehearse};
+pub use prepare::{CallContext, Prepared, Resolved, resolve};
+use progress::Progress;
+pub use progress::{FollowUp, Sequel};
+pub use run::{Run, RunParts};
+pub use scope::{Names, PrepareParts, Scope};
 pub use undo::{Rewind, Undo};
 
-use super::{Done, Names, Run, Scope};
-use crate::call::{Change, Effect, Facts, Json, Preview, Result};
+use crate::call::{Change, Code, Effect, Facts, Fault, Json, Preview, Result};
 use crate::policy::Policy;
 
 pub(super) const FOR_AGENTS: &[Tool] = &[
@@ -53,6 +73,16 @@ const INTERNAL: &[Tool] = &[
     Tool::of::<git::ApplyGit>(git::ApplyGit::TOOL, Effect::Change),
 ];
 
+/// The tools that an agent may propose, but for those of upstream servers.
+pub fn offered(policy: &Policy) -> Vec<ToolInfo> {
+    let is_offered = |tool: &&Tool| !policy.tool(tool.name).is_some_and(|rule| rule.deny);
+    let declared = policy
+        .contracts()
+        .filter(|(_, rule)| !rule.deny && rule.server.is_none())
+        .map(|(name, rule)| declared::info(policy, name, rule));
+    FOR_AGENTS.iter().filter(is_offered).map(|tool| tool.info(policy)).chain(declared).collect()
+}
+
 /// The tools that only the broker and the operator propose.
 pub fn internal_tools() -> impl Iterator<Item = &'static str> {
     INTERNAL.iter().map(|tool| tool.name)
@@ -65,6 +95,10 @@ pub fn built_in_effect(name: &str) -> Option<Effect> {
 pub(super) fn find(name: &str, is_agents: bool) -> Option<&'static Tool> {
     let tools = if is_agents { FOR_AGENTS } else { INTERNAL };
     tools.iter().find(|tool| tool.name == name)
+}
+
+pub(super) fn no_such_tool() -> Fault {
+    Fault::new(Code::NotFound, "no such tool")
 }
 
 /// In both steps, facts are added before anything that can fail, so that a forbidden path is refused as
@@ -91,10 +125,10 @@ pub(super) fn nothing_to_inspect(action: Box<dyn Action>) -> Plan {
 pub(super) trait Action {
     fn preview(&self) -> Preview;
     /// The sanitizer that its result has yet to go through.
-    fn filter(&self) -> Option<std::sync::Arc<super::Filter>> {
+    fn filter(&self) -> Option<Arc<Filter>> {
         None
     }
-    fn perform(self: Box<Self>, run: &Run) -> Result<Done>;
+    fn perform(self: Box<Self>, run: &Run) -> Result<Progress>;
 
     /// Whether it asks for its token itself, so that its journal entry can share that sync.
     fn takes_its_own_token(&self) -> bool {

@@ -4,10 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::changing::Changing;
+use super::scope::{Names, Scope};
 use super::{Action, Arguments};
 use crate::call::{Code, Digest, Facts, Fault, ProposalId, Result};
 use crate::executor::change::{Conflicts, GitChange, Rewound, TakenBack};
-use crate::executor::{Names, Scope};
 
 /// Takes back one transaction, if its files are still as it left them.
 #[derive(Serialize, Deserialize, JsonSchema)]

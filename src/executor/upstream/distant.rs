@@ -11,10 +11,10 @@ use url::Url;
 
 use super::ServerDeps;
 use super::pins::Pins;
-use super::rpc::{Answer, Heard, TOO_LARGE, failed, hear, too_slow, unsure};
+use super::rpc::{Answer, Failure, Heard, TOO_LARGE, failed, hear, too_slow, unsure};
 use crate::call::{Cancel, Code, Context, Result};
-use crate::executor::Vault;
-use crate::executor::net::{Client, Failure, attach, causes, wait};
+use crate::executor::net::{Client, attach, causes, wait};
+use crate::executor::secrets::Vault;
 use crate::policy::Limit;
 
 const SESSION: &str = "mcp-session-id";
@@ -66,7 +66,7 @@ impl Distant {
         let status = response.status();
         if !status.is_success() {
             let fault = failed(format!("answered with the status {status}"));
-            return Err(Failure { fault, may_have_arrived: !status.is_client_error() });
+            return Err(Failure { may_have_arrived: !status.is_client_error(), ..fault.into() });
         }
         if let Some(session) = response.headers().get(SESSION) {
             self.headers.lock().insert(SESSION, session.clone());
@@ -78,7 +78,9 @@ impl Distant {
     async fn read(&self, id: u64, mut response: Response) -> Result<Answer, Failure> {
         let kind = response.headers().get(CONTENT_TYPE);
         let is_stream = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-        let (mut unread, mut data, mut total) = (Vec::new(), Vec::new(), 0);
+        let mut unread = Vec::new();
+        let mut data = Vec::new();
+        let mut total = 0;
         let broke = |error| unsure(failed(format!("broke off its answer: {}", causes(error))));
         while let Some(chunk) = response.chunk().await.map_err(broke)? {
             total += chunk.len() as u64;

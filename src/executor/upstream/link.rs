@@ -13,10 +13,9 @@ use super::ServerDeps;
 use super::distant::Distant;
 use super::local::Local;
 use super::pins::{Definition, Definitions, Pins};
-use super::rpc::{failed, message, unsure};
+use super::rpc::{Failure, failed, message, unsure};
 use crate::call::{Cancel, Code, Json, Result, parse};
-use crate::executor::Vault;
-use crate::executor::net::Failure;
+use crate::executor::secrets::Vault;
 use crate::policy::{Policy, ServerRule};
 
 /// The newest first.
@@ -66,12 +65,14 @@ impl Link {
         secrets: Vec<(String, String)>,
         pins: &Arc<Pins>,
         server_deps: &ServerDeps,
-    ) -> Result<Self> {
+    ) -> Result<Self, Failure> {
         let transport = match &rule.url {
             Some(url) => Transport::Distant(Distant::new(url, pins, server_deps)?),
             None => Transport::Local(Local::start(rule, secrets, pins, server_deps)?),
         };
-        let (launch, timeout, vault) = (rule.launch(), rule.timeout(), server_deps.vault.clone());
+        let launch = rule.launch();
+        let timeout = rule.timeout();
+        let vault = server_deps.vault.clone();
         let link = Self { transport, launch, timeout, vault, last_id: AtomicU64::new(0) };
         let client = json!({ "name": "grantgate", "version": env!("CARGO_PKG_VERSION") });
         let hello = json!({ "protocolVersion": VERSIONS[0], "capabilities": {}, "clientInfo": client });
@@ -81,12 +82,8 @@ impl Link {
         if let Transport::Distant(distant) = &link.transport {
             distant.agree_on(version);
         }
-        link.notify("notifications/initialized", &Json::default()).map_err(|failure| failure.fault)?;
+        link.notify("notifications/initialized", &Json::default())?;
         Ok(link)
-    }
-
-    pub fn is_local(&self) -> bool {
-        matches!(self.transport, Transport::Local(_))
     }
 
     pub fn is_alive(&self) -> bool {
@@ -97,9 +94,10 @@ impl Link {
         !matches!(&self.transport, Transport::Local(local) if !local.is_current(policy))
     }
 
-    pub fn definitions(&self) -> Result<Definitions> {
+    pub fn definitions(&self) -> Result<Definitions, Failure> {
         let mut found = Definitions { launch: self.launch.clone(), ..Definitions::default() };
-        let (mut params, deadline) = (json!({}), Instant::now() + self.timeout);
+        let mut params = json!({});
+        let deadline = Instant::now() + self.timeout;
         for _ in 0..MAX_PAGES {
             let page: Page = self.ask("tools/list", &params, deadline)?;
             found.tools.extend(page.tools.into_iter().map(|Listed { name, description, input_schema }| {
@@ -111,7 +109,7 @@ impl Link {
                 None => return Ok(found),
             }
         }
-        Err(failed(format!("lists more than {MAX_TOOLS} tools or {MAX_PAGES} pages")))
+        Err(failed(format!("lists more than {MAX_TOOLS} tools or {MAX_PAGES} pages")).into())
     }
 
     /// Gives a `CallToolResult`, into which a protocol error is turned too.
@@ -125,11 +123,16 @@ impl Link {
         }))
     }
 
-    fn ask<T: DeserializeOwned>(&self, method: &str, params: &serde_json::Value, deadline: Instant) -> Result<T> {
+    fn ask<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        params: &serde_json::Value,
+        deadline: Instant,
+    ) -> Result<T, Failure> {
         let answer = self.request(method, &Json::of(params), deadline, &Cancel::default());
-        let result = answer.map_err(|failure| failure.fault)?.map_err(|_| failed(format!("refused `{method}`")))?;
+        let result = answer?.map_err(|_| failed(format!("refused `{method}`")))?;
         parse(&self.vault.scrub(result.text().as_bytes()), Code::ServerFailed)
-            .map_err(|_| failed(format!("gave an answer to `{method}` that is not MCP")))
+            .map_err(|_| failed(format!("gave an answer to `{method}` that is not MCP")).into())
     }
 
     /// The answer is canonical, so that no escape hides a secret from the scrubbing.

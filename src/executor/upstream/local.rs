@@ -14,10 +14,10 @@ use parking_lot::Mutex;
 
 use super::ServerDeps;
 use super::pins::Pins;
-use super::rpc::{Answer, ENDED, Heard, TOO_LARGE, failed, hear, too_slow, unsure};
+use super::rpc::{Answer, Failure, Heard, TOO_LARGE, ended, failed, hear, too_slow, unsure};
 use crate::call::{Cancel, Code, Context, Fault, Result};
-use crate::executor::net::{Endpoint, Failure, Outlet, Relay};
-use crate::executor::sandbox::{Declared, Ending, ServiceSpec};
+use crate::executor::net::{Endpoint, Outlet, Relay};
+use crate::executor::sandbox::{Declared, Exit, ServiceSpec};
 use crate::policy::{Limit, Policy, ServerRule};
 
 const TICK: Duration = Duration::from_millis(20);
@@ -54,21 +54,24 @@ impl Local {
             ServiceSpec { name: &pins.name, rule, policy: &server_deps.policy, own: &server_deps.own, env, gateway };
         let (service, stream, declared) = server_deps.sandbox.start_service(spec)?;
         stream.set_write_timeout(Some(rule.timeout())).or_fault(Code::Io, "cannot set a time limit")?;
-        let (waiting, pins) = (Mutex::new(Some(HashMap::new())), pins.clone());
+        let waiting = Mutex::new(Some(HashMap::new()));
+        let pins = pins.clone();
         let local = Self(
             Shared { stream, turn: Mutex::new(()), waiting, is_stopped: false.into(), outlet, pins, declared }.into(),
         );
-        let (reader, watcher, limit) = (local.0.clone(), local.0.clone(), server_deps.policy.bytes(Limit::FetchMib));
+        let reader = local.0.clone();
+        let watcher = local.0.clone();
+        let limit = server_deps.policy.bytes(Limit::FetchMib);
         let watch = move || {
             let stop = || watcher.is_breached() || watcher.is_stopped.load(Ordering::Relaxed);
             let stopped = || Fault::new(Code::Cancelled, "stopped");
             match service.watch(&|| stop().then(stopped)) {
                 _ if stop() => {}
-                Ok((Ending::Exited(code), said)) => {
+                Ok((Exit::Exited(code), said)) => {
                     let hint = "It sees only the system and the paths in its `read` and `write`.";
                     watcher.pins.note(&format!("ended with code {code}. {}\n{hint}", said.text().trim_end()))
                 }
-                Ok((Ending::Killed(fault), _)) | Err(fault) => watcher.pins.note(&format!("ended: {fault}")),
+                Ok((Exit::Killed(fault), _)) | Err(fault) => watcher.pins.note(&format!("ended: {fault}")),
             }
             // Only now, so that whoever finds it dead can also find out why.
             watcher.waiting.lock().take();
@@ -92,14 +95,14 @@ impl Local {
     }
 
     pub fn request(&self, id: u64, message: String, deadline: Instant, cancel: &Cancel) -> Result<Answer, Failure> {
-        let ((sender, answers), ended) = (mpsc::channel(), || failed(ENDED));
+        let (sender, answers) = mpsc::channel();
         self.0.waiting.lock().as_mut().ok_or_else(ended)?.insert(id, sender);
         // If this fails, its end or the deadline follows.
         let _ = self.0.write(message);
         let answer = loop {
             match answers.recv_timeout(TICK) {
                 Ok(answer) => break Ok(answer),
-                Err(RecvTimeoutError::Disconnected) => break Err(unsure(ended())),
+                Err(RecvTimeoutError::Disconnected) => break Err(Failure { may_have_arrived: true, ..ended() }),
                 Err(_) if Instant::now() >= deadline => break Err(too_slow()),
                 Err(_) if cancel.poll() => break Err(unsure(Fault::new(Code::Cancelled, "was told to stop"))),
                 Err(_) => {}
@@ -133,7 +136,8 @@ impl Shared {
     }
 
     fn read(&self, limit: u64) {
-        let (mut lines, mut line) = (BufReader::with_capacity(64 << 10, &self.stream), Vec::new());
+        let mut lines = BufReader::with_capacity(64 << 10, &self.stream);
+        let mut line = Vec::new();
         while lines.by_ref().take(limit).read_until(b'\n', &mut line).is_ok() && line.ends_with(b"\n") {
             match hear(&line) {
                 Heard::Answer(id, answer) => {

@@ -2,7 +2,6 @@
 //! only what is pinned, and a server that departs from its pins is suspended.
 
 mod distant;
-mod forward;
 mod link;
 mod local;
 mod pins;
@@ -17,17 +16,15 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-pub(super) use forward::resolve;
-pub use pins::Definitions;
 use pins::Pins;
+pub use pins::{Definitions, Pin};
 pub use review::{Difference, ServerInfo};
-pub(super) use server::Server;
+pub use server::Server;
 
 use super::net::Client;
 use super::sandbox::Sandbox;
-use super::tools::declared;
-use super::{Executor, ToolInfo, Vault};
-use crate::call::{Code, Fault, Result, check_name};
+use super::secrets::Vault;
+use crate::call::{Code, Fault, Result};
 use crate::policy::{Policy, ServerRule};
 
 /// How long the very first listing waits for servers that were never seen.
@@ -44,26 +41,14 @@ pub struct Servers {
 /// All that it takes to start a server, on any thread.
 #[derive(Clone)]
 pub struct ServerDeps {
-    policy: Arc<Policy>,
-    own: Arc<[PathBuf]>,
-    sandbox: Arc<Sandbox>,
-    vault: Arc<Vault>,
-    client: Arc<Client>,
+    pub policy: Arc<Policy>,
+    pub own: Arc<[PathBuf]>,
+    pub sandbox: Arc<Sandbox>,
+    pub vault: Arc<Vault>,
+    pub client: Arc<Client>,
 }
 
-impl Executor {
-    pub fn server_deps(&self, policy: Arc<Policy>, own: Arc<[PathBuf]>) -> ServerDeps {
-        ServerDeps {
-            client: self.clients.under(&policy),
-            sandbox: self.sandbox.clone(),
-            vault: self.vault.clone(),
-            policy,
-            own,
-        }
-    }
-}
-
-fn rule_of<'a>(policy: &'a Policy, name: &str) -> Result<&'a ServerRule> {
+pub fn rule_of<'a>(policy: &'a Policy, name: &str) -> Result<&'a ServerRule> {
     policy.servers().get(name).ok_or_else(|| Fault::new(Code::NotFound, "the policy declares no such server"))
 }
 
@@ -74,11 +59,11 @@ impl ServerDeps {
 }
 
 impl Servers {
-    pub(super) fn new(folder: PathBuf) -> Self {
+    pub fn new(folder: PathBuf) -> Self {
         Self { folder, known: Mutex::default() }
     }
 
-    pub(super) fn get(&self, name: &str, policy: &Policy, vault: &Arc<Vault>) -> Result<Arc<Server>> {
+    pub fn get(&self, name: &str, policy: &Policy, vault: &Arc<Vault>) -> Result<Arc<Server>> {
         rule_of(policy, name)?;
         let mut known = self.known.lock();
         if let Some(server) = known.get(name) {
@@ -102,36 +87,26 @@ impl Servers {
         seek(&self.declared(server_deps), server_deps);
     }
 
-    /// The pinned tools of the servers that are not suspended.
-    pub fn tools(&self, server_deps: &ServerDeps) -> Vec<ToolInfo> {
+    /// The pinned tools of the servers that are not suspended, by the names that an agent calls.
+    pub fn pinned(&self, server_deps: &ServerDeps) -> Vec<(String, Arc<Pin>)> {
         let mut tools = Vec::new();
         for server in self.declared(server_deps) {
             let Ok(pins) = server.rule(server_deps).and_then(|rule| server.pins.tools(&rule.launch())) else {
                 continue;
             };
             for (tool, pin) in pins.iter() {
-                let name = format!("{}_{tool}", server.pins.name);
-                let rule = server_deps.policy.tool(&name).filter(|rule| rule.server.is_some() && !rule.deny);
-                let Some(rule) = rule.filter(|_| check_name(&name).is_ok()) else { continue };
-                let mut info = declared::info(&server_deps.policy, &name, rule);
-                if rule.description.is_none() {
-                    info.description.clone_from(&pin.definition.description);
-                }
-                if rule.schema.is_none() {
-                    info.input_schema = pin.definition.input_schema.clone();
-                }
-                tools.push(info);
+                tools.push((format!("{}_{tool}", server.pins.name), pin.clone()));
             }
         }
         tools
     }
 
-    /// Checks idle servers, and ends those that the policy has lost. Gives what is new for the audit.
+    /// Ends the servers that the policy has lost. Gives what is new for the audit.
     pub fn keep_up(&self, policy: &Policy) -> Vec<(&'static str, String)> {
         let mut known = self.known.lock();
         let events = known.values().flat_map(|server| server.pins.take_events()).collect();
         known.retain(|name, _| policy.servers().contains_key(name));
-        known.values().cloned().for_each(Server::poll);
+
         events
     }
 }
@@ -142,7 +117,8 @@ fn seek(servers: &[Arc<Server>], server_deps: &ServerDeps) {
         let mut sought = server.sought.lock();
         if sought.is_none_or(|then| then.elapsed() > RETRY) && server.pins.record().breaches.is_empty() {
             let awaited = sought.replace(started).is_none().then(|| seeking.clone());
-            let (server, server_deps) = (server.clone(), server_deps.clone());
+            let server = server.clone();
+            let server_deps = server_deps.clone();
             let _ = std::thread::Builder::new().spawn(move || drop((server.watcher(&server_deps), awaited)));
         }
     }

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::call::{Code, Context, Digest, Fault, Json, Result};
-use crate::executor::Vault;
+use crate::executor::secrets::Vault;
 use crate::home::write_durably;
 use crate::policy::Schema;
 
@@ -107,7 +107,8 @@ impl Known {
 
 impl Pins {
     pub fn load(folder: &Path, name: &str, vault: Arc<Vault>) -> Result<Self> {
-        let (file, mut known) = (folder.join(format!("{name}.json")), Known::default());
+        let file = folder.join(format!("{name}.json"));
+        let mut known = Known::default();
         match std::fs::read(&file) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
             read => {
@@ -128,7 +129,8 @@ impl Pins {
 
     /// The accepted tools, unless the server is suspended.
     pub fn tools(&self, launch: &[String]) -> Result<Arc<BTreeMap<String, Arc<Pin>>>> {
-        let (known, name) = (self.known.lock(), &self.name);
+        let known = self.known.lock();
+        let name = &self.name;
         let Some(why) = known.record.suspension(launch) else { return Ok(known.tools.clone()) };
         let message = format!(
             "the server `{name}` is suspended, since {why}: the person can look with `grantgate server diff {name}`"
@@ -138,7 +140,8 @@ impl Pins {
 
     /// Pins what a server offers at first sight, and suspends it if that differs later.
     pub fn observe(&self, found: &Definitions) -> Result<()> {
-        let (mut known, digest) = (self.known.lock(), Digest::of_value(found));
+        let mut known = self.known.lock();
+        let digest = Digest::of_value(found);
         let detail = format!("{}, definitions {digest}", self.name);
         let Some(accepted) = &known.record.accepted else {
             let record = Record { accepted: Some(found.clone()), ..known.record.clone() };
@@ -172,7 +175,8 @@ impl Pins {
         if known.record.suspension(launch).is_none() {
             return Err(Fault::new(Code::NotPending, format!("the server `{}` is not suspended", self.name)));
         }
-        let (accepted, acceptances) = (known.record.proposed(launch), known.record.acceptances + 1);
+        let accepted = known.record.proposed(launch);
+        let acceptances = known.record.acceptances + 1;
         let record = Record { accepted, acceptances, ..Record::default() };
         self.save(&record)?;
         known.set(record);
@@ -189,7 +193,8 @@ impl Pins {
     }
 
     pub fn note(&self, text: &str) {
-        let (text, notes) = (self.scrubbed(text.trim()), &mut self.known.lock().notes);
+        let text = self.scrubbed(text.trim());
+        let notes = &mut self.known.lock().notes;
         notes.retain(|note| *note != text);
         notes.push_front(text);
         notes.truncate(MAX_NOTES);

@@ -50,8 +50,8 @@ impl Servers {
     }
 
     pub fn difference(&self, name: &str, server_deps: &ServerDeps) -> Result<Difference> {
-        let (server, launch) =
-            (self.get(name, &server_deps.policy, &server_deps.vault)?, server_deps.rule(name)?.launch());
+        let server = self.get(name, &server_deps.policy, &server_deps.vault)?;
+        let launch = server_deps.rule(name)?.launch();
         let record = server.pins.record();
         if record.offered.or(record.accepted).is_some_and(|seen| seen.launch != launch) {
             server.watcher(server_deps)?;

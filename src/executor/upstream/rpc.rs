@@ -4,8 +4,8 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::call::{Code, Fault, Json, parse};
-use crate::executor::net::Failure;
+use crate::call::{Code, Fault, Json, Result, parse};
+use crate::executor::net;
 
 /// A server's result, or its error.
 pub type Answer = Result<Box<RawValue>, Box<RawValue>>;
@@ -46,10 +46,35 @@ pub fn hear(bytes: &[u8]) -> Heard {
             Heard::Request(format!(r#"{{"id":{},"jsonrpc":"2.0","{key}":{value}}}"#, id.text()))
         }
         (id, None) => {
-            let (id, answer) = (id.and_then(|id| id.text().parse().ok()), error.map(Err).or(result.map(Ok)));
+            let id = id.and_then(|id| id.text().parse().ok());
+            let answer = error.map(Err).or(result.map(Ok));
             id.zip(answer).map_or(Heard::Stray, |(id, answer)| Heard::Answer(id, answer))
         }
     }
+}
+
+/// Why a request got no answer.
+pub struct Failure {
+    pub fault: Fault,
+    pub may_have_arrived: bool,
+    /// The server's process is gone, and its notes say why already.
+    pub has_ended: bool,
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self { fault, may_have_arrived: false, has_ended: false }
+    }
+}
+
+impl From<net::Failure> for Failure {
+    fn from(failure: net::Failure) -> Self {
+        Self { may_have_arrived: failure.may_have_arrived, ..failure.fault.into() }
+    }
+}
+
+pub fn ended() -> Failure {
+    Failure { has_ended: true, ..failed("ended: `grantgate server list` says why").into() }
 }
 
 /// `why` completes "the server ...".
@@ -59,12 +84,11 @@ pub fn failed(why: impl Into<String>) -> Fault {
 
 /// A failure after the request has left.
 pub fn unsure(fault: Fault) -> Failure {
-    Failure { fault, may_have_arrived: true }
+    Failure { may_have_arrived: true, ..fault.into() }
 }
 
 pub fn too_slow() -> Failure {
     unsure(failed("did not answer in time (its `timeout_s`)"))
 }
 
-pub const ENDED: &str = "ended: `grantgate server list` says why";
 pub const TOO_LARGE: &str = "sent too large a message (the policy's limits.fetch_mib)";

@@ -9,14 +9,11 @@ use parking_lot::Mutex;
 use super::ServerDeps;
 use super::link::Link;
 use super::pins::{Definitions, Pin, Pins};
-use super::rpc::ENDED;
+use super::rpc::Failure;
 use crate::call::{Cancel, Code, Digest, Fault, Json, Result, Status};
-use crate::executor::Done;
 use crate::ledger::EffectToken;
 use crate::policy::ServerRule;
 
-/// An idle local server is asked for its tools this often, so that no call has to wait for that.
-const POLL: Duration = Duration::from_secs(1);
 /// No call goes to an idle server that was checked longer ago.
 const FRESH: Duration = Duration::from_secs(3);
 /// Nor to a busy one, which may not answer until it is done.
@@ -94,7 +91,7 @@ impl Server {
         args: &Json,
         server_deps: &ServerDeps,
         cancel: &Cancel,
-    ) -> Result<Done> {
+    ) -> Result<(Status, Json)> {
         let (link, pin) = self.ready(tool, server_deps)?;
         if pin.is_none_or(|pin| pin.digest != granted) {
             return Err(Fault::new(
@@ -106,23 +103,12 @@ impl Server {
             if failure.fault.code != Code::Cancelled {
                 self.running.lock().take_if(|running| Arc::ptr_eq(&running.link, &link));
             }
-            let fault = self.named(failure.fault);
-            Fault { code: if failure.may_have_arrived { Code::OutcomeUnknown } else { fault.code }, ..fault }
+            let may_have_arrived = failure.may_have_arrived;
+            let fault = self.named(failure);
+            Fault { code: if may_have_arrived { Code::OutcomeUnknown } else { fault.code }, ..fault }
         })?;
         let has_failed = result.select("isError").iter().any(|flag| flag.text() == "true");
-        Ok(Done::reported(&server_deps.vault, if has_failed { Status::Failed } else { Status::Succeeded }, &result))
-    }
-
-    /// Checks an idle local server on a thread of its own, if that is due.
-    pub fn poll(self: Arc<Self>) {
-        let is_due =
-            |running: &Running| running.link.is_local() && running.is_idle() && running.checked.elapsed() > POLL;
-        if self.running.try_lock().is_some_and(|running| running.as_ref().is_some_and(is_due)) {
-            let _ = std::thread::Builder::new().spawn(move || {
-                let slot = self.running.try_lock().filter(|running| running.as_ref().is_some_and(is_due));
-                drop(slot.map(|mut slot| self.check(&mut slot)));
-            });
-        }
+        Ok((if has_failed { Status::Failed } else { Status::Succeeded }, result))
     }
 
     /// Says whether it had to be started.
@@ -130,7 +116,7 @@ impl Server {
         let rule = self.rule(server_deps)?;
         let secret = |(variable, name): (&String, &String)| Ok((variable.clone(), server_deps.vault.value(name)?));
         let secrets: Vec<_> =
-            rule.secrets.iter().map(secret).collect::<Result<_>>().map_err(|fault| self.named(fault))?;
+            rule.secrets.iter().map(secret).collect::<Result<_>>().map_err(|fault| self.named(fault.into()))?;
         let given = Digest::of_value(&(server_deps.policy.digest(), &secrets));
         slot.take_if(|running| {
             running.given != given || !running.link.is_alive() || !running.link.is_current(&server_deps.policy)
@@ -138,7 +124,7 @@ impl Server {
         if slot.is_some() {
             return Ok(false);
         }
-        let link = Link::open(rule, secrets, &self.pins, server_deps).map_err(|fault| self.named(fault))?;
+        let link = Link::open(rule, secrets, &self.pins, server_deps).map_err(|failure| self.named(failure))?;
         *slot = Some(Running { link: link.into(), given, checked: Instant::now() });
         Ok(true)
     }
@@ -146,7 +132,7 @@ impl Server {
     /// It goes on running only if it answers, and matches its pins.
     fn check(&self, slot: &mut Option<Running>) -> Result<Definitions> {
         let running = slot.take().ok_or_else(|| self.gone())?;
-        let found = running.link.definitions().map_err(|fault| self.named(fault))?;
+        let found = running.link.definitions().map_err(|failure| self.named(failure))?;
         self.pins.observe(&found)?;
         *slot = self.pins.tools(&found.launch).is_ok().then(|| Running { checked: Instant::now(), ..running });
         Ok(found)
@@ -157,8 +143,8 @@ impl Server {
     }
 
     /// Tells the operator of a fault, and gives it with the server's name.
-    fn named(&self, fault: Fault) -> Fault {
-        if fault.message != ENDED {
+    fn named(&self, Failure { fault, has_ended, .. }: Failure) -> Fault {
+        if !has_ended {
             self.pins.note(&fault.message);
         }
         let joint = if fault.code == Code::ServerFailed { "" } else { ":" };

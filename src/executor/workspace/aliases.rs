@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::watcher::below;
-use super::{Workspace, joined};
-use crate::executor::git::{Config, Repository};
+use super::repository::{Config, Repository};
+use super::{Workspace, below, joined};
 use crate::policy::Policy;
 
 /// For each real path, the protected names that lead to it or through it.

@@ -44,7 +44,8 @@ impl Layer {
 
     /// Takes an entry in. A file loses its setuid bits, and stays readable for its owner.
     pub fn add(&mut self, path: &Path, metadata: &Metadata) -> io::Result<()> {
-        let (absolute, mode) = (self.folder.join(path), metadata.mode() & 0o777 | 0o400);
+        let absolute = self.folder.join(path);
+        let mode = metadata.mode() & 0o777 | 0o400;
         if metadata.is_file() {
             self.bytes = self.bytes.saturating_add(metadata.len() / metadata.nlink().max(1));
             if mode != metadata.mode() & 0o7777 {

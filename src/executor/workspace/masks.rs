@@ -22,7 +22,7 @@ impl View {
     pub fn admits(&self, touch: &Touch) -> bool {
         self.refusing_role(touch).is_none()
             && gate::class_of(&self.policy, touch) == Some(Class::R0)
-            && gate::label_of(&self.policy, touch).flows_to(&self.label)
+            && gate::label_of(&self.policy, touch).flows_to(&self.clearance.label)
     }
 
     pub fn may_read(&self, real: &Path) -> bool {
@@ -30,7 +30,8 @@ impl View {
     }
 
     pub fn masks(&self) -> Masks {
-        let (mut masks, mut linked) = (Masks::default(), BTreeSet::new());
+        let mut masks = Masks::default();
+        let mut linked = BTreeSet::new();
         let mut candidates: BTreeSet<_> = self.guarded().into_iter().collect();
         candidates.extend(self.own_paths().chain(self.closed().iter().cloned()));
         for path in candidates {
@@ -41,8 +42,12 @@ impl View {
             } else if !is_covered && !self.closed().contains(&path) && self.may_read(&path) {
                 continue;
             }
-            linked.extend((entry.is_file() && entry.nlink() > 1).then(|| entry.ino()));
-            masks.hidden.extend((!is_covered).then_some(path));
+            if entry.is_file() && entry.nlink() > 1 {
+                linked.insert(entry.ino());
+            }
+            if !is_covered {
+                masks.hidden.insert(path);
+            }
         }
         linked.extend(self.linked_keys());
         // A second name is found only by looking at every file, so that is done only if there is one.
@@ -58,7 +63,9 @@ impl View {
             for entry in std::fs::read_dir(self.path().join(&folder)).into_iter().flatten().flatten() {
                 let path = folder.join(entry.file_name());
                 if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    ahead.extend((!hidden.contains(&path)).then_some(path));
+                    if !hidden.contains(&path) {
+                        ahead.push(path);
+                    }
                 } else if inodes.contains(&entry.ino()) && !self.may_read(&path) {
                     hidden.insert(path);
                 }

@@ -1,15 +1,22 @@
-//! A workspace: safe paths, and what is known of the names in it.
+//! A workspace: safe paths, and what is known of its names, its keys and its repository.
 
 mod aliases;
+mod cache;
+mod clearance;
+mod keys;
 mod layer;
 mod marks;
 mod masks;
 mod mounts;
 mod recording;
+mod registry;
+mod repository;
 mod resolve;
 mod root;
+mod scratch;
 mod view;
 mod watcher;
+mod writer;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -18,18 +25,28 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 
+pub use cache::Cache;
+pub use clearance::Clearance;
+pub use keys::{
+    Committed, Holders, Index, StandInReader, detector_for, dotenv, is_dotenv, is_scanned_path, is_text, read_text,
+};
 pub use layer::Layer;
 pub use marks::Marks;
 pub use mounts::mounts_of;
 pub use recording::Recording;
+pub use registry::Workspaces;
+pub use repository::{
+    Config, Git, Isolation, Repository, Stamps, from_home, is_id, lines, read_each, sizes_of, spelled, without_user,
+};
 pub use resolve::Resolved;
 pub use root::{FolderId, Root, changed_at, identity, open_up, remove_tree};
+pub use scratch::Scratch;
 pub use view::View;
 use watcher::Watcher;
 pub use watcher::list_folder;
+pub use writer::Writer;
 
 use crate::call::{Code, Context, Fault, Result};
-use crate::executor::secrets::{Committed, Index};
 use crate::policy::Policy;
 
 pub struct Workspace {
@@ -86,4 +103,9 @@ pub fn io_fault(real: &Path) -> impl Fn(io::Error) -> Fault {
             _ => Fault::new(Code::Io, format!("{path}: {error}")),
         }
     }
+}
+
+/// The members at and below a path. Paths sort by component, so they stand together.
+pub fn below<'a>(set: &'a BTreeSet<PathBuf>, path: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
+    set.range(path.to_owned()..).take_while(move |member| member.starts_with(path))
 }

@@ -52,11 +52,13 @@ pub fn mounts_of(workspace: &Path) -> Vec<Mount> {
 
 impl MountTable {
     fn read() -> io::Result<Self> {
-        let (mut file, mut text) = (File::open("/proc/self/mounts")?, Vec::new());
+        let mut file = File::open("/proc/self/mounts")?;
+        let mut text = Vec::new();
         file.read_to_end(&mut text)?;
         let parse = |line: &[u8]| {
             let mut fields = line.split(|byte| *byte == b' ').skip(1);
-            let (path, kind) = (unescape(fields.next()?), fields.next()?);
+            let path = unescape(fields.next()?);
+            let kind = fields.next()?;
             Some(Mount { path, is_watchable: WATCHABLE.iter().any(|name| name.as_bytes() == kind) })
         };
         Ok(Self { file, mounts: text.split(|byte| *byte == b'\n').filter_map(parse).collect() })

@@ -52,7 +52,9 @@ impl Workspace {
         let parts =
             |path: &Path| path.components().rev().map(|part| part.as_os_str().to_owned()).collect::<Vec<OsString>>();
         let relative = |path: &Path| path.strip_prefix(self.path()).unwrap_or(path).to_owned();
-        let (mut here, mut ahead, mut via) = (self.path().to_owned(), parts(path), Vec::new());
+        let mut here = self.path().to_owned();
+        let mut ahead = parts(path);
+        let mut via = Vec::new();
         while let Some(part) = ahead.pop() {
             match Path::new(&part).components().next() {
                 Some(Component::RootDir) => here = "/".into(),

@@ -11,10 +11,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use nix::errno::Errno;
-use nix::fcntl::{self, AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat};
-use nix::sys::stat::{Mode, mkdirat};
-use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
+use nix::fcntl::{self, AT_FDCWD, OFlag, OpenHow, ResolveFlag};
 use serde::{Deserialize, Serialize};
 
 pub struct Root {
@@ -68,16 +65,21 @@ impl Root {
         self.path.symlink_metadata().is_ok_and(|now| identity(&now) == self.identity)
     }
 
-    pub fn open_with(&self, real: &Path, flags: OFlag) -> io::Result<File> {
+    pub(super) fn open_with(&self, real: &Path, flags: OFlag) -> io::Result<File> {
         let real = if real.as_os_str().is_empty() { Path::new(".") } else { real };
         let resolve = ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_SYMLINKS;
         Ok(fcntl::openat2(&self.handle, real, OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(resolve))?.into())
     }
 
     /// The folder that holds a path, and its name there.
-    pub fn parent<'a>(&self, real: &'a Path) -> io::Result<(File, &'a OsStr)> {
+    pub(super) fn parent<'a>(&self, real: &'a Path) -> io::Result<(File, &'a OsStr)> {
         let (folder, name) = real.parent().zip(real.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
         Ok((self.open_with(folder, OFlag::O_DIRECTORY)?, name))
+    }
+
+    /// A folder's handle, for making its entries durable.
+    pub fn open_to_sync(&self, real: &Path) -> io::Result<File> {
+        self.open_with(real, OFlag::O_DIRECTORY)
     }
 
     /// Opens for reading. It does not block, even on a FIFO.
@@ -115,47 +117,6 @@ impl Root {
         }
         children.sort();
         Ok(children)
-    }
-}
-
-/// Changes to a cache of the broker's, which commands write too. Each replaces a name and never writes into a
-/// file, so a hard link leads nowhere.
-impl Root {
-    pub fn make_folders(&self, real: &Path) -> io::Result<()> {
-        if self.is_folder(real) {
-            return Ok(());
-        }
-        self.make_folders(real.parent().unwrap_or(Path::new("")))?;
-        let (folder, name) = self.vacate(real)?;
-        match mkdirat(folder, name, Mode::from_bits_truncate(0o777)) {
-            Err(Errno::EEXIST) => Ok(()),
-            made => Ok(made?),
-        }
-    }
-
-    /// Removes a file, a link or an empty folder, if there is one.
-    fn vacate<'a>(&self, real: &'a Path) -> io::Result<(File, &'a OsStr)> {
-        let (folder, name) = self.parent(real)?;
-        match unlinkat(&folder, name, UnlinkatFlags::NoRemoveDir) {
-            Err(Errno::EISDIR) => unlinkat(&folder, name, UnlinkatFlags::RemoveDir)?,
-            Err(Errno::ENOENT) => {}
-            removed => removed?,
-        }
-        Ok((folder, name))
-    }
-
-    pub fn put_link(&self, real: &Path, target: &Path) -> io::Result<()> {
-        let (folder, name) = self.vacate(real)?;
-        Ok(symlinkat(target, folder, name)?)
-    }
-
-    pub fn put_copy(&self, real: &Path, source: &Path) -> io::Result<()> {
-        let (mut source, (folder, name)) = (File::open(source)?, self.vacate(real)?);
-        let (metadata, flags) =
-            (source.metadata()?, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC);
-        let mut file = File::from(openat(folder, name, flags, Mode::from_bits_truncate(metadata.mode() & 0o777))?);
-        io::copy(&mut source, &mut file)?;
-        file.set_modified(metadata.modified()?)
     }
 }
 

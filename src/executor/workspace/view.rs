@@ -8,10 +8,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use super::clearance::Clearance;
 use super::watcher::PathIndex;
-use super::{Marks, Recording, Resolved, Workspace, identity, joined, shown};
-use crate::call::{Access, Label, Place, Result, SessionId, Touch, secret};
-use crate::executor::CallContext;
+use super::{Recording, Resolved, Workspace, identity, joined, shown};
+use crate::call::{Access, Label, Place, Result, Touch, secret};
 use crate::executor::secrets::Placeholders;
 use crate::gate;
 use crate::policy::{On, Policy};
@@ -25,16 +25,8 @@ pub struct View {
     workspace: Arc<Workspace>,
     pub policy: Arc<Policy>,
     pub placeholders: Arc<Placeholders>,
-    /// The session's label.
-    pub label: Label,
-    pub session: SessionId,
-    /// The first session of its family.
-    pub family: SessionId,
-    roles: Vec<String>,
+    pub clearance: Clearance,
     own: Arc<[PathBuf]>,
-    marks: Marks,
-    /// The folder under which this workspace's files are marked: for a worktree, its checkout.
-    marked_as: PathBuf,
     marks_seen: u64,
     path_index: Arc<PathIndex>,
     /// How many guarded names the survey had sighted.
@@ -53,19 +45,20 @@ impl Deref for View {
 
 impl View {
     /// The workspace as it is now.
-    pub fn new(workspace: Arc<Workspace>, context: &CallContext, placeholders: Arc<Placeholders>) -> Self {
-        let (path_index, sightings) = workspace.watcher.lock().refresh(&workspace, &context.policy);
+    pub fn new(
+        workspace: Arc<Workspace>,
+        policy: Arc<Policy>,
+        own: Arc<[PathBuf]>,
+        placeholders: Arc<Placeholders>,
+        clearance: Clearance,
+    ) -> Self {
+        let (path_index, sightings) = workspace.watcher.lock().refresh(&workspace, &policy);
         Self {
-            policy: context.policy.clone(),
+            policy,
             placeholders,
-            label: context.session_facts.label.clone(),
-            session: context.session_facts.session,
-            family: context.family,
-            roles: context.session_facts.roles.clone(),
-            own: context.own.clone(),
-            marks: context.marks.clone(),
-            marked_as: context.checkout.as_ref().unwrap_or(&context.workspace).clone(),
-            marks_seen: context.marks.generation(),
+            own,
+            marks_seen: clearance.marks.generation(),
+            clearance,
             hard_links: OnceLock::new(),
             workspace,
             path_index,
@@ -75,7 +68,13 @@ impl View {
 
     pub fn refreshed(&self) -> Self {
         let (path_index, sightings) = self.watcher.lock().refresh(&self.workspace, &self.policy);
-        Self { path_index, sightings, marks_seen: self.marks.generation(), hard_links: OnceLock::new(), ..self.clone() }
+        Self {
+            path_index,
+            sightings,
+            marks_seen: self.clearance.marks.generation(),
+            hard_links: OnceLock::new(),
+            ..self.clone()
+        }
     }
 
     /// The same session's view of its checkout, or of its own workspace.
@@ -85,32 +84,37 @@ impl View {
 
     /// Whether the session has read something above the workspace's label.
     pub fn is_raised(&self) -> bool {
-        !self.label.flows_to(self.policy.workspace_label())
+        !self.clearance.label.flows_to(self.policy.workspace_label())
     }
 
     /// The role that keeps the session from a path, if one does.
     pub fn refusing_role(&self, touch: &Touch) -> Option<&String> {
-        self.policy.refusing_role(&self.roles, |role| role.may_touch(touch))
+        self.policy.refusing_role(&self.clearance.roles, |role| role.may_touch(touch))
     }
 
     pub fn is_worktree(&self) -> bool {
-        self.marked_as != self.path()
+        self.clearance.marked_as != self.path()
     }
 
     pub fn mark_on(&self, absolute: &Path) -> Label {
-        self.marks.on(absolute)
+        self.clearance.marks.on(absolute)
     }
 
     /// A session above this one chose the name, so the name is a secret too.
     pub fn hides_name(&self, real: &Path) -> bool {
-        self.marks_seen > 0 && self.marks.on(&joined(&self.marked_as, real)).class > self.label.class
+        self.marks_seen > 0
+            && self.clearance.marks.on(&joined(&self.clearance.marked_as, real)).class > self.clearance.label.class
     }
 
     /// The workspace's marked paths that are above the session's label.
     fn marked_above(&self, after: u64) -> impl Iterator<Item = PathBuf> {
-        let above =
-            self.marks.below(&self.marked_as, after).into_iter().filter(|(_, mark)| !mark.flows_to(&self.label));
-        above.filter_map(|(path, _)| Some(path.strip_prefix(&self.marked_as).ok()?.to_owned()))
+        let above = self
+            .clearance
+            .marks
+            .below(&self.clearance.marked_as, after)
+            .into_iter()
+            .filter(|(_, mark)| !mark.flows_to(&self.clearance.label));
+        above.filter_map(|(path, _)| Some(path.strip_prefix(&self.clearance.marked_as).ok()?.to_owned()))
     }
 
     /// Whether a session above this one wrote a file of ignore rules, whose effect would tell what it holds.
@@ -120,12 +124,12 @@ impl View {
 
     /// Whether a path has been marked above the session's label since this view was taken.
     pub fn is_outdated(&self) -> bool {
-        self.marks.generation() != self.marks_seen && self.marked_above(self.marks_seen).next().is_some()
+        self.clearance.marks.generation() != self.marks_seen && self.marked_above(self.marks_seen).next().is_some()
     }
 
     /// The folder that the workspace is a worktree of, or else the workspace. Empty if there is none.
     pub fn checkout(&self) -> &Path {
-        &self.marked_as
+        &self.clearance.marked_as
     }
 
     pub fn own(&self) -> &[PathBuf] {
@@ -169,7 +173,8 @@ impl View {
     /// Moves this view on to now, and gives a path that has become unreadable and is not masked. It
     /// may have been there only for a moment. Only a thorough look notices new contents or hard links.
     pub fn newly_protected(&mut self, masks: &BTreeSet<PathBuf>, thoroughly: bool) -> Option<PathBuf> {
-        let (since, marks_seen) = (self.sightings, self.marks_seen);
+        let since = self.sightings;
+        let marks_seen = self.marks_seen;
         *self = self.refreshed();
         let mut suspects = self.watcher.lock().sighted_since(since);
         suspects.extend(self.marked_above(marks_seen));
@@ -245,14 +250,14 @@ impl View {
             access,
             place,
             aliases,
-            mark: self.marks.on(&joined(&self.marked_as, real)),
+            mark: self.clearance.marks.on(&joined(&self.clearance.marked_as, real)),
             ..Touch::default()
         }
     }
 
     /// Whether no mark lies above or below a folder.
     pub fn is_unmarked(&self, absolute: &Path) -> bool {
-        self.marks.on(absolute).is_lowest() && self.marks.below(absolute, 0).is_empty()
+        self.clearance.marks.on(absolute).is_lowest() && self.clearance.marks.below(absolute, 0).is_empty()
     }
 
     /// Marks aside, whether an entry of this folder can be kept from the session only by its own name.
@@ -265,7 +270,7 @@ impl View {
     /// For an entry of a plain folder.
     pub fn is_plain_name(&self, real: &str) -> bool {
         let touch = || Touch { path: real.into(), access: Access::Read, ..Touch::default() };
-        !self.policy.paths().names(real) && (self.roles.is_empty() || self.refusing_role(&touch()).is_none())
+        !self.policy.paths().names(real) && (self.clearance.roles.is_empty() || self.refusing_role(&touch()).is_none())
     }
 
     /// Whether a rule asks about these contents, and they hold a secret or cannot be read.
@@ -339,7 +344,8 @@ impl View {
             return None;
         }
         let has_same_size = |path: &Path| matches!(self.metadata(path), Ok(Some(other)) if other.is_file() && other.len() == entry.len());
-        let is_known = |path: &Path| gate::label_of(&self.policy, &self.name(path, Access::Read)).flows_to(&self.label);
+        let is_known =
+            |path: &Path| gate::label_of(&self.policy, &self.name(path, Access::Read)).flows_to(&self.clearance.label);
         let mut namesakes = self.path_index.guarded.iter().filter(|path| path.file_name() == copy.file_name());
         namesakes.find(|path| !is_fixture(path) && is_known(path) && has_same_size(path))
     }

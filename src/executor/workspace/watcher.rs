@@ -14,10 +14,10 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags as Watch, InitFlags, Inotify, WatchDescriptor};
 
-use super::Workspace;
 use super::aliases::Aliases;
 use super::mounts::{Mount, mounts_of};
 use super::recording::Recordings;
+use super::{Workspace, below};
 use crate::call::Digest;
 use crate::policy::Policy;
 
@@ -250,9 +250,4 @@ impl Watcher {
         }
         kind.is_dir()
     }
-}
-
-/// The members at and below a path. Paths sort by component, so they stand together.
-pub fn below<'a>(set: &'a BTreeSet<PathBuf>, path: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
-    set.range(path.to_owned()..).take_while(move |member| member.starts_with(path))
 }

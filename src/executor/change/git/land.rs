@@ -7,22 +7,23 @@ use std::path::{Path, PathBuf};
 
 use super::{GitChange, Head, Merging, Move, moved_on};
 use crate::call::{Code, Context, Digest, Fault, ProposalId, Result};
-use crate::executor::change::progress::Progress;
-use crate::executor::git::{Entry, Git, Repository, copy, side_by_side};
+use crate::executor::change::phase::Phase;
+use crate::executor::git::{Entry, copy, side_by_side};
+use crate::executor::workspace::{Git, Repository};
 
 const MERGE_FILES: [&str; 3] = ["MERGE_MSG", "MERGE_MODE", "MERGE_HEAD"];
 
 pub struct GitLanding<'a> {
     pub(super) repository: Repository,
     pub(super) change: &'a GitChange,
-    progress: &'a Progress,
+    phase: &'a Phase,
 }
 
 impl<'a> GitLanding<'a> {
-    pub fn of(workspace: &Path, change: Option<&'a GitChange>, progress: Option<&'a Progress>) -> Result<Option<Self>> {
-        let (Some(change), Some(progress)) = (change, progress) else { return Ok(None) };
+    pub fn of(workspace: &Path, change: Option<&'a GitChange>, phase: Option<&'a Phase>) -> Result<Option<Self>> {
+        let (Some(change), Some(phase)) = (change, phase) else { return Ok(None) };
         let missing = || Fault::new(Code::GitFailed, "the workspace is no longer in a git repository");
-        Ok(Some(Self { repository: Repository::around(workspace).ok_or_else(missing)?, change, progress }))
+        Ok(Some(Self { repository: Repository::around(workspace).ok_or_else(missing)?, change, phase }))
     }
 
     /// If this fails, no ref has moved.
@@ -154,7 +155,7 @@ impl<'a> GitLanding<'a> {
 
     /// A run of git that changes the repository, and prints nothing.
     fn git(&self, arguments: &[&str]) -> Result<Git> {
-        Ok(self.repository.git(arguments).holding(self.progress.for_child().or_fault(Code::Io, "cannot run git")?))
+        Ok(self.repository.git(arguments).holding(self.phase.for_child().or_fault(Code::Io, "cannot run git")?))
     }
 
     /// Where the index waits until the transaction is decided.
@@ -163,7 +164,7 @@ impl<'a> GitLanding<'a> {
     }
 
     fn name(&self) -> &[u8] {
-        self.progress.path().as_os_str().as_encoded_bytes()
+        self.phase.path().as_os_str().as_encoded_bytes()
     }
 
     fn lock_file(&self) -> PathBuf {
@@ -173,13 +174,13 @@ impl<'a> GitLanding<'a> {
     /// Takes git's lock on the index. As a link, it says whose it is from its first moment.
     pub(super) fn lock(&self) -> io::Result<()> {
         // Some file systems have no links.
-        std::os::unix::fs::symlink(self.progress.path(), self.lock_file())
+        std::os::unix::fs::symlink(self.phase.path(), self.lock_file())
             .or_else(|_| File::create_new(self.lock_file())?.write_all(self.name()))
     }
 
     pub(super) fn has_lock(&self) -> bool {
         match fs::read_link(self.lock_file()) {
-            Ok(target) => target == self.progress.path(),
+            Ok(target) => target == self.phase.path(),
             Err(_) => fs::read(self.lock_file()).is_ok_and(|text| text == self.name()),
         }
     }

@@ -14,9 +14,10 @@ use serde::{Deserialize, Serialize};
 pub(super) use land::GitLanding;
 pub(super) use model::GitModel;
 
+use super::node::MAX_PACKED_BYTES;
 use crate::call::{Code, Fault, ProposalId, Result};
-use crate::executor::git::{Entry, Merge, Position, RefUpdate, Repository, lines, side_by_side};
-use crate::executor::workspace::changed_at;
+use crate::executor::git::{Entry, Merge, Position, RefUpdate, side_by_side};
+use crate::executor::workspace::{Repository, changed_at, lines};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct GitChange {
@@ -180,7 +181,7 @@ impl GitChange {
             self.index.iter().flat_map(|path| &path.before).map(|entry| &entry.id).collect();
         let mut orphans = newly_staged?;
         orphans.retain(|id| replaced.contains(id));
-        for (id, contents) in repository.read_blobs(&orphans, super::pack::MAX_PACKED_BYTES)? {
+        for (id, contents) in repository.read_blobs(&orphans, MAX_PACKED_BYTES)? {
             self.staged.insert(id, hex::encode(contents));
         }
         Ok(())

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{GitChange, Head, Merging, Move, Stages, index_stamp, short, stages_at};
 use crate::call::{Code, Digest, Fault, Result};
-use crate::executor::git::{Entry, Repository};
-use crate::executor::workspace::View;
+use crate::executor::git::Entry;
+use crate::executor::workspace::{Repository, View};
 
 pub struct GitModel<'a> {
     view: &'a View,

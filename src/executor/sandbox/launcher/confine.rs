@@ -10,8 +10,8 @@ use landlock::{
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::mounts::DEVICES;
-use super::{Launch, Level, Stage, Step};
-use crate::executor::sandbox::protocol::Limits;
+use super::{During, Level};
+use crate::executor::sandbox::protocol::{Launch, Limits, Stage};
 
 /// The newest rights that we know. Those beyond the required ABI are used where the kernel has them.
 const NEWEST: ABI = ABI::V10;
@@ -27,7 +27,9 @@ pub fn writable(stage: &Stage, launch: &Launch) -> Vec<PathBuf> {
 }
 
 pub fn restrict_files(stage: &Stage, launch: &Launch) -> Result<(), String> {
-    let (mut write, mut read, mut list) = (writable(stage, launch), Vec::new(), Vec::new());
+    let mut write = writable(stage, launch);
+    let mut read = Vec::new();
+    let mut list = Vec::new();
     write.extend(DEVICES.map(PathBuf::from));
     // ABI 2 lets files move between folders. With no read-only mounts, truncation needs ABI 3.
     let required = if stage.level == Level::Overlay {

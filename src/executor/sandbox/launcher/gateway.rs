@@ -8,8 +8,8 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
-use super::{Launch, Step};
-use crate::executor::sandbox::protocol::send_handles;
+use super::During;
+use crate::executor::sandbox::protocol::{Launch, send_handles};
 
 /// For the overlay level.
 pub fn listen(launch: &Launch) -> Result<Vec<TcpListener>, String> {

@@ -35,17 +35,17 @@ pub use sys::is_open_for_writing;
 pub(super) use sys::read_with_handles;
 
 use super::Level;
-use super::protocol::{Ending, Launch, Report, Stage, send};
+use super::protocol::{Exit, Launch, LauncherReply, Stage, send};
 
 /// The first argument that makes this binary the nursery, whose forks are launchers.
 pub const LAUNCHER_ARGUMENT: &str = "--sandbox-launcher";
 
 /// Says which step failed.
-trait Step<T> {
+trait During<T> {
     fn during(self, step: impl std::fmt::Display) -> Result<T, String>;
 }
 
-impl<T, E: std::fmt::Display> Step<T> for Result<T, E> {
+impl<T, E: std::fmt::Display> During<T> for Result<T, E> {
     fn during(self, step: impl std::fmt::Display) -> Result<T, String> {
         self.map_err(|error| format!("{step}: {error}"))
     }
@@ -64,7 +64,7 @@ pub fn launch() -> ExitCode {
     if send(&control, &report).is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn run(control: &UnixStream) -> Report {
+fn run(control: &UnixStream) -> LauncherReply {
     // With no terminal, the command can neither read nor type at the person's.
     setsid().during("a new session")?;
     let mut messages = BufReader::new(control);
@@ -97,7 +97,7 @@ fn run(control: &UnixStream) -> Report {
             let watch = |requests: &OwnedFd, answer_one: &dyn Fn()| {
                 supervise::watch(control, command, requests, answer_one, &listeners, &launch.limits)
             };
-            let ending = if stage.level == Level::Overlay {
+            let exit = if stage.level == Level::Overlay {
                 let guard = sockets::SocketGuard::new(requests);
                 watch(&guard.requests, &|| guard.answer_one())
             } else {
@@ -105,12 +105,12 @@ fn run(control: &UnixStream) -> Report {
                 watch(&supervisor.requests, &|| supervisor.answer_one())
             };
             supervise::kill_all();
-            ending
+            exit
         }
         (Err(error), _) => {
             // As a shell would: the sandbox works, and the command is at fault.
             eprintln!("{}: {error}", launch.argv.first().map_or("", String::as_str));
-            Ok(Ending::Exited(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }))
+            Ok(Exit::Exited(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }))
         }
     }
 }
@@ -123,7 +123,8 @@ fn receive<T: DeserializeOwned>(messages: &mut impl BufRead) -> Result<T, String
 
 /// Returns in process 1 of the new namespaces. When that ends, the kernel kills all the others.
 fn enter_namespaces() -> Result<(), String> {
-    let (user, group) = (geteuid(), getegid());
+    let user = geteuid();
+    let group = getegid();
     let all = CloneFlags::CLONE_NEWUSER
         | CloneFlags::CLONE_NEWNS
         | CloneFlags::CLONE_NEWPID

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::unistd::{chdir, pivot_root};
 
-use super::{Launch, Stage, Step, furnish, sys};
+use super::{During, furnish, sys};
+use crate::executor::sandbox::protocol::{Launch, Stage};
 
 pub const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 const NONE: Option<&str> = None;

@@ -9,7 +9,7 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
-use super::{Level, Step, supervisor, sys};
+use super::{During, Level, supervisor, sys};
 
 type Rules = BTreeMap<c_long, Vec<SeccompRule>>;
 

@@ -13,9 +13,9 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpid};
 
-use super::{Ending, Report, Step, gateway, usage};
+use super::{During, gateway, usage};
 use crate::call::{Code, Fault};
-use crate::executor::sandbox::protocol::Limits;
+use crate::executor::sandbox::protocol::{Exit, LauncherReply, Limits};
 
 const TICK_MILLIS: u8 = 50;
 
@@ -27,7 +27,7 @@ pub fn watch(
     answer_one: &dyn Fn(),
     listeners: &[TcpListener],
     limits: &Limits,
-) -> Report {
+) -> LauncherReply {
     let exits = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)
         .during("signalfd")?;
     let mut next_check = Instant::now() + Duration::from_millis(TICK_MILLIS.into());
@@ -35,9 +35,9 @@ pub fn watch(
         let _ = exits.read_signal();
         while let Some(status) = reap() {
             match status {
-                WaitStatus::Exited(id, code) if id == command => return Ok(Ending::Exited(code)),
+                WaitStatus::Exited(id, code) if id == command => return Ok(Exit::Exited(code)),
                 WaitStatus::Signaled(id, signal, _) if id == command => {
-                    return Ok(Ending::Killed(killed_by(signal, limits)));
+                    return Ok(Exit::Killed(killed_by(signal, limits)));
                 }
                 _ => {}
             }
@@ -47,7 +47,7 @@ pub fn watch(
             sources.chain(listeners.iter().map(AsFd::as_fd)).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let _ = poll(&mut polled, TICK_MILLIS);
         if polled.first().and_then(PollFd::any) == Some(true) {
-            return Ok(Ending::Killed(Fault::new(Code::Cancelled, "the command was stopped")));
+            return Ok(Exit::Killed(Fault::new(Code::Cancelled, "the command was stopped")));
         }
         if polled.get(2).and_then(PollFd::revents).is_some_and(|events| events.contains(PollFlags::POLLIN)) {
             answer_one();
@@ -58,7 +58,7 @@ pub fn watch(
         let began = Instant::now();
         if began >= next_check {
             if let Some(breach) = usage::breach(limits) {
-                return Ok(Ending::Killed(breach));
+                return Ok(Exit::Killed(breach));
             }
             // With many processes on the machine, watching them takes at most a twentieth of a core.
             next_check = Instant::now()

@@ -21,7 +21,8 @@ use nix::sys::time::TimeSpec;
 use nix::unistd::{getegid, geteuid};
 
 use super::sys::{self, Answer, Request};
-use super::{Launch, Stage, confine, gateway, usage};
+use super::{confine, gateway, usage};
+use crate::executor::sandbox::protocol::{Launch, Stage};
 
 const FCHMODAT2: c_long = 452;
 

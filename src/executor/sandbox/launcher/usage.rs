@@ -54,7 +54,8 @@ pub fn descendants() -> Vec<Process> {
     {
         children.entry(process.parent).or_default().push(process);
     }
-    let (mut found, mut ahead) = (Vec::new(), vec![getpid().as_raw()]);
+    let mut found = Vec::new();
+    let mut ahead = vec![getpid().as_raw()];
     while let Some(parent) = ahead.pop() {
         let born = children.remove(&parent).unwrap_or_default();
         ahead.extend(born.iter().map(|process| process.id));

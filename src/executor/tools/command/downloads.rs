@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use crate::call::{Code, Destination, Facts, Fault, Label, Outward, RequestKind, Result, Secrecy, Trust};
-use crate::executor::confined::Program;
 use crate::executor::net::{Endpoint, Outlet, Relay};
-use crate::executor::{Executor, Names};
+use crate::executor::sandbox::{Program, Sandbox};
+use crate::executor::tools::scope::Names;
 
 const MAX_HOSTS: usize = 32;
 
@@ -42,12 +42,12 @@ pub struct Downloads(Outlet);
 
 impl Downloads {
     /// Gives a program the proxy.
-    pub fn open(relay: Relay, executor: &Executor, program: &mut Program) -> Result<Self> {
+    pub fn open(relay: Relay, sandbox: &Sandbox, program: &mut Program) -> Result<Self> {
         // Loopback stays the command's own, but for the ports of its hosts, which lead to the proxy too.
         program
             .env
             .extend(["no_proxy", "NO_PROXY"].map(|name| (name.into(), "localhost,127.0.0.1,::1,0.0.0.0".into())));
-        let (outlet, gateway) = Outlet::open(relay, &executor.sandbox, &mut program.env)?;
+        let (outlet, gateway) = Outlet::open(relay, sandbox, &mut program.env)?;
         program.gateway = Some(gateway);
         Ok(Self(outlet))
     }

@@ -5,10 +5,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::call::{Access, Class, Level, Secrecy, Touch};
-use crate::executor::confined::Confined;
-use crate::executor::git::Repository;
-use crate::executor::secrets::{StandIn, StandIns};
-use crate::executor::workspace::shown;
+use crate::executor::secrets::StandIn;
+use crate::executor::view::{Confined, StandIns};
+use crate::executor::workspace::{Repository, shown};
 use crate::gate;
 use crate::policy::{On, Policy};
 

@@ -13,14 +13,17 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use downloads::Downloads;
-use report::Report;
+use report::CommandReport;
 
-use super::{Action, Arguments, OneOrMany};
+use super::progress::Progress;
+use super::run::Run;
+use super::scope::{Names, Scope};
+use super::{Action, ApplyChanges, Arguments, OneOrMany, apply_changes};
 use crate::call::{Access, Code, Digest, Facts, Fault, Format, Preview, Result};
-use crate::executor::confined::{Confined, Program};
 use crate::executor::net::Relay;
+use crate::executor::sandbox::{Program, Ran};
+use crate::executor::view::Confined;
 use crate::executor::workspace::{View, shown};
-use crate::executor::{Done, Names, Run, Scope};
 use crate::policy::{Limit, Source};
 
 /// The kernel's limit on one argument.
@@ -153,28 +156,64 @@ impl Action for Running {
             .with("Stored secrets that the broker adds", Format::Text, relay.secrets.join("\n"))
     }
 
-    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
-        let script = run.executor.detector(&self.view).scrub(&self.invocation.script());
-        run.executor.journal.keep_script(&run.token()?, run.id, script);
+    fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
+        run.keep_script(&self.view, &self.invocation.script())?;
         let Invocation { argv, cwd, timeout, runs_tests, relay, .. } = self.invocation;
-        let confined = Confined::new(run, &self.view)?;
+        let confined = run.confine(&self.view)?;
         let tree_before = runs_tests.then(|| tested::tree(&confined, run.cancel));
-        let mut program = Program { cwd, timeout, ..Program::new(&self.view, argv) };
-        let downloads = Downloads::open(relay, run.executor, &mut program)?;
+        let mut program = Program { cwd, timeout, ..Program::new(&self.view.policy, argv) };
+        let downloads = Downloads::open(relay, run.sandbox(), &mut program)?;
         let ran = confined.run(program, run.cancel)?;
 
-        let mut report = Report::new(&ran, &confined, downloads);
-        if let Err(fault) = report.apply(&confined, &ran, run) {
-            report.done.error = Some(fault);
+        let report = CommandReport::new(&ran, &confined, downloads);
+        Ok(EndedCommand { ran, confined, report, tree_before }.land(run))
+    }
+}
+
+/// A command that has run, and whose changes have yet to land.
+struct EndedCommand {
+    ran: Ran,
+    confined: Confined,
+    report: CommandReport,
+    /// For a test command, the tree that it started on.
+    tree_before: Option<Result<String>>,
+}
+
+impl EndedCommand {
+    /// Hands the command's changes to the gate as a proposal of their own.
+    fn land(mut self, run: &Run) -> Progress {
+        let changes = match self.report.collect(&self.confined, &self.ran, run) {
+            Ok(Some(changes)) => changes,
+            Ok(None) => return self.finish(Ok(()), run),
+            Err(fault) => return self.finish(Err(fault), run),
+        };
+        if changes.transaction.is_empty() {
+            let landed = self.report.add_clashes(changes);
+            return self.finish(landed, run);
+        }
+        if let Err(fault) = apply_changes::save(&changes.transaction, Some(&self.ran.layer), &self.confined.view, run) {
+            let landed = self.report.add_proposal(Err(fault), changes);
+            return self.finish(landed, run);
+        }
+        apply_changes::propose(ApplyChanges::call(run), run, move |proposed, run| {
+            let landed = self.report.add_proposal(proposed, changes);
+            Ok(self.finish(landed, run))
+        })
+    }
+
+    fn finish(self, landed: Result<()>, run: &Run) -> Progress {
+        let Self { ran, confined, mut report, tree_before } = self;
+        if let Err(fault) = landed {
+            report.done.outcome.error = Some(fault);
         }
         // At the copy level, this frees the copy for the next program.
         drop(ran);
-        if let Some(before) = tree_before.filter(|_| report.done.error.is_none()) {
-            match tested::confirm(before, run, &self.view) {
-                Ok(tree) => report.done.tested = Some(tree),
+        if let Some(before) = tree_before.filter(|_| report.done.outcome.error.is_none()) {
+            match tested::confirm(before, run, &confined.view) {
+                Ok(tree) => report.done.outcome.tested = Some(tree),
                 Err(fault) => report.notes.push(format!("`tests passed` is not recorded: {fault}.")),
             }
         }
-        Ok(report.finish())
+        report.finish().into()
     }
 }

@@ -8,33 +8,39 @@ use serde_json::{Map, Value, json};
 use super::downloads::Downloads;
 use super::hints;
 use crate::call::{Code, Fault, Json, Result, Status, count};
-use crate::executor::change::{Collected, Step, Transaction, Withheld};
-use crate::executor::confined::Confined;
-use crate::executor::sandbox::{Ending, Ran};
+use crate::executor::change::{Lock, Step, Transaction};
+use crate::executor::sandbox::{Exit, Ran};
 use crate::executor::tools::changing::MAX_LISTED;
-use crate::executor::tools::{ApplyChanges, apply_changes};
+use crate::executor::tools::done::Done;
+use crate::executor::tools::run::Run;
+use crate::executor::view::{Collected, Confined, Withheld};
 use crate::executor::workspace::{View, shown};
-use crate::executor::{Done, Run};
 use crate::gate::Remedy;
 use crate::ledger::{Proposal, Stage};
 
-pub struct Report {
+pub struct CommandReport {
     pub done: Done,
     result: Map<String, Value>,
     pub notes: Vec<String>,
 }
 
-impl Report {
+/// What a command changed. Other calls are kept from those paths until it is dropped.
+pub struct LockedChanges {
+    pub transaction: Transaction,
+    clashes: Vec<String>,
+    _lock: Lock,
+}
+
+impl CommandReport {
     pub fn new(ran: &Ran, confined: &Confined, downloads: Downloads) -> Self {
-        let (stdout, stderr) = (ran.stdout.text(), ran.stderr.text());
-        let (exit_code, error) = match &ran.ending {
-            Ending::Exited(0) => (Some(0), None),
-            Ending::Exited(code) => {
+        let stdout = ran.stdout.text();
+        let stderr = ran.stderr.text();
+        let (exit_code, error) = match &ran.exit {
+            Exit::Exited(0) => (Some(0), None),
+            Exit::Exited(code) => {
                 (Some(*code), Some(Fault::new(Code::CommandFailed, format!("the command exited with status {code}"))))
             }
-            Ending::Killed(fault) => {
-                (None, Some(Fault::new(fault.code, format!("{fault}. No source file was changed"))))
-            }
+            Exit::Killed(fault) => (None, Some(Fault::new(fault.code, format!("{fault}. No source file was changed")))),
         };
         let output = if error.is_some() { [stdout.as_str(), &stderr].join("\n") } else { String::new() };
         let (hosts, mut notes) = downloads.close(&output);
@@ -47,26 +53,31 @@ impl Report {
             ("stdout".into(), stdout.into()),
             ("stderr".into(), stderr.into()),
         ]);
-        result.extend((!hosts.is_empty()).then(|| ("remedies".into(), json!([Remedy::AllowHosts { hosts }]))));
-        for (name, dropped) in [("stdout_dropped", ran.stdout.dropped), ("stderr_dropped", ran.stderr.dropped)] {
-            result.extend((dropped > 0).then(|| (name.into(), dropped.into())));
+        if !hosts.is_empty() {
+            result.insert("remedies".into(), json!([Remedy::AllowHosts { hosts }]));
         }
-        Self { done: Done { error, sandbox: Some(ran.level), ..Done::succeeded(&()) }, result, notes }
+        for (name, dropped) in [("stdout_dropped", ran.stdout.dropped), ("stderr_dropped", ran.stderr.dropped)] {
+            if dropped > 0 {
+                result.insert(name.into(), dropped.into());
+            }
+        }
+        let status = if error.is_some() { Status::Failed } else { Status::Succeeded };
+        Self { done: Done::new(status, error, &()).in_sandbox(ran.level), result, notes }
     }
 
-    /// Hands the command's changes to the gate as a proposal of their own.
-    pub fn apply(&mut self, confined: &Confined, ran: &Ran, run: &Run) -> Result<()> {
-        let is_over_limit = matches!(&ran.ending, Ending::Killed(fault) if fault.code == Code::LimitReached);
+    /// The changes that may be proposed, if any. It notes what is left out of them.
+    pub fn collect(&mut self, confined: &Confined, ran: &Ran, run: &Run) -> Result<Option<LockedChanges>> {
+        let is_over_limit = matches!(&ran.exit, Exit::Killed(fault) if fault.code == Code::LimitReached);
         if is_over_limit || (ran.layer.present.is_empty() && ran.layer.removed.is_empty()) {
-            return Ok(());
+            return Ok(None);
         }
         let view = &confined.view;
-        let collected = confined.collect(ran, |_| false);
+        let collected = run.collect(confined, ran, |_| false);
         // What was built from sources that do not land would pass for a build of those that stand.
-        if matches!(ran.ending, Ending::Killed(_))
+        if matches!(ran.exit, Exit::Killed(_))
             && !collected.as_ref().is_ok_and(|(collected, _)| has_only_built(collected))
         {
-            return Ok(());
+            return Ok(None);
         }
         let (Collected { mut transaction, withheld, clashes, busy_folders, unapplied_modes }, _lock) = collected?;
         self.add_withheld(withheld, view);
@@ -82,17 +93,22 @@ impl Report {
             &transaction.drop_build_folders(|_| !clashes.is_empty()),
             "some of its changes to source files clash",
         );
-        if !transaction.is_empty() {
-            let proposed = apply_changes::propose(ApplyChanges::call(run), &transaction, Some(&ran.layer), view, run);
-            if let Err(fault) = proposed.and_then(|proposal| self.follow(proposal, &transaction)) {
-                self.result.insert("not_applied".into(), json!(changed_paths(&transaction)));
-                let code = if matches!(fault.code, Code::Io | Code::OutcomeUnknown) { fault.code } else { Code::Clash };
-                return Err(Fault::new(
-                    code,
-                    format!("the command ran, but none of its changes was applied (see `not_applied`): {fault}"),
-                ));
-            }
+        Ok(Some(LockedChanges { transaction, clashes, _lock }))
+    }
+
+    /// Says what became of the changes. An error means that not all of them landed or wait.
+    pub fn add_proposal(&mut self, proposed: Result<Proposal>, changes: LockedChanges) -> Result<()> {
+        if let Err(fault) = proposed.and_then(|proposal| self.follow(proposal, &changes.transaction)) {
+            self.result.insert("not_applied".into(), json!(changed_paths(&changes.transaction)));
+            let code = if matches!(fault.code, Code::Io | Code::OutcomeUnknown) { fault.code } else { Code::Clash };
+            let message = format!("the command ran, but none of its changes was applied (see `not_applied`): {fault}");
+            return Err(Fault::new(code, message));
         }
+        self.add_clashes(changes)
+    }
+
+    pub fn add_clashes(&mut self, changes: LockedChanges) -> Result<()> {
+        let clashes = &changes.clashes;
         if clashes.is_empty() {
             return Ok(());
         }
@@ -105,11 +121,11 @@ impl Report {
     }
 
     fn follow(&mut self, proposal: Proposal, transaction: &Transaction) -> Result<()> {
-        self.done.follow_up = Some(proposal.id);
+        self.done.outcome.follow_up = Some(proposal.id);
         match (proposal.stage, proposal.outcome) {
             (Stage::Succeeded, Some(outcome)) => {
-                self.done.changes = outcome.changes;
-                self.done.has_landed = true;
+                self.done.outcome.changes = outcome.changes;
+                self.done.outcome.has_landed = true;
                 if !transaction.build_folders.is_empty() {
                     self.result.insert("build_folders".into(), json!(listed(&transaction.build_folders)));
                 }
@@ -155,14 +171,18 @@ impl Report {
     }
 
     pub fn finish(self) -> Done {
-        let Self { done, mut result, notes } = self;
-        result.insert("changes".into(), json!(done.changes.iter().take(MAX_LISTED).collect::<Vec<_>>()));
-        result.insert("changed".into(), done.changes.len().into());
-        result.extend((!notes.is_empty()).then(|| ("notes".into(), notes.into())));
-        result.extend(done.tested.iter().map(|tree| ("tests_passed".into(), tree.as_str().into())));
-        result.extend(done.error.iter().map(|fault| ("error".into(), json!(fault))));
-        let status = if done.error.is_some() { Status::Failed } else { Status::Succeeded };
-        Done { status, result: Json::of(&result), ..done }
+        let Self { mut done, mut result, notes } = self;
+        result.insert("changes".into(), json!(done.outcome.changes.iter().take(MAX_LISTED).collect::<Vec<_>>()));
+        result.insert("changed".into(), done.outcome.changes.len().into());
+        if !notes.is_empty() {
+            result.insert("notes".into(), notes.into());
+        }
+        result.extend(done.outcome.tested.iter().map(|tree| ("tests_passed".into(), tree.as_str().into())));
+        result.extend(done.outcome.error.iter().map(|fault| ("error".into(), json!(fault))));
+        if done.outcome.error.is_some() {
+            done.outcome.status = Status::Failed;
+        }
+        Done { result: Json::of(&result), ..done }
     }
 }
 

@@ -1,9 +1,9 @@
 //! `tests passed`, for an exact tree: the one that git would commit from the files as they stand.
 
 use crate::call::{Cancel, Code, Fault, Result};
-use crate::executor::Run;
-use crate::executor::confined::{Confined, Program};
-use crate::executor::sandbox::Ending;
+use crate::executor::sandbox::{Exit, Program};
+use crate::executor::tools::run::Run;
+use crate::executor::view::Confined;
 use crate::executor::workspace::View;
 
 /// Hashing the files runs the repository's filters, so it happens in the sandbox, into a throw-away
@@ -19,10 +19,12 @@ exec git write-tree --missing-ok"#;
 pub fn tree(confined: &Confined, cancel: &Cancel) -> Result<String> {
     let shadow =
         confined.shadow().ok_or_else(|| Fault::new(Code::GitFailed, "the workspace is not in a git repository"))?;
-    let ran = confined
-        .run(Program::new(&confined.view, ["sh", "-c", SCRIPT, "sh", &shadow.folder().to_string_lossy()]), cancel)?;
-    match ran.ending {
-        Ending::Exited(0) => Ok(ran.stdout.text().trim().into()),
+    let ran = confined.run(
+        Program::new(&confined.view.policy, ["sh", "-c", SCRIPT, "sh", &shadow.folder().to_string_lossy()]),
+        cancel,
+    )?;
+    match ran.exit {
+        Exit::Exited(0) => Ok(ran.stdout.text().trim().into()),
         _ => Err(Fault::new(Code::GitFailed, format!("git could not hash the files ({})", ran.stderr.text().trim()))),
     }
 }
@@ -30,7 +32,7 @@ pub fn tree(confined: &Confined, cancel: &Cancel) -> Result<String> {
 /// The tree that was tested, if it was the same before the tests and after them.
 pub fn confirm(before: Result<String>, run: &Run, view: &View) -> Result<String> {
     let before = before?;
-    if before == tree(&Confined::new(run, view)?, run.cancel)? {
+    if before == tree(&run.confine(view)?, run.cancel)? {
         Ok(before)
     } else {
         Err(Fault::new(Code::Clash, "files changed while the tests ran, so run them again"))

@@ -15,11 +15,11 @@ use similar::{DiffOp, DiffTag, TextDiff};
 use super::{encoding, open, require_text};
 use crate::call::{Access, Code, Digest, Facts, Fault, Result};
 use crate::executor::change::{Node, Transaction};
-use crate::executor::secrets::edit_stand_in;
 use crate::executor::tools::changing::changing;
+use crate::executor::tools::scope::{Names, Scope};
 use crate::executor::tools::{Action, Arguments};
+use crate::executor::view::edit_stand_in;
 use crate::executor::workspace::{io_fault, shown};
-use crate::executor::{Names, Scope};
 
 const MAX_FILE_BYTES: usize = 128 << 20;
 
@@ -81,7 +81,9 @@ impl Edit {
         let kept = kept_lines(&lines(&old), &new_lines);
         // Text that differs in nothing but its line endings is meant to change them.
         let converts = old == plain && self.old != self.new;
-        let (mut edited, mut end, mut line_end) = (Vec::with_capacity(file.len()), 0, None);
+        let mut edited = Vec::with_capacity(file.len());
+        let mut end = 0;
+        let mut line_end = None;
         let last_line_end = memchr::memrchr(b'\n', file);
         for place in places {
             if !is_utf8 {
@@ -121,7 +123,8 @@ impl Edit {
         if self.old.is_empty() {
             return Err(Fault::new(Code::InvalidArguments, "`old` is empty; fs_write creates a file"));
         }
-        let (old, text) = (self.old.replace("\r\n", "\n"), Unified::new(file));
+        let old = self.old.replace("\r\n", "\n");
+        let text = Unified::new(file);
         // A CR at the very end is the first half of a line break, which only the real bytes have.
         let (haystack, unified) = if old.ends_with('\r') { (file, None) } else { (text.bytes.as_slice(), Some(&text)) };
         let old = if unified.is_some() { &old } else { &self.old };
@@ -172,7 +175,9 @@ struct Unified {
 
 impl Unified {
     fn new(file: &[u8]) -> Self {
-        let (mut bytes, mut shortened, mut end) = (Vec::with_capacity(file.len()), Vec::new(), 0);
+        let mut bytes = Vec::with_capacity(file.len());
+        let mut shortened = Vec::new();
+        let mut end = 0;
         for at in memmem::find_iter(file, b"\r\n") {
             bytes.extend_from_slice(file.get(end..at).unwrap_or_default());
             shortened.push(bytes.len());

@@ -8,7 +8,7 @@ use memchr::memmem;
 
 use super::{is_binary, is_utf16};
 use crate::call::{Code, Fault, Result};
-use crate::executor::Scope;
+use crate::executor::tools::scope::Scope;
 use crate::executor::workspace::{io_fault, shown};
 
 /// How much of a file is looked at before `fs_write` replaces it.

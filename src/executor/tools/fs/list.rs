@@ -10,9 +10,12 @@ use serde_json::{Value, json};
 
 use super::walk::Walk;
 use crate::call::{Access, Facts, Preview, Result, Touch};
+use crate::executor::tools::done::Done;
+use crate::executor::tools::progress::Progress;
+use crate::executor::tools::run::Run;
+use crate::executor::tools::scope::{Names, Scope};
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::shown;
-use crate::executor::{Done, Names, Run, Scope};
 
 const MAX_ENTRIES: usize = 2000;
 
@@ -47,7 +50,7 @@ impl Action for Listing {
         Preview::new(format!("List {}", shown(&self.0.top)))
     }
 
-    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
+    fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
         let walk = &self.0;
         // The first paths in order, and one more to tell whether that is all.
         let first = Mutex::new(BTreeSet::new());
@@ -94,6 +97,6 @@ impl Action for Listing {
             })
         };
         let entries: Vec<Value> = first.iter().take(MAX_ENTRIES).filter_map(describe).collect();
-        Ok(Done::succeeded(&json!({ "entries": entries, "truncated": first.len() > MAX_ENTRIES })))
+        Ok(Done::succeeded(&json!({ "entries": entries, "truncated": first.len() > MAX_ENTRIES })).into())
     }
 }

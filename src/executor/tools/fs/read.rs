@@ -10,11 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{open, require_text};
 use crate::call::{Access, Class, Code, Digest, Facts, Fault, Objection, Preview, Result};
-use crate::executor::secrets::StandInReader;
-use crate::executor::seen::{Page, version_of};
-use crate::executor::tools::{Action, Arguments};
-use crate::executor::workspace::{View, io_fault, shown};
-use crate::executor::{Done, Filter, Names, Run, Scope, sanitize};
+use crate::executor::change::{Page, version_of};
+use crate::executor::tools::done::Done;
+use crate::executor::tools::filter::Filter;
+use crate::executor::tools::progress::Progress;
+use crate::executor::tools::run::Run;
+use crate::executor::tools::scope::{Names, Scope};
+use crate::executor::tools::{Action, Arguments, filter};
+use crate::executor::workspace::{StandInReader, View, io_fault, shown};
 
 const MAX_BYTES: usize = 256 << 10;
 /// How many of a dotenv file's variables a refusal names.
@@ -107,10 +110,11 @@ impl Arguments for Read {
             if self.column.is_some() {
                 return Err(Fault::new(Code::InvalidArguments, "`column` cannot be used with `sanitizer`"));
             }
-            let (filter, mut bytes) = (Filter::new(&scope.names, &facts.tool, name)?, Vec::new());
+            let filter = scope.names.filter(&facts.tool, name)?;
+            let mut bytes = Vec::new();
             // One byte more than a sanitizer takes, so that it refuses a longer file.
             StandInReader::new(&scope.view, &real, &file, 0)
-                .take(sanitize::MAX_BYTES as u64 + 1)
+                .take(filter::MAX_BYTES as u64 + 1)
                 .read_to_end(&mut bytes)
                 .map_err(io_fault(&real))?;
             return Ok(Box::new(Unsanitized { source, read: self, path: shown(&real), bytes, filter }));
@@ -147,8 +151,11 @@ impl Read {
     }
 
     fn excerpt(&self, mut file: impl BufRead, start: u64) -> io::Result<Excerpt> {
-        let (first, column) = (self.offset.unwrap_or(1).max(1), self.column.unwrap_or(0));
-        let (mut bytes, mut lines, mut excerpt) = (Vec::new(), 0, Excerpt::default());
+        let first = self.offset.unwrap_or(1).max(1);
+        let column = self.column.unwrap_or(0);
+        let mut bytes = Vec::new();
+        let mut lines = 0;
+        let mut excerpt = Excerpt::default();
         while lines < self.limit.map_or(u64::MAX, u64::from) {
             let start = bytes.len();
             if file.by_ref().take((MAX_BYTES + 1 - start) as u64).read_until(b'\n', &mut bytes)? == 0 {
@@ -181,9 +188,9 @@ impl Read {
 impl Source {
     /// Gives the agent an excerpt, and records that it has seen it.
     fn deliver(&self, excerpt: &Excerpt, run: &Run) -> Done {
-        run.executor.seen.note_read(&self.view, &self.real, self.version, &excerpt.page);
+        run.seen().note_read(&self.view, &self.real, self.version, &excerpt.page);
         if excerpt.lossy {
-            run.executor.seen.note_lossy_read(&self.view);
+            run.seen().note_lossy_read(&self.view);
         }
         Done::succeeded(excerpt)
     }
@@ -194,8 +201,8 @@ impl Action for Gone {
         Preview::new(&self.fault.message)
     }
 
-    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
-        run.executor.seen.note_gone(&self.view, &self.real);
+    fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
+        run.seen().note_gone(&self.view, &self.real);
         Err(self.fault)
     }
 }
@@ -205,8 +212,8 @@ impl Action for Plain {
         Preview::new(format!("Read {} ({} bytes)", self.excerpt.path, self.excerpt.size))
     }
 
-    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
-        Ok(self.source.deliver(&self.excerpt, run))
+    fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
+        Ok(self.source.deliver(&self.excerpt, run).into())
     }
 }
 
@@ -215,9 +222,9 @@ impl Action for Unsanitized {
         Preview::new(format!("Read {} through a sanitizer", self.path))
     }
 
-    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
+    fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
         let raw = String::from_utf8_lossy(&self.bytes);
-        let text = self.filter.text(run.executor, &raw, run.cancel)?;
+        let text = self.filter.text(run.sandbox(), &raw, run.cancel)?;
         let mut lines = io::Cursor::new(text.as_bytes());
         let excerpt = self
             .read
@@ -228,6 +235,9 @@ impl Action for Unsanitized {
             return Err(Fault::new(Code::TooLarge, "a sanitized line can have 256 KiB: skip this one with `offset`"));
         }
         let lossy = matches!(raw, std::borrow::Cow::Owned(_));
-        Ok(self.source.deliver(&Excerpt { path: self.path.clone(), size: text.len() as u64, lossy, ..excerpt }, run))
+        Ok(self
+            .source
+            .deliver(&Excerpt { path: self.path.clone(), size: text.len() as u64, lossy, ..excerpt }, run)
+            .into())
     }
 }

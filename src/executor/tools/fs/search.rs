@@ -18,10 +18,12 @@ use serde_json::json;
 use super::walk::Walk;
 use super::{open, require_text};
 use crate::call::{Access, Code, Facts, Fault, Preview, Result};
-use crate::executor::secrets::StandInReader;
+use crate::executor::tools::done::Done;
+use crate::executor::tools::progress::Progress;
+use crate::executor::tools::run::Run;
+use crate::executor::tools::scope::{Names, Scope};
 use crate::executor::tools::{Action, Arguments};
-use crate::executor::workspace::{io_fault, shown};
-use crate::executor::{Done, Names, Run, Scope};
+use crate::executor::workspace::{StandInReader, io_fault, shown};
 
 const MAX_MATCHES: usize = 500;
 const MAX_PATTERN_BYTES: usize = 16 << 10;
@@ -132,7 +134,7 @@ impl Action for Searching {
         Preview::new(format!("Search {}", shown(&self.walk.top)))
     }
 
-    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
+    fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
         let this = &*self;
         self.walk.visit(None, run.cancel, || {
             let mut searcher =
@@ -147,6 +149,6 @@ impl Action for Searching {
         let first = self.first.into_inner();
         let describe = |((path, line), text): (&(PathBuf, u64), &String)| json!({ "path": shown(path), "line": line, "text": text });
         let matches: Vec<_> = first.iter().take(MAX_MATCHES).map(describe).collect();
-        Ok(Done::succeeded(&json!({ "matches": matches, "truncated": first.len() > MAX_MATCHES })))
+        Ok(Done::succeeded(&json!({ "matches": matches, "truncated": first.len() > MAX_MATCHES })).into())
     }
 }

@@ -6,7 +6,7 @@ use globset::{GlobBuilder, GlobMatcher};
 use ignore::{DirEntry, WalkBuilder, WalkState};
 
 use crate::call::{Cancel, Code, Context, Facts, Fault, Result};
-use crate::executor::Scope;
+use crate::executor::tools::scope::Scope;
 use crate::executor::workspace::{View, io_fault};
 use crate::gate;
 
@@ -41,8 +41,10 @@ impl Walk {
         scope.view.open_file(&top).map_err(io_fault(&top))?;
         // Naming a labelled path raises the session, so the walk sees what the session then may.
         let mut view = scope.view.clone();
-        view.label =
-            facts.touches.iter().fold(view.label, |label, touch| label.join(&gate::label_of(&view.policy, touch)));
+        view.clearance.label = facts
+            .touches
+            .iter()
+            .fold(view.clearance.label, |label, touch| label.join(&gate::label_of(&view.policy, touch)));
         Ok(Self { view, top, glob })
     }
 

@@ -8,11 +8,11 @@ use serde::Deserialize;
 use super::{encoding, not_a_file};
 use crate::call::{Access, Code, Facts, Fault, Label, Result, count};
 use crate::executor::change::{Node, Transaction};
-use crate::executor::secrets::{check_move, restore_written};
 use crate::executor::tools::changing::changing;
+use crate::executor::tools::scope::{Names, Scope};
 use crate::executor::tools::{Action, Arguments};
+use crate::executor::view::{check_move, restore_written};
 use crate::executor::workspace::{View, io_fault, joined, shown};
-use crate::executor::{Names, Scope};
 
 /// Create a file, or replace all of one. Missing folders are made. To change a part, use fs_edit.
 #[derive(Deserialize, JsonSchema)]
@@ -47,7 +47,8 @@ impl Arguments for Write {
     }
 
     fn inspect(self, real: Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let (view, umask) = (&scope.view, scope.umask());
+        let view = &scope.view;
+        let umask = scope.umask();
         let before = view.node(&real)?;
         let (verb, mode) = match before {
             _ if self.path.ends_with('/') => return Err(not_a_file(&real, true)),
@@ -72,7 +73,8 @@ impl Arguments for Move {
     fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
         let from = names.target(&self.from, false, Access::Move, facts);
         let to = names.target(&self.to, false, Access::Write, facts);
-        let (from, to) = (from?, to?);
+        let from = from?;
+        let to = to?;
         facts.carries = label_below(names, &from)?;
         Ok((from, to))
     }
@@ -123,7 +125,8 @@ impl Arguments for Delete {
                 format!("{} is not empty: pass `recursive: true`", shown(&real)),
             ));
         }
-        let (tree, mut set) = (view.tree(&real)?, Transaction::default());
+        let tree = view.tree(&real)?;
+        let mut set = Transaction::default();
         let inside = match tree.iter().skip(1).filter(|(_, node)| !node.is_folder()).count() {
             0 => String::new(),
             files => format!(" and the {} in it", count(files, "file")),

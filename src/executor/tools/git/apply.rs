@@ -10,14 +10,15 @@ use serde::{Deserialize, Serialize};
 
 use super::repository_of;
 use crate::call::{Access, Call, Code, Digest, Facts, Fault, Json, Preview, ProposalId, Result};
-use crate::executor::change::{GitChange, Transaction};
-use crate::executor::git::{RefUpdate, Repository};
-use crate::executor::tools::apply_changes::{name_targets, propose};
+use crate::executor::change::GitChange;
+use crate::executor::git::RefUpdate;
+use crate::executor::tools::apply_changes::name_targets;
 use crate::executor::tools::changing::{Changing, MAX_LISTED};
+use crate::executor::tools::progress::Progress;
+use crate::executor::tools::run::Run;
+use crate::executor::tools::scope::{Names, Scope};
 use crate::executor::tools::{Action, Arguments};
-use crate::executor::workspace::{View, shown};
-use crate::executor::{Done, Names, Run, Scope};
-use crate::ledger::Stage;
+use crate::executor::workspace::{Repository, View, shown};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ApplyGit {
@@ -39,14 +40,10 @@ struct Applying {
 impl ApplyGit {
     pub const TOOL: &str = "apply_git";
 
-    /// Makes the label of a raised session stick to the repository.
-    pub(super) fn mark(view: &View, run: &Run) -> Result<()> {
-        if view.label.flows_to(&view.policy.workspace_label().join(&view.mark_on(&repository_of(view)?.common)))
-            || propose(Self::call(None, view, run), &Transaction::default(), None, view, run)?.stage == Stage::Succeeded
-        {
-            return Ok(());
-        }
-        Err(Fault::new(Code::Clash, "the repository could not take on the session's label, so nothing was changed"))
+    /// Whether the label of a raised session has stuck to the repository.
+    pub(super) fn is_marked(view: &View) -> Result<bool> {
+        let mark = view.mark_on(&repository_of(view)?.common);
+        Ok(view.clearance.label.flows_to(&view.policy.workspace_label().join(&mark)))
     }
 
     pub(super) fn call(landing: Option<RefUpdate>, view: &View, run: &Run) -> Call {
@@ -68,7 +65,7 @@ impl Arguments for ApplyGit {
     }
 
     fn inspect(self, (): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        scope.lock([self.workspace.clone()].into());
+        scope.lock([self.workspace.clone()].into())?;
         let view = scope.view_of(&self.workspace)?;
         let repository = repository_of(&view)?;
         if self.landing.as_ref().is_none_or(RefUpdate::leaves_a_trace) {
@@ -114,7 +111,9 @@ impl Action for Applying {
         self.changing.preview()
     }
 
-    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
-        Ok(Done { error: self.conflict, ..Box::new(self.changing).perform(run)? })
+    fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
+        let mut done = self.changing.land(run)?;
+        done.outcome.error = self.conflict;
+        Ok(done.into())
     }
 }

@@ -5,19 +5,25 @@ use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::operation::{Aim, Operation};
 use crate::call::{Access, Code, Digest, Fault, Result, secret};
-use crate::executor::Run;
 use crate::executor::change::{Node, Step, Transaction};
-use crate::executor::git::{
-    Claim, Commit, Config, Entry, Merge, PLACEHOLDER, Position, RefUpdate, Shadow, read_each, sizes_of,
-};
-use crate::executor::secrets::StandIns;
-use crate::executor::workspace::{View, io_fault, shown};
+use crate::executor::git::{Claim, Commit, Entry, Merge, PLACEHOLDER, Position, RefUpdate, Shadow, Switch};
+use crate::executor::tools::run::Run;
+use crate::executor::view::StandIns;
+use crate::executor::workspace::{Config, View, io_fault, read_each, shown, sizes_of};
 use crate::gate;
 use crate::policy::Limit;
 
 const UNSEEN: &str = "this session may not read it";
+
+pub enum Aim {
+    Commit,
+    Merge(String),
+    Abort,
+    /// With the commit that the branch has.
+    Switch(Switch, Option<String>),
+    Restore,
+}
 
 pub struct Check<'a> {
     pub view: &'a View,
@@ -37,17 +43,20 @@ pub fn refusal(path: &str, why: &str) -> Fault {
 
 impl Check<'_> {
     /// Imports the new objects, which changes no ref, and gives what is left to do.
-    pub fn landing(&self, operation: &Operation, claim: Claim, set: &Transaction) -> Result<RefUpdate> {
+    pub fn landing(&self, aim: &Aim, title: &str, claim: Claim, set: &Transaction) -> Result<RefUpdate> {
         let Claim { old, mut new, mut entries, pack, merge_message } = claim;
-        let (repository, from) = (&self.shadow.repository, Position::of(&self.shadow.folder()));
+        let repository = &self.shadow.repository;
+        let from = Position::of(&self.shadow.folder());
         let astray =
             || Fault::new(Code::Clash, "a hook or someone else moved a branch meanwhile, so nothing was changed");
         if !pack.is_empty() {
             repository.git(["unpack-objects", "-q", "--strict"]).input(pack.clone()).bytes()?;
         }
         // The further parents of the one commit that may be new.
-        let (mut switch, mut merge, mut others) = (None, Merge::Ended, None);
-        match (&operation.aim, merge_message) {
+        let mut switch = None;
+        let mut merge = Merge::Ended;
+        let mut others = None;
+        match (aim, merge_message) {
             (Aim::Commit, _) => others = Some(from.merging().collect()),
             (Aim::Merge(commit), Some(message)) if new == old => {
                 merge = Merge::Begun { commit: commit.clone(), message }
@@ -82,7 +91,7 @@ impl Check<'_> {
         changed.iter().try_for_each(|entry| self.entry(entry, set))?;
         let has_new_objects = !pack.is_empty();
         self.contents(&changed, pack, set)?;
-        if let Some(commit) = made.as_ref().filter(|_| has_new_objects && matches!(operation.aim, Aim::Commit)) {
+        if let Some(commit) = made.as_ref().filter(|_| has_new_objects && matches!(aim, Aim::Commit)) {
             self.refuse_placeholders(&commit.entries)?;
         }
         if let Some(commit) = made {
@@ -90,14 +99,16 @@ impl Check<'_> {
                 repository,
                 self.config,
                 self.view.policy.seconds(Limit::CommandSeconds),
-                self.run,
+                self.run.sandbox(),
+                self.run.cancel,
             )?);
         }
-        Ok(RefUpdate { title: operation.title.clone(), from, old, new, switch, entries, merge })
+        Ok(RefUpdate { title: title.into(), from, old, new, switch, entries, merge })
     }
 
     fn entry(&self, entry: &Entry, set: &Transaction) -> Result<()> {
-        let (view, repository) = (self.view, &self.shadow.repository);
+        let view = self.view;
+        let repository = &self.shadow.repository;
         let absolute = repository.top.join(entry.path());
         let real = absolute
             .strip_prefix(view.path())
@@ -123,7 +134,8 @@ impl Check<'_> {
             (Node::Absent | Node::Folder { .. }, false) => true,
             (Node::Link { target }, true) => entry.is_link() && blob()? == target.as_os_str().as_encoded_bytes(),
             (Node::File { digest, size, .. }, true) if !entry.is_link() => {
-                let (blob, mut bytes) = (blob()?, Vec::new());
+                let blob = blob()?;
+                let mut bytes = Vec::new();
                 let file = if planned.is_some() {
                     set.open(view, digest, size)
                 } else {
@@ -165,8 +177,7 @@ impl Check<'_> {
     /// Nor may a placeholder become a working file.
     fn contents(&self, entries: &[&Entry], pack: Vec<u8>, set: &Transaction) -> Result<()> {
         let blobs: Vec<_> = entries.iter().filter(|entry| entry.has_blob()).collect();
-        let unseen =
-            self.shadow.unseen(blobs.iter().map(|entry| entry.id.as_str()), pack, &self.run.executor.sandbox)?;
+        let unseen = self.shadow.unseen(blobs.iter().map(|entry| entry.id.as_str()), pack, self.run.sandbox())?;
         let placeholder = Some(Digest::of(PLACEHOLDER));
         let is_placeholder =
             |step: &&Step| matches!(step, Step::Replace { after, .. } if after.contents() == placeholder);

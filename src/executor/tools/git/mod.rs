@@ -7,18 +7,18 @@ mod operation;
 mod read;
 mod write;
 
+use std::sync::Arc;
+
 pub(super) use apply::ApplyGit;
 pub(super) use read::{Diff, Log, Status};
 pub(super) use write::{Commit, Merge, Restore, Switch, merge_commit};
 
-use std::sync::Arc;
-
+use super::scope::{Names, Scope};
 use crate::call::{Access, Code, Effect, Facts, Fault, Result};
-use crate::executor::confined::Confined;
-use crate::executor::git::{Config, Repository, Shadow};
-use crate::executor::sandbox::{Ending, Ran};
-use crate::executor::workspace::{View, shown};
-use crate::executor::{Names, Scope};
+use crate::executor::git::Shadow;
+use crate::executor::sandbox::{Exit, Ran};
+use crate::executor::view::Confined;
+use crate::executor::workspace::{Config, Repository, View, shown};
 use crate::gate;
 
 const MAX_PATHS: usize = 1000;
@@ -37,7 +37,7 @@ fn use_repository(names: &Names, facts: &mut Facts) -> Result<()> {
 fn raised_view(scope: &Scope, facts: &Facts) -> View {
     let mut view = scope.view.clone();
     let named = facts.touches.iter().map(|touch| gate::label_of(&view.policy, touch));
-    view.label = named.fold(view.label.join(&facts.carries), |label, named| label.join(&named));
+    view.clearance.label = named.fold(view.clearance.label.join(&facts.carries), |label, named| label.join(&named));
     view
 }
 
@@ -83,8 +83,8 @@ fn revision(name: &str) -> Result<String> {
 
 /// Whether git exited with success. A killed one is a fault.
 pub(super) fn has_succeeded(ran: &Ran) -> Result<bool> {
-    match &ran.ending {
-        Ending::Exited(code) => Ok(*code == 0),
-        Ending::Killed(fault) => Err(Fault::new(fault.code, format!("{fault}. Nothing was changed"))),
+    match &ran.exit {
+        Exit::Exited(code) => Ok(*code == 0),
+        Exit::Killed(fault) => Err(Fault::new(fault.code, format!("{fault}. Nothing was changed"))),
     }
 }

@@ -5,12 +5,15 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{has_succeeded, invalid, pathspecs, raised_view, repository_of, revision, shadow_of, use_repository};
-use crate::call::{Code, Facts, Fault, Json, Preview, Result, Status as Outcome};
-use crate::executor::confined::{Confined, Program};
+use crate::call::{Code, Facts, Fault, Preview, Result, Status as Outcome};
 use crate::executor::git::Position;
+use crate::executor::sandbox::Program;
+use crate::executor::tools::done::Done;
+use crate::executor::tools::progress::Progress;
+use crate::executor::tools::run::Run;
+use crate::executor::tools::scope::{Names, Scope};
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::View;
-use crate::executor::{Done, Names, Run, Scope};
 
 const MAX_COMMITS: u32 = 1000;
 
@@ -131,12 +134,15 @@ impl Action for Reading {
         Preview::new(format!("git {}", self.words.join(" ")))
     }
 
-    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
-        let confined = Confined::new(run, &self.view)?;
+    fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
+        let confined = run.confine(&self.view)?;
         let shadow = shadow_of(&confined)?;
         let git = |words: &[String]| {
             let argv = ["git", "-c", "core.quotePath=false", "-c", "status.relativePaths=true"];
-            confined.run(Program::new(&self.view, argv.into_iter().chain(words.iter().map(String::as_str))), run.cancel)
+            confined.run(
+                Program::new(&self.view.policy, argv.into_iter().chain(words.iter().map(String::as_str))),
+                run.cancel,
+            )
         };
         let mut ran = git(&self.words)?;
         if let Some(instead) = self.if_unborn
@@ -151,12 +157,12 @@ impl Action for Reading {
         if !has_succeeded(&ran)? {
             // Git's words can quote a file, so they go in the result alone.
             let error = Fault::new(Code::GitFailed, "git failed: see `output`");
-            let result = Json::of(&json!({ "output": ran.stderr.text(), "error": error }));
-            return Ok(Done { status: Outcome::Failed, result, sandbox: Some(ran.level), ..error.into() });
+            let result = json!({ "output": ran.stderr.text(), "error": error });
+            return Ok(Done::new(Outcome::Failed, Some(error), &result).in_sandbox(ran.level).into());
         }
         let mut result = serde_json::Map::from_iter([("output".into(), ran.stdout.text().into())]);
         result.insert("truncated".into(), (ran.stdout.dropped > 0).into());
         result.extend(Position::of(&shadow.folder()).merging().next().map(|commit| ("merging".into(), commit.into())));
-        Ok(Done { sandbox: Some(ran.level), ..Done::succeeded(&result) })
+        Ok(Done::succeeded(&result).in_sandbox(ran.level).into())
     }
 }

@@ -3,13 +3,16 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::operation::{Aim, Operation};
+use super::check::Aim;
+use super::operation::Operation;
 use super::{invalid, pathspecs, raised_view, repository_of, revision, use_repository};
 use crate::call::{Code, Digest, Facts, Fault, Result};
 use crate::executor::git;
+use crate::executor::tools::progress::Progress;
+use crate::executor::tools::run::Run;
+use crate::executor::tools::scope::{Names, Scope};
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::View;
-use crate::executor::{Done, Names, Run, Scope};
 
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 
@@ -141,7 +144,8 @@ impl Arguments for Switch {
         } else {
             vec![branch.clone()]
         };
-        let (title, script) = (format!("switch: to {branch}"), r#"exec git switch --no-guess "$@""#);
+        let title = format!("switch: to {branch}");
+        let script = r#"exec git switch --no-guess "$@""#;
         Ok(Box::new(Operation {
             view,
             title,
@@ -178,7 +182,8 @@ impl Arguments for Merge {
         };
         let commit = repository_of(&view)?.commit(&name)?;
         facts.state = Digest::of(&commit);
-        let (title, aim) = (format!("merge {name}"), Aim::Merge(commit));
+        let title = format!("merge {name}");
+        let aim = Aim::Merge(commit);
         Ok(Box::new(Operation { view, title, aim, script: MERGE, words: vec![name] }))
     }
 }
@@ -190,9 +195,10 @@ pub(in crate::executor::tools) fn merge_commit(
     commit: &str,
     message: &str,
     run: &Run,
-) -> Result<Done> {
-    let _lock = run.executor.locks.take([view.path().into()].into());
-    let (title, words) = (format!("merge {commit}"), [onto, message, commit].map(String::from).into());
+) -> Result<Progress> {
+    run.lock([view.path().into()].into())?;
+    let title = format!("merge {commit}");
+    let words = [onto, message, commit].map(String::from).into();
     Box::new(Operation { view: view.clone(), title, aim: Aim::Merge(commit.into()), script: PROMOTE, words })
         .perform(run)
 }
@@ -216,7 +222,8 @@ impl Arguments for Restore {
             format!("restore: from {from}"),
             r#"from=$1; shift; exec git restore --staged --worktree --source="$from" -- "$@""#,
         );
-        let (view, words) = (raised_view(scope, facts), [vec![from], paths].concat());
+        let view = raised_view(scope, facts);
+        let words = [vec![from], paths].concat();
         Ok(Box::new(Operation { view, title, aim: Aim::Restore, script, words }))
     }
 }

@@ -8,11 +8,13 @@ use serde_json::json;
 
 use super::conclude;
 use crate::call::{Destination, Digest, Facts, Format, Label, Outward, Preview, RequestKind, Result};
-use crate::executor::remote::{ALIAS, Direction, Remote, check_name};
+use crate::executor::git::{ALIAS, Direction, Remote, check_name};
 use crate::executor::tools::changing::MAX_LISTED;
+use crate::executor::tools::progress::Progress;
+use crate::executor::tools::run::Run;
+use crate::executor::tools::scope::{Names, Scope};
 use crate::executor::tools::{Action, Arguments};
 use crate::executor::workspace::View;
-use crate::executor::{Done, Names, Run, Scope};
 
 /// Download a remote's new commits, as `REMOTE/BRANCH`. No file changes: git_merge does that.
 #[derive(Deserialize, JsonSchema)]
@@ -49,7 +51,8 @@ impl Arguments for Fetch {
     }
 
     fn inspect(self, (): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let (view, branch) = (&scope.view, self.branch);
+        let view = &scope.view;
+        let branch = self.branch;
         let remote = Remote::resolve(view, &self.remote, Direction::Fetch)?;
         if let Some(outward) = &mut facts.outward {
             outward.destinations = vec![Destination::remote(&remote.name, vec![remote.address()])];
@@ -78,18 +81,19 @@ impl Action for Fetching {
         )
     }
 
-    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
-        let (before, branch) = (self.tips()?, self.branch.as_deref().unwrap_or("*"));
+    fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
+        let before = self.tips()?;
+        let branch = self.branch.as_deref().unwrap_or("*");
         let refspec = format!("+refs/heads/{branch}:{}", self.remote.tracking(branch));
         let options = ["--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--no-write-fetch-head"];
         let exchange =
-            self.remote.exchange(&[&["fetch"], options.as_slice(), &[ALIAS, &refspec]].concat(), &self.view, run)?;
+            run.exchange(&self.remote, &[&["fetch"], options.as_slice(), &[ALIAS, &refspec]].concat(), &self.view)?;
         let outcome = exchange.ending.and_then(|()| self.tips()).map(|after| {
             let moved = after.iter().filter(|(name, id)| before.get(*name) != Some(id));
             let updated: Vec<_> =
                 moved.map(|(name, id)| json!({ "name": name, "from": before.get(name), "to": id })).collect();
             json!({ "updated": updated.iter().take(MAX_LISTED).collect::<Vec<_>>(), "count": updated.len() })
         });
-        Ok(conclude(outcome, &exchange.messages))
+        Ok(conclude(outcome, &exchange.messages).into())
     }
 }

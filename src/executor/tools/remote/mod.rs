@@ -11,8 +11,8 @@ pub use fetch::Fetch;
 pub use promote::Promote;
 pub use push::Push;
 
+use super::done::Done;
 use crate::call::{Fault, Json};
-use crate::executor::Done;
 
 /// A fault goes into the audit, so what a remote or a hook said stands beside it, in the result.
 fn conclude(outcome: Result<Value, Fault>, messages: &str) -> Done {

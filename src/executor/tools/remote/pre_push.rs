@@ -4,12 +4,12 @@ use nix::unistd::{AccessFlags, access};
 
 use super::conclude;
 use crate::call::{Code, Fault, Result};
-use crate::executor::confined::{Confined, Program};
-use crate::executor::git::Draft;
-use crate::executor::remote::Remote;
+use crate::executor::git::{Draft, Remote};
+use crate::executor::sandbox::Program;
+use crate::executor::tools::done::Done;
 use crate::executor::tools::git::{has_succeeded, shadow_of};
+use crate::executor::tools::run::Run;
 use crate::executor::workspace::View;
-use crate::executor::{Done, Run};
 
 /// `git hook run` also runs the hooks in the configuration, but can give a hook its input only from
 /// version 2.40. An older git has only the file.
@@ -28,11 +28,12 @@ pub fn objection(remote: &Remote, update: &str, view: &View, run: &Run) -> Resul
     if !has_file && !remote.config.has_hook_for("pre-push") {
         return Ok(None);
     }
-    let mut confined = Confined::new(run, view)?;
-    let draft = Draft::new(&*shadow_of(&confined)?, &remote.config, &confined.view, run.executor.sandbox.scratch()?)?;
+    let mut confined = run.confine(view)?;
+    let draft = Draft::new(&*shadow_of(&confined)?, &remote.config, &confined.view, run.sandbox().scratch()?)?;
     confined.draft = Some(draft.folder());
     let argv = ["sh", "-c", SCRIPT, "git", &remote.name, &remote.address(), update, &draft.path().to_string_lossy()];
-    let ran = confined.run(Program { writable: vec![draft.path().into()], ..Program::new(view, argv) }, run.cancel)?;
+    let ran = confined
+        .run(Program { writable: vec![draft.path().into()], ..Program::new(&view.policy, argv) }, run.cancel)?;
     let refusal =
         Fault::new(Code::GitFailed, "nothing was pushed: the pre-push hook failed. Mend what `messages` tells of");
     Ok((!has_succeeded(&ran)?).then(|| conclude(Err(refusal), &(ran.stdout.text() + &ran.stderr.text()))))

@@ -7,13 +7,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::call::{Class, Code, Digest, Facts, Fault, Format, Objection, Preview, Result, count};
-use crate::executor::git::Repository;
-use crate::executor::remote::{Range, Worktree, commit_at, repository_of};
+use crate::executor::git::{Range, Worktree, commit_at, repository_of};
+use crate::executor::secrets::Detector;
 use crate::executor::tools::git::merge_commit;
+use crate::executor::tools::progress::Progress;
+use crate::executor::tools::run::Run;
+use crate::executor::tools::scope::{Names, Scope};
 use crate::executor::tools::{Action, Arguments};
-use crate::executor::vault::Detector;
-use crate::executor::workspace::View;
-use crate::executor::{Done, Names, Run, Scope};
+use crate::executor::workspace::{Repository, View};
 
 /// In a worktree session, merge your commits into the person's own checkout. Commit first. If it
 /// conflicts, call git_merge with the checkout's branch, resolve that here, and promote again.
@@ -47,7 +48,8 @@ impl Arguments for Promote {
 
     fn inspect(self, (): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
         let checkout = scope.view.checkout();
-        let (own, original) = (repository_of(scope.view.path())?, repository_of(checkout)?);
+        let own = repository_of(scope.view.path())?;
+        let original = repository_of(checkout)?;
         let branch = original.git(["symbolic-ref", "--quiet", "--short", "HEAD"]).text().unwrap_or("HEAD".into());
         facts.targets = vec![branch.clone()];
         let message = format!("it merges the session's commits into {branch} in the person's checkout");
@@ -67,7 +69,7 @@ impl Arguments for Promote {
         check_the_way(&original, &commit, &onto, &branch)?;
         facts.state = Digest::of_value(&(&commit, &onto, &branch));
         let mut view = scope.view_of(checkout)?;
-        view.label = view.label.join(&facts.carries);
+        view.clearance.label = view.clearance.label.join(&facts.carries);
         let detector = scope.detector_for(&view);
         Ok(Box::new(Promoting { view, branch, onto, commit, range, detector }))
     }
@@ -103,7 +105,7 @@ impl Action for Promoting {
         self.range.describe(preview, &self.view, &self.detector)
     }
 
-    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
+    fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
         let message = format!("Merge a session's work into {}", self.branch);
         merge_commit(&self.view, &self.onto, &self.commit, &message, run)
     }

@@ -8,11 +8,14 @@ use super::{conclude, pre_push};
 use crate::call::{
     Class, Code, Destination, Digest, Facts, Fault, Format, Label, Objection, Outward, Preview, Result, count,
 };
-use crate::executor::remote::{ALIAS, Direction, Exchange, Outgoing, Range, Remote, check_name, commit_at};
+use crate::executor::git::{ALIAS, Direction, Exchange, Outgoing, Range, Remote, check_name, commit_at};
+use crate::executor::secrets::Detector;
+use crate::executor::tools::done::Done;
+use crate::executor::tools::progress::Progress;
+use crate::executor::tools::run::Run;
+use crate::executor::tools::scope::{Names, Scope};
 use crate::executor::tools::{Action, Arguments};
-use crate::executor::vault::Detector;
 use crate::executor::workspace::View;
-use crate::executor::{Done, Names, Run, Scope};
 
 /// Push a local branch to the branch of the same name on a remote, with the person's credentials.
 /// Commit first: an approval covers the commit that the branch has now.
@@ -63,9 +66,11 @@ impl Arguments for Push {
     }
 
     fn inspect(self, mut outward: Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let (view, branch) = (&scope.view, self.branch);
+        let view = &scope.view;
+        let branch = self.branch;
         let remote = Remote::resolve(view, &self.remote, Direction::Push)?;
-        let (repository, target) = (&remote.repository, format!("{}/{branch}", remote.name));
+        let repository = &remote.repository;
+        let target = format!("{}/{branch}", remote.name);
         let detector = scope.detector_for(view);
         let default = remote.default_branch();
         let is_default = matches!(branch.as_str(), "main" | "master") || default.as_ref() == Some(&branch);
@@ -81,7 +86,8 @@ impl Arguments for Push {
             message,
         }));
 
-        let (seen, missing) = (commit_at(repository, &remote.tracking(&branch)), |why| Fault::new(Code::NotFound, why));
+        let seen = commit_at(repository, &remote.tracking(&branch));
+        let missing = |why| Fault::new(Code::NotFound, why);
         let sent = if self.delete {
             seen.as_ref().ok_or_else(|| missing(format!("{target} is not known here: call git_fetch first")))?;
             None
@@ -116,7 +122,8 @@ impl Action for Pushing {
                 (false, commits) => format!("Push {} to {target}", count(commits, "commit")),
             },
         };
-        let (old, new) = (self.seen.as_deref().unwrap_or("nothing"), self.commit().unwrap_or("nothing"));
+        let old = self.seen.as_deref().unwrap_or("nothing");
+        let new = self.commit().unwrap_or("nothing");
         let mut preview = Preview::new(headline).with("Address", Format::Text, self.remote.address());
         preview = preview.with("Branch", Format::Text, format!("{}: {old} → {new}", self.branch));
         if let Some(seen) = self.seen.as_ref().filter(|_| self.is_leased) {
@@ -131,31 +138,33 @@ impl Action for Pushing {
         }
     }
 
-    fn perform(self: Box<Self>, run: &Run) -> Result<Done> {
-        let (name, commit) = (format!("refs/heads/{}", self.branch), self.commit());
+    fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
+        let name = format!("refs/heads/{}", self.branch);
+        let commit = self.commit();
         let nothing = "0".repeat(commit.or(self.seen.as_deref()).unwrap_or_default().len());
-        let (old, new) = (self.seen.as_deref().unwrap_or(&nothing), commit.unwrap_or(&nothing));
+        let old = self.seen.as_deref().unwrap_or(&nothing);
+        let new = commit.unwrap_or(&nothing);
         let update = format!("{} {new} {name} {old}", if commit.is_some() { &name } else { "(delete)" });
         if let Some(refusal) = pre_push::objection(&self.remote, &update, &self.view, run)? {
-            return Ok(refusal);
+            return Ok(refusal.into());
         }
         if let Some(refusal) = self.check_default(run)? {
-            return Ok(refusal);
+            return Ok(refusal.into());
         }
 
         let lease = format!("--force-with-lease={name}:{}", self.seen.as_deref().unwrap_or_default());
         let refspec = format!("{}:{name}", commit.unwrap_or_default());
         let mut arguments = vec!["push", "--porcelain", "--no-verify", "--no-follow-tags", "--recurse-submodules=no"];
         arguments.extend(self.is_leased.then_some(lease.as_str()).into_iter().chain([ALIAS, &refspec]));
-        let exchange = self.remote.exchange(&arguments, &self.view, run)?;
+        let exchange = run.exchange(&self.remote, &arguments, &self.view)?;
         let outcome = self.outcome(&exchange, &name, new).map(|changed| {
             self.track();
             json!({ "remote": self.remote.name, "branch": self.branch, "commit": commit, "url": self.remote.address(), "up_to_date": !changed })
         });
         // The remote's reason stands in the report alone.
         let reason = exchange.stdout.lines().filter_map(|line| Some(line.split_once("\t[remote rejected] ")?.1));
-        let reason = self.remote.without_credentials(reason.collect::<String>().as_bytes(), &run.executor.vault);
-        Ok(conclude(outcome, format!("{reason}\n{}", exchange.messages).trim()))
+        let reason = self.remote.without_credentials(reason.collect::<String>().as_bytes(), run.vault());
+        Ok(conclude(outcome, format!("{reason}\n{}", exchange.messages).trim()).into())
     }
 }
 
@@ -174,8 +183,9 @@ impl Pushing {
         if self.knows_default {
             return Ok(None);
         }
-        let (remote, target) = (&self.remote, self.target());
-        let exchange = remote.exchange(&["ls-remote", "--symref", ALIAS, "HEAD"], &self.view, run)?;
+        let remote = &self.remote;
+        let target = self.target();
+        let exchange = run.exchange(remote, &["ls-remote", "--symref", ALIAS, "HEAD"], &self.view)?;
         if let Err(fault) = &exchange.ending {
             return Ok(Some(conclude(Err(not_sent(fault)), &exchange.messages)));
         }

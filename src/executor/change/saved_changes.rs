@@ -1,0 +1,127 @@
+//! What a command or git changed, kept in the home while the gate or a person decides on it.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::journal::id_of;
+use super::node::MAX_PACKED_BYTES;
+use super::pack::{Packer, Saved, files_of, install_file, step_file};
+use super::staging::{copy_tree, set_times_below};
+use super::{Blob, Node, Step, Transaction};
+use crate::call::{Code, Context, ProposalId, Result};
+use crate::executor::sandbox::Sandbox;
+use crate::executor::workspace::{Layer, View};
+use crate::home::private_folder;
+use crate::ledger::EffectToken;
+
+const FAILED: &str = "cannot save the changes";
+
+/// By the call that made the changes.
+pub struct SavedChanges(pub PathBuf);
+
+impl SavedChanges {
+    fn pack(&self, of: ProposalId) -> PathBuf {
+        self.0.join(of.to_string())
+    }
+
+    /// Exists once the changes wait for a person.
+    fn waiting_mark(&self, of: ProposalId) -> PathBuf {
+        self.pack(of).with_extension("waits")
+    }
+
+    /// Takes the new files out of the layer that they lie in, if there is one.
+    pub fn save(
+        &self,
+        _: &EffectToken,
+        of: ProposalId,
+        view: &View,
+        transaction: &Transaction,
+        layer: Option<&Layer>,
+    ) -> Result<()> {
+        let pack = self.pack(of);
+        let may_move = layer.is_some_and(|layer| layer.is_disposable);
+        let take = |path: &Path, to: &Path| {
+            private_folder(&files_of(&pack))?;
+            take(transaction.movable.get(path).ok_or(io::ErrorKind::NotFound)?, to, may_move)
+        };
+        let mut packer =
+            Packer::new(transaction, view, BufWriter::new(File::create(&pack).or_fault(Code::Io, FAILED)?));
+        let mut whole = Vec::new();
+        for (number, step) in transaction.steps.iter().enumerate() {
+            let &Step::Replace { ref path, after: Node::File { digest, size, .. }, .. } = step else { continue };
+            if size > MAX_PACKED_BYTES || transaction.is_built(path) {
+                whole.push((number, path, digest));
+            } else {
+                packer.add(path, digest, size)?;
+            }
+        }
+        // Only now, since the pack may have read equal contents from one of these.
+        for (number, path, digest) in whole {
+            take(path, &step_file(&pack, number)).or_fault(Code::Io, FAILED)?;
+            packer.add_file(number, digest);
+        }
+        for (number, path) in transaction.installs.iter().enumerate() {
+            let to = install_file(&pack, number);
+            take(path, &to).and_then(|()| set_times_below(&to, path, &transaction.times)).or_fault(Code::Io, FAILED)?;
+        }
+        packer.finish().map(drop)
+    }
+
+    /// Makes changes that must wait for a person outlast a power cut.
+    pub fn keep_waiting(&self, of: ProposalId) -> Result<()> {
+        let sync = || {
+            let mark = File::create(self.waiting_mark(of))?;
+            if files_of(&self.pack(of)).exists() {
+                return Ok(nix::unistd::syncfs(&mark)?);
+            }
+            File::open(self.pack(of))?.sync_all()?;
+            File::open(&self.0)?.sync_all()
+        };
+        sync().or_fault(Code::Io, FAILED)
+    }
+
+    pub fn load(&self, of: ProposalId) -> Result<Transaction> {
+        let mut transaction = Saved::load(&self.pack(of)).or_fault(Code::Io, "the saved changes")?.transaction;
+        let has_waited = self.waiting_mark(of).exists();
+        for step in &transaction.steps {
+            let Step::Replace { path, before: Node::File { digest, .. }, .. } = step else { continue };
+            transaction.blobs.entry(*digest).or_insert_with(|| Blob::Current(path.clone()));
+            // Someone may have built from the old file during the wait, so the new one must be newer.
+            if has_waited && !transaction.is_built(path) {
+                transaction.times.remove(path);
+            }
+        }
+        // An old time on a file that was edited during the wait would hide the edit from the next build.
+        if has_waited {
+            transaction.touched.clear();
+        }
+        Ok(transaction)
+    }
+
+    /// Drops the changes, out of the caller's time.
+    pub fn release(&self, of: ProposalId, sandbox: &Sandbox) {
+        let pack = self.pack(of);
+        let _ = fs::remove_file(self.waiting_mark(of));
+        let _ = fs::remove_file(&pack);
+        if files_of(&pack).exists() {
+            sandbox.remove_later(&files_of(&pack));
+        }
+    }
+
+    /// Drops what a crash left behind.
+    pub fn prune(&self, is_needed: impl Fn(ProposalId) -> bool, sandbox: &Sandbox) {
+        for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
+            if let Some(of) = id_of(&entry.path()).filter(|of| !is_needed(*of)) {
+                self.release(of, sandbox);
+            }
+        }
+    }
+}
+
+/// Files that the command linked to each other become copies, so that an edit of one leaves the other.
+fn take(from: &Path, to: &Path, may_move: bool) -> io::Result<()> {
+    let entry = from.symlink_metadata()?;
+    if may_move && (entry.is_dir() || entry.nlink() == 1) { fs::rename(from, to) } else { copy_tree(from, to) }
+}

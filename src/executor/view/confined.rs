@@ -1,0 +1,149 @@
+//! Runs a program in the sandbox, on a view of the workspace that hides what it may not read.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::collect::Collected;
+use super::exposure::Exposure;
+use super::meanwhile::Meanwhile;
+use super::stand_ins::StandIns;
+use crate::call::{Cancel, Code, Fault, Result};
+use crate::executor::change::Lock;
+use crate::executor::git::{Shadow, Shadows};
+use crate::executor::sandbox::{Lease, Program, Ran, Sandbox, Site};
+use crate::executor::workspace::{Repository, View};
+use crate::ledger::EffectToken;
+
+/// One workspace at one moment, ready for programs to run on.
+pub struct Confined {
+    sandbox: Arc<Sandbox>,
+    token: EffectToken,
+    pub view: View,
+    state: Lease,
+    /// What it may not read. It gets a stand-in for each dotenv file among them.
+    pub masks: BTreeSet<PathBuf>,
+    pub stand_ins: StandIns,
+    meanwhile: Meanwhile,
+    /// The workspace's own repository first, if it has one.
+    shadows: Vec<Arc<Shadow>>,
+    /// The folders of every repository, whether or not it has a shadow.
+    repositories: Vec<PathBuf>,
+    /// Stands in for the shadow of the workspace's own repository.
+    pub draft: Option<PathBuf>,
+}
+
+impl Confined {
+    /// `checkout` is that of a worktree session.
+    pub fn new(
+        token: EffectToken,
+        sandbox: &Arc<Sandbox>,
+        all_shadows: &Shadows,
+        view: &View,
+        checkout: Option<&View>,
+    ) -> Result<Self> {
+        let view = view.refreshed();
+        let mut masks = view.masks();
+        let stand_ins = StandIns::new(&view, &masks.hidden, checkout);
+        masks.hidden.extend(stand_ins.masks());
+        let state = sandbox.state_of(view.path(), view.is_raised().then_some(&view.clearance.label))?;
+        // A command can write a build folder unjudged, so a `.git` there is only masked.
+        let nested =
+            masks.repositories.iter().filter(|path| !view.policy.has_build_name(path) && *path != Path::new(".git"));
+        let nested = nested.filter_map(|path| Repository::at(view.path().join(path).parent()?));
+        let (mut shadows, mut repositories) = (Vec::new(), Vec::new());
+        for repository in Repository::around(view.path()).into_iter().chain(nested) {
+            repositories.extend([repository.top.clone(), repository.common.clone()]);
+            if repository.is_above(&view) {
+                continue;
+            }
+            match all_shadows.of(repository, &view, &masks.hidden, sandbox, &state.folder) {
+                Ok(shadow) => shadows.push(shadow),
+                // The `.git` then stays masked, and all else works.
+                Err(fault) => {
+                    tracing::warn!(code = ?fault.code, "a repository is hidden from commands, since git cannot read it")
+                }
+            }
+        }
+        let meanwhile = Meanwhile::begin(&view);
+        Ok(Self {
+            sandbox: sandbox.clone(),
+            token,
+            meanwhile,
+            view,
+            state,
+            masks: masks.hidden,
+            stand_ins,
+            shadows,
+            repositories,
+            draft: None,
+        })
+    }
+
+    /// The repository that the workspace belongs to.
+    pub fn shadow(&self) -> Option<&Arc<Shadow>> {
+        self.shadows.first().filter(|shadow| self.view.path().starts_with(&shadow.repository.top))
+    }
+
+    pub fn run(&self, program: Program, cancel: &Cancel) -> Result<Ran> {
+        let mut links: Vec<_> =
+            self.shadows.iter().map(|shadow| (shadow.repository.top.join(".git"), shadow.folder())).collect();
+        if let Some(((_, target), draft)) = links.first_mut().zip(self.draft.clone()) {
+            *target = draft;
+        }
+        let site = Site {
+            policy: &self.view.policy,
+            workspace: self.view.path(),
+            state: self.state.folder.clone(),
+            private: self.view.own().iter().chain(&self.repositories).cloned().collect(),
+            masks: self
+                .masks
+                .iter()
+                .filter(|mask| !links.iter().any(|(link, _)| *link == self.view.path().join(mask)))
+                .filter(|mask| !self.stand_ins.files.contains_key(*mask))
+                .cloned()
+                .collect(),
+            readable: self.shadows.iter().flat_map(|shadow| shadow.readable()).collect(),
+            links,
+        };
+        let level = self.sandbox.level_for(self.view.path())?;
+        let exposure = RefCell::new(Exposure::new(&self.view, &self.masks, &self.stand_ins, level));
+        let interrupt = || {
+            let cancelled = || cancel.poll().then(|| Fault::new(Code::Cancelled, "the command was cancelled"));
+            exposure.borrow_mut().poll().or_else(cancelled)
+        };
+        let mut ran = self.sandbox.run(&self.token, level, &site, &self.stand_ins.files, &program, &interrupt)?;
+        if self.shadows.iter().any(|shadow| shadow.repository.is_above(&self.view)) {
+            let message = "a repository became protected while the command ran, so its output and changes are dropped";
+            return Err(Fault::new(Code::Clash, message));
+        }
+        exposure.borrow_mut().conclude()?;
+        ran.stand_ins_read = self.stand_ins.remove_unchanged(&mut ran.layer);
+        for output in [&mut ran.stdout, &mut ran.stderr] {
+            output.rewrite(|text| self.view.placeholders.stand_in(text).into_owned());
+        }
+        Ok(ran)
+    }
+
+    /// What a program changed. The lock must cover [`Collected::paths_to_lock`] until that has landed.
+    /// `is_staged` names further folders that are no build folders.
+    pub fn collect(&self, ran: &Ran, _: &Lock, is_staged: impl Fn(&Path) -> bool) -> Result<Collected> {
+        let view = self.view.refreshed();
+        self.stand_ins.restore(&view, &self.masks, &ran.layer)?;
+        let tracks_below = |folder: &Path| {
+            let folder = view.path().join(folder);
+            self.shadows.iter().any(|shadow| shadow.tracks_below(&folder, &view)) || is_staged(&folder)
+        };
+        let tracked = || {
+            let files = self.shadows.iter().flat_map(|shadow| shadow.tracked());
+            files.filter_map(|file| Some(file.strip_prefix(view.path()).ok()?.to_owned())).collect()
+        };
+        // Build output that is hidden for a key in it may be rebuilt, or it would pass for up to date.
+        let mut masks = self.masks.clone();
+        masks.retain(|mask| {
+            !(self.stand_ins.hidden.contains(mask) && Collected::is_built(&view, &ran.layer, &tracks_below, mask))
+        });
+        Collected::new(&view, &ran.layer, &masks, &self.meanwhile, &tracks_below, tracked)
+    }
+}

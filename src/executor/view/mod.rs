@@ -1,0 +1,17 @@
+//! A command's private view of the workspace, and the collecting of what it changed there.
+//!
+//! In the view, a file that holds a secret has a stand-in, with a placeholder for the secret. A placeholder
+//! turns back only in the file that it came from, and only if the secret is still recognised there. Any
+//! other change that would put a placeholder where a secret was is refused.
+
+mod collect;
+mod confined;
+mod exposure;
+mod meanwhile;
+mod restore;
+mod stand_ins;
+
+pub use collect::{Collected, Withheld};
+pub use confined::Confined;
+pub use restore::{check_move, edit_stand_in, restore_written};
+pub use stand_ins::StandIns;

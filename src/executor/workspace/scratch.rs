@@ -1,0 +1,28 @@
+//! A private folder that is removed when it is dropped.
+
+use std::path::{Path, PathBuf};
+
+use super::root::remove_tree;
+use crate::call::{Code, Context, Result};
+
+pub struct Scratch(PathBuf);
+
+impl Scratch {
+    pub fn new(sandbox: &Path) -> Result<Self> {
+        let path = sandbox.join("runs").join(hex::encode(crate::call::random::<6>()?));
+        crate::home::private_folder(&path).or_fault(Code::SandboxFailed, path.display())?;
+        Ok(Self(path))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if let Err(error) = remove_tree(&self.0) {
+            tracing::warn!(%error, "cannot remove a command's scratch folder");
+        }
+    }
+}
