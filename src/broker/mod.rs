@@ -2,6 +2,7 @@
 //! state, and uses only the parts listed below it. `call/pipeline.rs` is the main path.
 
 mod rehearsal;
+mod rehearsal_scene;
 
 mod admin;
 

@@ -1,22 +1,19 @@
 //! Rehearsals, for policy tests: one session on a throw-away broker. Its calls are judged, approved and
 //! spent as any are, and then finished with a given result instead of being performed.
 
-mod scene;
-
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
 use tempfile::TempDir;
 
-use scene::Scene;
+use super::rehearsal_scene::Scene;
 
 use super::approval::gravest_target;
 use super::{Answer, Approval, Broker, NewMandate, NewSession, OPERATOR, Request, Verdict};
 use crate::call::{Call, Cancel, Code, Context, Json, ProposalId, Result, SessionId, Timestamp};
 use crate::executor::{Chain, Executor};
 use crate::home::Home;
-
 use crate::policy::Terms;
 
 pub struct Rehearsal {
