@@ -192,6 +192,15 @@ impl Queue {
         self.head
     }
 
+    /// The number of the batch that a write joins now.
+    pub fn batch_number(&self) -> u64 {
+        self.filling
+    }
+
+    pub fn is_durable(&self, batch_number: u64) -> bool {
+        batch_number <= self.durable
+    }
+
     /// Adds a step to a proposal's trail.
     pub fn step(&mut self, proposal: &mut Proposal, step: AuditStep) {
         let record =

@@ -77,6 +77,10 @@ impl Approvals {
         facts: &Facts,
     ) -> Result<Proposal> {
         let Approver { person, signature, allow } = approver;
+        // They may have been removed while the call was prepared.
+        if person != OPERATOR {
+            self.identity.person_named(Some(&person))?;
+        }
         let policy = &family.rules.policy;
         let proposal = family.open(id)?.proposal.clone();
         if let Some(extent) = allow {

@@ -39,14 +39,15 @@ impl Approvals {
             open.proposal.stage != Stage::Running && open.proposal.approvers.iter().any(|person| person == name)
         };
         self.identity.remove_person(name, || {
+            self.sessions.each_busy_family(|family| {
+                family.stop_all(is_theirs, Stage::Void, "a person who approved it was removed")
+            });
+            // Last, since an approval that was under way may have given one.
             self.mandates.lock().end_all(
                 &self.ledger,
                 |mandate, _| mandate.by == name,
                 "ended with its giver's enrolment",
             );
-            self.sessions.each_busy_family(|family| {
-                family.stop_all(is_theirs, Stage::Void, "a person who approved it was removed")
-            });
         })
     }
 }

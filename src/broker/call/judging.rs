@@ -58,10 +58,15 @@ impl Calls {
         let session_facts = self
             .sessions
             .with_family(id, |family| self.approvals.session_facts(family, id, origin, &resolved.facts))?;
-        Ok(match gate::admit(&context.policy, &session_facts, &resolved.facts) {
+        let prepared = match gate::admit(&context.policy, &session_facts, &resolved.facts) {
             Some(admission) => resolved.inspect(&admission),
             None => resolved.refuse(),
-        })
+        };
+        match &prepared.facts.fault {
+            // It gave up waiting for a lock. Its state is unknown, and must not pass for a changed one.
+            Some(fault) if fault.code == Code::Cancelled => Err(fault.clone()),
+            _ => Ok(prepared),
+        }
     }
 
     /// Raises the session to what was inspected. Gives its facts after that, and whether it became confidential.

@@ -138,7 +138,12 @@ impl Identity {
         drop(people);
         self.inbox.raise();
         revoke();
-        self.ledger.write().remove(Table::Person, name);
+        let people = self.people.lock();
+        // They may have been enrolled again meanwhile.
+        if !people.enrolled.contains_key(name) {
+            self.ledger.write().remove(Table::Person, name);
+        }
+        drop(people);
         self.record("person_removed", name.into()).map(|()| self.people())
     }
 

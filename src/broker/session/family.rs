@@ -1,5 +1,6 @@
 //! A root session and all below it. The root keeps what they share.
 
+use std::cell::Cell;
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -24,6 +25,8 @@ pub(in crate::broker) struct FamilyState {
     pub(super) open: BTreeMap<ProposalId, OpenProposal>,
     /// Idempotency keys whose first call has not been answered yet.
     keys_in_use: HashSet<Digest>,
+    /// The ledger's batch that has the latest change to one of its sessions.
+    saved_in: Cell<u64>,
 }
 
 /// A family, while it is locked.
@@ -106,7 +109,9 @@ impl Family<'_> {
     /// Queues a session that was changed.
     pub(super) fn save(&self, id: SessionId) {
         if let Some(session) = self.state.sessions.get(&id) {
-            self.shared.ledger.write().put(Table::Session, id, session);
+            let mut queue = self.shared.ledger.write();
+            queue.put(Table::Session, id, session);
+            self.state.saved_in.set(queue.batch_number());
         }
     }
 
@@ -123,6 +128,10 @@ impl Family<'_> {
     }
 
     pub(super) fn unload(&mut self, is_unused: impl Fn(&Session) -> bool) {
+        // A session would be loaded again from its old row, and so lose a label.
+        if !self.shared.ledger.write().is_durable(self.state.saved_in.get()) {
+            return;
+        }
         let busy: HashSet<_> = self.open_proposals().map(|open| open.proposal.session).collect();
         for (id, _) in self.state.sessions.extract_if(|id, session| is_unused(session) && !busy.contains(id)) {
             self.shared.registry.lock().sessions.remove(&id);

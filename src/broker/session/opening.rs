@@ -124,13 +124,14 @@ impl Sessions {
             self.commit()?;
         }
         let mut session = self.draft(request)?;
-        let known = self.find_by_name(&session)?;
-        let pasts = self.pasts(&session, request.has_past && known.is_none(), request.per_role)?;
-        if let Some(id) = known {
-            return self.with_family(id, |family| family.resume(id, request, &pasts)).map(|()| id);
+        if let Some(id) = self.find_by_name(&session)? {
+            let pasts = self.pasts(&session, false, request.per_role)?;
+            if self.with_family(id, |family| family.resume(id, request, &pasts))? {
+                return Ok(id);
+            }
         }
-        session.continue_from(&pasts);
-        self.make_room();
+        session.continue_from(&self.pasts(&session, request.has_past, request.per_role)?);
+        self.make_room()?;
         if let Some(parent) = request.parent {
             return self.with_family(parent, |family| family.add_child(parent, session, &request.actions));
         }
@@ -205,10 +206,12 @@ impl Sessions {
         }
     }
 
-    fn make_room(&self) {
+    fn make_room(&self) -> Result<()> {
         if self.count_in_use() as u64 >= self.policy().limit(Limit::Sessions) {
+            self.commit()?;
             self.unload(|session| session.has_ended);
         }
+        Ok(())
     }
 
     pub(super) fn add_root(&self, session: Session) -> Result<SessionId> {
@@ -230,7 +233,11 @@ impl Sessions {
 }
 
 impl Family<'_> {
-    fn resume(&mut self, id: SessionId, request: &NewSession, pasts: &[Past]) -> Result<()> {
+    /// Says whether it still had its name. It may have ended since it was looked up.
+    fn resume(&mut self, id: SessionId, request: &NewSession, pasts: &[Past]) -> Result<bool> {
+        if !self.session(id)?.holds_name() {
+            return Ok(false);
+        }
         let role = request.role.clone().or(self.session(id)?.role.clone());
         match request.parent {
             Some(parent) => {
@@ -245,7 +252,7 @@ impl Family<'_> {
             session.role = role;
             self.save(id);
         }
-        Ok(())
+        Ok(true)
     }
 
     fn add_child(&mut self, parent: SessionId, child: Session, actions: &[String]) -> Result<SessionId> {

@@ -142,7 +142,9 @@ impl Sessions {
 
     /// The proposals that wait for a person, oldest first.
     pub(in crate::broker) fn pending(&self) -> Vec<ProposalId> {
-        self.registry.lock().pending.iter().copied().collect()
+        let registry = self.registry.lock();
+        // A place is reserved a moment before its proposal enters.
+        registry.pending.iter().copied().filter(|id| registry.proposals.contains_key(id)).collect()
     }
 
     /// Whether a proposal is open, or the one that carries its changes is.

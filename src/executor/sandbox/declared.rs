@@ -28,7 +28,7 @@ type Stamp = ((u64, u64), Option<SystemTime>);
 
 impl Declared {
     /// `own` are the broker's home and the policy's folder.
-    pub fn watcher(path: PathBuf, is_writable: bool, level: Level, policy: &Policy, own: &[PathBuf]) -> Result<Self> {
+    pub fn scan(path: PathBuf, is_writable: bool, level: Level, policy: &Policy, own: &[PathBuf]) -> Result<Self> {
         let given = format!("cannot give it {}", path.display());
         let refuse = |why: &str| Err(Fault::new(Code::SandboxFailed, format!("{given}: {why}")));
         let real = path.canonicalize().or_fault(Code::SandboxFailed, &given)?;

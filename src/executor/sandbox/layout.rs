@@ -12,7 +12,7 @@ use crate::call::{Digest, secret};
 use crate::executor::workspace::changed_at;
 use crate::policy::{Limit, On, Policy, When};
 
-/// The survey is repeated this often, and whenever a folder at the top of a readable path changes.
+/// The scan is repeated this often, and whenever a folder at the top of a readable path changes.
 const MAX_AGE: Duration = Duration::from_secs(60);
 /// How deep below a readable path credentials are looked for.
 const DEPTH: usize = 5;
@@ -41,7 +41,7 @@ const BULK: &[&str] = &[
 pub struct System {
     policy: Digest,
     made: Instant,
-    /// Files and folders whose change outdates the survey, and when each had last changed.
+    /// Files and folders whose change outdates the scan, and when each had last changed.
     watched: Vec<(PathBuf, Option<std::time::SystemTime>)>,
     pub user_home: PathBuf,
     /// Each as it is written, and as it really is.
@@ -56,7 +56,7 @@ fn stamp(path: &Path) -> Option<std::time::SystemTime> {
 }
 
 impl System {
-    pub fn watcher(policy: &Policy) -> Self {
+    pub fn scan(policy: &Policy) -> Self {
         let rules = policy.sandbox();
         let user_home = std::env::home_dir()
             .filter(|home| home.is_absolute() && home.parent().is_some())

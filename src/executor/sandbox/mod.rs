@@ -385,7 +385,7 @@ impl Sandbox {
     fn system(&self, policy: &Policy) -> Arc<layout::System> {
         let mut system = self.system.lock();
         system.take_if(|system| !system.is_current(policy));
-        system.get_or_insert_with(|| Arc::new(layout::System::watcher(policy))).clone()
+        system.get_or_insert_with(|| Arc::new(layout::System::scan(policy))).clone()
     }
 }
 

@@ -58,7 +58,7 @@ impl Sandbox {
         let mut declared = Vec::new();
         for (paths, is_writable) in [(&rule.read, false), (&rule.write, true)] {
             for path in paths.iter().filter_map(|path| expand(path, &system.user_home)) {
-                declared.push(Declared::watcher(path, is_writable, level, policy, own)?);
+                declared.push(Declared::scan(path, is_writable, level, policy, own)?);
             }
         }
         declared.iter().for_each(|declared| declared.add_to(&mut stage));

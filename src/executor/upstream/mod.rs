@@ -119,7 +119,7 @@ fn seek(servers: &[Arc<Server>], server_deps: &ServerDeps) {
             let awaited = sought.replace(started).is_none().then(|| seeking.clone());
             let server = server.clone();
             let server_deps = server_deps.clone();
-            let _ = std::thread::Builder::new().spawn(move || drop((server.watcher(&server_deps), awaited)));
+            let _ = std::thread::Builder::new().spawn(move || drop((server.fetch_definitions(&server_deps), awaited)));
         }
     }
     drop(seeking);

@@ -46,7 +46,7 @@ impl Servers {
 
     /// The tools that a server offers now. It is started if need be.
     pub fn definitions(&self, name: &str, server_deps: &ServerDeps) -> Result<Definitions> {
-        self.get(name, &server_deps.policy, &server_deps.vault)?.watcher(server_deps)
+        self.get(name, &server_deps.policy, &server_deps.vault)?.fetch_definitions(server_deps)
     }
 
     pub fn difference(&self, name: &str, server_deps: &ServerDeps) -> Result<Difference> {
@@ -54,7 +54,7 @@ impl Servers {
         let launch = server_deps.rule(name)?.launch();
         let record = server.pins.record();
         if record.offered.or(record.accepted).is_some_and(|seen| seen.launch != launch) {
-            server.watcher(server_deps)?;
+            server.fetch_definitions(server_deps)?;
         }
         let record = server.pins.record();
         let [old, new] =

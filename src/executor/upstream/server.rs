@@ -54,7 +54,7 @@ impl Server {
     }
 
     /// Asks the server for its tools now, even if it is suspended.
-    pub fn watcher(&self, server_deps: &ServerDeps) -> Result<Definitions> {
+    pub fn fetch_definitions(&self, server_deps: &ServerDeps) -> Result<Definitions> {
         let mut running = self.running.lock();
         self.start(&mut running, server_deps)?;
         self.check(&mut running)

@@ -52,7 +52,7 @@ use crate::policy::Policy;
 pub struct Workspace {
     root: Root,
     watcher: Mutex<Watcher>,
-    /// Each is locked before the survey.
+    /// Each is locked before the watcher.
     pub secrets: Mutex<Index>,
     pub committed: Mutex<Committed>,
 }

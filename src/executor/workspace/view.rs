@@ -29,7 +29,7 @@ pub struct View {
     own: Arc<[PathBuf]>,
     marks_seen: u64,
     path_index: Arc<PathIndex>,
-    /// How many guarded names the survey had sighted.
+    /// How many guarded names the watcher had sighted.
     sightings: usize,
     /// The protected files that have more than one name, found when a call meets such a file.
     hard_links: OnceLock<HashMap<(u64, u64), PathBuf>>,
@@ -141,7 +141,7 @@ impl View {
         self.own.iter().filter_map(|own| Some(own.strip_prefix(self.path()).ok()?.to_owned()))
     }
 
-    /// The folders that the survey could not look into.
+    /// The folders that the watcher could not look into.
     pub(super) fn closed(&self) -> &BTreeSet<PathBuf> {
         &self.path_index.closed
     }

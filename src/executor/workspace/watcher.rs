@@ -1,7 +1,7 @@
 //! Keeps track of a workspace's links, guarded files and writes, so that no call has to walk it.
 //!
 //! The kernel queues an inotify event before the change's system call returns, so draining the queue
-//! gives the present state. Whenever watching fails, the survey walks everything again instead.
+//! gives the present state. Whenever watching fails, the watcher walks everything again instead.
 //! So it does, each time, on a file system where inotify misses changes.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
