@@ -133,7 +133,7 @@ fn reset(world: &World) {
 
 /// An answer without what differs from one run to the next.
 fn comparable(world: &World, answer: &Value) -> String {
-    let varying = r#""(grant|expires|finished|time|signature|state|nonce|policy|result)":"[^"]*"|\b[sp]\d+\b"#;
+    let varying = r#""(home|grant|expires|finished|time|signature|state|nonce|policy|result)":"[^"]*"|\b[sp]\d+\b"#;
     let told = answer.to_string().replace(world.at("").to_str().unwrap(), "/");
     regex::Regex::new(varying).unwrap().replace_all(&told, "").into()
 }
