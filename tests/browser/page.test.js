@@ -147,6 +147,8 @@ test("the history filters, undoes and holds, and gives R4 no button", async (t) 
   await page.getByRole("listitem").filter({ hasText: "succeeded" }).getByRole("link").click();
   await press(page, "Undo");
   await eventually("the file is back", () => world.read("README.md") === "hello\n");
+  // An undo is an edit that the agent has not seen.
+  await agent.call("fs_read", { path: "README.md" });
 
   await page.evaluate('location.hash = "call?id=p999"');
   await see(page.locator("main"), "there is no proposal p999");
