@@ -22,8 +22,9 @@ pub struct Entry {
     pub stage: u8,
     /// It lies outside a sparse checkout.
     pub is_skipped: bool,
-    /// `git add --intent-to-add` made it, and it has no contents yet.
-    #[serde(default)]
+    /// `git add --intent-to-add` made it, and it has no contents yet. It is written only if set, since
+    /// the digests of changes that 0.1.0 left waiting do not have it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_intended: bool,
 }
 
