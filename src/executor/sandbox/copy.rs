@@ -11,13 +11,13 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
+use super::relocate::{names_its_place, retarget};
 use super::{Site, StandInFiles};
 use crate::executor::workspace::{Layer, Root, changed_at, remove_tree};
 use crate::home::private_folder;
 
 /// File times can be this coarse.
 const TICK: Duration = Duration::from_millis(10);
-const MAX_TRANSLATED_BYTES: u64 = 1 << 20;
 
 type Stamp = (u64, SystemTime);
 /// For a stand-in, which is always handed back with the command's changes, and never kept in step.
@@ -293,47 +293,4 @@ fn is_in_step(path: &Path, source: &Metadata, ours: &Metadata, last: Option<&(Op
             source.is_file() && look(source) == look(ours) && !names_its_place(path)
         }
     }
-}
-
-/// A Python environment writes its own absolute path into its scripts and path files.
-fn names_its_place(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let is_script = path.parent().is_some_and(|folder| folder.ends_with("bin")) || name == "pyvenv.cfg";
-    let is_path_file = name.ends_with(".pth") || name.ends_with(".egg-link") || name.starts_with("__editable__");
-    (is_script || is_path_file)
-        && path.iter().any(|part| [".venv", "venv", "env", ".tox", ".nox"].iter().any(|env| part == *env))
-}
-
-/// Makes a link, or a small text file, name `to` where it named `from`.
-fn retarget(file: &Path, text_too: bool, from: &Path, to: &Path) -> io::Result<()> {
-    let metadata = file.symlink_metadata()?;
-    if metadata.is_symlink()
-        && let Ok(rest) = file.read_link()?.strip_prefix(from)
-    {
-        fs::remove_file(file)?;
-        symlink(crate::executor::workspace::joined(to, rest), file)?;
-    } else if metadata.is_file() && metadata.len() < MAX_TRANSLATED_BYTES && text_too {
-        let bytes = fs::read(file)?;
-        if !bytes.contains(&0) && memchr::memmem::find(&bytes, from.as_os_str().as_encoded_bytes()).is_some() {
-            fs::remove_file(file)?;
-            let mut new = File::create_new(file)?;
-            io::Write::write_all(&mut new, &translate(&bytes, from, to))?;
-            new.set_permissions(metadata.permissions()).and_then(|()| new.set_modified(metadata.modified()?))?;
-        }
-    }
-    Ok(())
-}
-
-pub fn translate(bytes: &[u8], from: &Path, to: &Path) -> Vec<u8> {
-    let from = from.as_os_str().as_encoded_bytes();
-    let to = to.as_os_str().as_encoded_bytes();
-    let mut out = Vec::with_capacity(bytes.len());
-    let mut end = 0;
-    for at in memchr::memmem::find_iter(bytes, from) {
-        out.extend_from_slice(bytes.get(end..at).unwrap_or_default());
-        out.extend_from_slice(to);
-        end = at + from.len();
-    }
-    out.extend_from_slice(bytes.get(end..).unwrap_or_default());
-    out
 }

@@ -16,6 +16,7 @@ mod pre_commit;
 mod process;
 mod protocol;
 mod prune;
+mod relocate;
 mod service;
 mod spares;
 mod state;
@@ -363,7 +364,7 @@ impl Sandbox {
         let layer = match slot {
             Some(slot) => {
                 for output in [&mut stdout, &mut stderr] {
-                    output.rewrite(|text| copy::translate(text, &tree, site.workspace));
+                    output.rewrite(|text| relocate::translate(text, &tree, site.workspace));
                 }
                 slot.into_layer()
             }
