@@ -31,7 +31,12 @@ impl Source {
     }
 
     pub(super) fn defaults() -> Vec<Self> {
-        vec![embedded!("default.toml"), embedded!("commands.toml"), embedded!("roles.toml")]
+        vec![
+            embedded!("default.toml"),
+            embedded!("commands.toml"),
+            embedded!("package-managers.toml"),
+            embedded!("roles.toml"),
+        ]
     }
 
     /// The built-in packs, by name.
