@@ -58,6 +58,7 @@ mod roles;
 mod sanitizers;
 mod stand_ins;
 mod stored;
+mod surroundings;
 mod tokens;
 mod toolchains;
 mod transactions;

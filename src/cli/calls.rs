@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::context::Context;
+use super::lending::Lending;
 use super::output::{Exit, Lines, split, table};
 use crate::broker::{Answer, NewSession, Request, Verdict};
 use crate::call::{Code, Context as _, Json, ProposalId, Result, Status, parse};
-use crate::client::{Client, Part, parts};
+use crate::client::{Client, Part, environment, parts};
 use crate::home::Key;
 
 /// The session in which the command line plays the agent.
@@ -23,6 +24,8 @@ pub struct AsAgent {
     /// Work in a git worktree of the workspace. git_promote brings the commits back.
     #[arg(long)]
     worktree: bool,
+    #[command(flatten)]
+    lending: Lending,
     /// One of the policy's roles.
     #[arg(long)]
     role: Option<String>,
@@ -59,6 +62,8 @@ impl AsAgent {
             prompt: self.prompt.clone(),
             role: self.role.clone(),
             worktree: self.worktree,
+            read: Some(self.lending.real_paths()?),
+            env: Some(environment()),
             ..NewSession::default()
         };
         Ok(Client::connect(&context.home, Key::Host)?.open_session(&session)?.1)

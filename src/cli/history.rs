@@ -135,12 +135,16 @@ impl SessionCommand {
         let sessions: Vec<Session> = context.operator()?.get("/v1/sessions")?;
         let row = |session: &Session| {
             let hold = session.hold.as_ref().map(|why| format!("ON HOLD ({why})")).unwrap_or_default();
+            let mut folders = session.workspace.display().to_string();
+            for lent in &session.read {
+                folders += &format!(", reads {}", lent.display());
+            }
             [
                 session.id.into(),
                 session.opened.into(),
                 session.name.clone().unwrap_or_default(),
                 session.role.clone().unwrap_or_default(),
-                session.workspace.display().to_string(),
+                folders,
                 session.parent.map_or_else(|| session.history.label.to_string(), |parent| format!("child of {parent}")),
                 hold,
             ]

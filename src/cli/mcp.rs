@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::context::Context;
+use super::lending::Lending;
 use super::output::Exit;
 use crate::broker::NewSession;
 use crate::call::{Code, Context as _, Result};
@@ -21,14 +22,24 @@ pub struct Mcp {
     /// Work in a git worktree of the workspace. git_promote brings the commits back.
     #[arg(long)]
     worktree: bool,
+    #[command(flatten)]
+    lending: Lending,
 }
 
 impl Mcp {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
-        let Self { workspace, session, role, worktree } = self;
+        let Self { workspace, session, role, worktree, lending } = self;
         let workspace = Some(workspace.canonicalize().or_fault(Code::InvalidWorkspace, workspace.display())?);
-        let shared =
-            NewSession { workspace, name: Some(session), role, per_role: true, worktree, ..NewSession::default() };
+        let shared = NewSession {
+            workspace,
+            name: Some(session),
+            role,
+            per_role: true,
+            worktree,
+            read: Some(lending.real_paths()?),
+            env: Some(crate::client::environment()),
+            ..NewSession::default()
+        };
         crate::mcp::serve(context.home.clone(), shared).map(|()| Exit::Success)
     }
 }

@@ -12,6 +12,7 @@ mod host;
 mod init;
 mod kilo;
 mod label;
+mod lending;
 mod mandate;
 mod mcp;
 mod output;

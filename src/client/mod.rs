@@ -4,6 +4,8 @@ mod parts;
 mod socket;
 mod start;
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -22,6 +24,12 @@ use crate::ledger::Stage;
 /// A value as it stands in a path or a query.
 pub fn segment(value: &str) -> String {
     percent_encoding::utf8_percent_encode(value, percent_encoding::NON_ALPHANUMERIC).to_string()
+}
+
+/// This process's environment, for a session that it opens. JSON cannot carry what is not UTF-8.
+pub fn environment() -> BTreeMap<String, String> {
+    let as_text = |(name, value): (OsString, OsString)| Some((name.into_string().ok()?, value.into_string().ok()?));
+    std::env::vars_os().filter_map(as_text).collect()
 }
 
 pub fn request<Body: AsRef<str>>(method: Method, url: &str, key: &str, body: Body) -> Result<http::Request<Body>> {

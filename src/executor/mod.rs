@@ -164,8 +164,23 @@ impl Executor {
 
     /// The real path of a folder, if it is fit to be a workspace.
     pub fn check_workspace(&self, path: &Path, policy: &Policy, own: &[PathBuf]) -> Result<PathBuf> {
+        Self::check_folder(path, "a workspace", policy, own)
+    }
+
+    /// The real path of a folder, if it is fit to be lent read-only.
+    pub fn check_lent_folder(&self, path: &Path, policy: &Policy, own: &[PathBuf]) -> Result<PathBuf> {
+        let real = Self::check_folder(path, "lent", policy, own)?;
+        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+        if home.is_some_and(|home| home.starts_with(&real)) {
+            let message = format!("{} cannot be lent: it is your home folder, or holds it", path.display());
+            return Err(Fault::new(Code::InvalidWorkspace, message));
+        }
+        Ok(real)
+    }
+
+    fn check_folder(path: &Path, purpose: &str, policy: &Policy, own: &[PathBuf]) -> Result<PathBuf> {
         let unfit =
-            |why| Err(Fault::new(Code::InvalidWorkspace, format!("{} cannot be a workspace: {why}", path.display())));
+            |why| Err(Fault::new(Code::InvalidWorkspace, format!("{} cannot be {purpose}: {why}", path.display())));
         if path.is_relative() {
             return unfit("the path must be absolute");
         }

@@ -8,6 +8,7 @@ mod condition;
 mod contract;
 mod declarations;
 mod document;
+mod environment;
 mod error;
 mod names;
 mod outward;

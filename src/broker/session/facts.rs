@@ -12,8 +12,13 @@ impl Sessions {
     /// Identifies a caller: where it works, and under which rules.
     pub(in crate::broker) fn context(&self, id: SessionId) -> Result<CallContext> {
         self.with_family(id, |family| {
+            let root = family.root()?;
+            let lent = root.read.as_slice().into();
+            let env = root.env.clone();
             let session = family.session(id)?;
             Ok(CallContext {
+                lent,
+                env,
                 family: session.root,
                 workspace: session.workspace.clone(),
                 checkout: session.checkout.clone(),

@@ -24,6 +24,7 @@ mod pruning;
 mod reading;
 mod record;
 mod registry;
+mod surroundings;
 mod tickets;
 mod worktrees;
 

@@ -1,5 +1,6 @@
 //! Opening and resuming sessions. Only a host does that, so an agent cannot shed its history.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -7,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::children::check_role;
 use super::reading::Reading;
+use super::surroundings::Surroundings;
 use super::{Delegation, Family, Message, Session, Sessions};
 use crate::call::{Code, Digest, Fault, Json, Label, Result, SessionId, Timestamp};
 use crate::ledger::Table;
@@ -41,6 +43,13 @@ pub struct NewSession {
     pub per_role: bool,
     /// Isolates a child: it has its own label, only reads, and hands back one value of this JSON Schema.
     pub returns: Option<Json>,
+    /// Absolute paths of folders to lend read-only. If given, they replace those of a session that is resumed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read: Option<Vec<PathBuf>>,
+    /// The client's environment, of which commands get what the policy lists. By default, the broker's. If
+    /// given, it replaces that of a session that is resumed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub env: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -74,6 +83,11 @@ impl Session {
             Some(checkout) => Digest::of_value(&(checkout, self.parent, name, "worktree")),
             None => Digest::of_value(&(&self.workspace, self.parent, name)),
         })
+    }
+
+    /// For the audit record, as a JSON array.
+    fn lent_folders(&self) -> String {
+        Json::of(&self.read).text().into()
     }
 
     /// A root session's name is free again once it has ended, or its worktree has been removed.
@@ -124,12 +138,15 @@ impl Sessions {
             self.commit()?;
         }
         let mut session = self.draft(request)?;
+        let (env, read) = (request.env.as_ref(), request.read.as_deref());
+        let surroundings = Surroundings::check(env, read, &session, &self.executor, &self.rules())?;
         if let Some(id) = self.find_by_name(&session)? {
             let pasts = self.pasts(&session, false, request.per_role)?;
-            if self.with_family(id, |family| family.resume(id, request, &pasts))? {
+            if self.with_family(id, |family| family.resume(id, request, &surroundings, &pasts))? {
                 return Ok(id);
             }
         }
+        surroundings.give_to(&mut session);
         session.continue_from(&self.pasts(&session, request.has_past, request.per_role)?);
         self.make_room()?;
         if let Some(parent) = request.parent {
@@ -234,7 +251,13 @@ impl Sessions {
 
 impl Family<'_> {
     /// Says whether it still had its name. It may have ended since it was looked up.
-    fn resume(&mut self, id: SessionId, request: &NewSession, pasts: &[Past]) -> Result<bool> {
+    fn resume(
+        &mut self,
+        id: SessionId,
+        request: &NewSession,
+        surroundings: &Surroundings,
+        pasts: &[Past],
+    ) -> Result<bool> {
         if !self.session(id)?.holds_name() {
             return Ok(false);
         }
@@ -247,10 +270,16 @@ impl Family<'_> {
             None => check_role(&self.rules.policy, role.as_ref())?,
         }
         let session = self.session(id)?;
-        if session.continue_from(pasts) || session.has_ended || session.role != role {
+        let lent_before = session.read.clone();
+        let has_changed = surroundings.give_to(session);
+        let lent_event = (session.read != lent_before).then(|| session.lent_folders());
+        if session.continue_from(pasts) || has_changed || session.has_ended || session.role != role {
             session.has_ended = false;
             session.role = role;
             self.save(id);
+        }
+        if let Some(folders) = lent_event {
+            self.shared.ledger.write().event(Some(id), "folders_lent", folders);
         }
         Ok(true)
     }
@@ -268,6 +297,9 @@ impl Family<'_> {
         self.shared.registry.lock().sessions.insert(id, self.cell.clone());
         let mut queue = self.shared.ledger.write();
         queue.event(Some(id), "session_opened", session.workspace.display().to_string());
+        if !session.read.is_empty() {
+            queue.event(Some(id), "folders_lent", session.lent_folders());
+        }
         queue.put(Table::Session, id, &session);
         if let Some(key) = session.name_key() {
             queue.put(Table::SessionName, key, &id);

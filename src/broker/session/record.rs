@@ -1,6 +1,8 @@
 //! Sessions, as they are kept. A family of sessions keeps what it shares in its root.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -27,6 +29,12 @@ pub struct Session {
     pub workspace: PathBuf,
     /// For a worktree session, the checkout that it branched from.
     pub checkout: Option<PathBuf>,
+    /// The real paths of the folders that are lent read-only. Kept in the root, for the whole family.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub read: Vec<PathBuf>,
+    /// What the policy keeps of the client's environment. Kept in the root, for the whole family.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub env: Option<Arc<BTreeMap<String, String>>>,
     pub parent: Option<SessionId>,
     /// The first of its family: itself, unless it has a parent.
     pub root: SessionId,

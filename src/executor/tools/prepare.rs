@@ -3,6 +3,7 @@
 //! [`resolve`] looks at names and arguments alone. [`Resolved::inspect`] may read contents and
 //! start a sanitizer or a server, so it takes the gate's [`Admission`]. Neither changes anything.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -28,6 +29,10 @@ pub struct CallContext {
     pub workspace: PathBuf,
     /// For a worktree session, the checkout that it branched from.
     pub checkout: Option<PathBuf>,
+    /// The real paths of the folders that the host lent read-only.
+    pub lent: Arc<[PathBuf]>,
+    /// What the policy keeps of the client's environment. Absent if the client gave none.
+    pub env: Option<Arc<BTreeMap<String, String>>>,
     /// The first session of its family.
     pub family: SessionId,
     pub marks: Marks,
@@ -42,6 +47,8 @@ impl CallContext {
             label: self.session_facts.label.clone(),
             roles: self.session_facts.roles.clone(),
             marks: self.marks.clone(),
+            lent: self.lent.clone(),
+            env: self.env.clone(),
             marked_as: self.checkout.as_ref().unwrap_or(&self.workspace).clone(),
         };
         View::new(workspace, self.policy.clone(), self.own.clone(), placeholders.clone(), clearance)

@@ -1,6 +1,8 @@
 //! What a session may see of a workspace.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::marks::Marks;
 use crate::call::{Label, SessionId};
@@ -15,4 +17,8 @@ pub struct Clearance {
     pub marks: Marks,
     /// The folder under which the workspace's files are marked: for a worktree, its checkout.
     pub marked_as: PathBuf,
+    /// The real paths of the folders that the host lent read-only, sorted. One may lie above the workspace.
+    pub lent: Arc<[PathBuf]>,
+    /// What the policy keeps of the client's environment. Absent if the client gave none: the broker's serves then.
+    pub env: Option<Arc<BTreeMap<String, String>>>,
 }

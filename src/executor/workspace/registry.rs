@@ -56,6 +56,11 @@ impl Workspaces {
         Some(view.moved_to(self.get(view.checkout()).ok()?))
     }
 
+    /// The session's views of the folders that it was lent, less those that are gone.
+    pub fn lent_to(&self, view: &View) -> Vec<View> {
+        view.clearance.lent.iter().filter_map(|folder| Some(view.lent(self.get(folder).ok()?))).collect()
+    }
+
     /// Where each of them is now, even if it was moved.
     pub fn current_paths(&self) -> Vec<PathBuf> {
         self.open.lock().values().filter_map(|workspace| workspace.current_path()).collect()

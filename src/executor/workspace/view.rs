@@ -82,6 +82,12 @@ impl View {
         Self { workspace, ..self.clone() }.refreshed()
     }
 
+    /// The same session's view of a folder that it was lent, under all the rules of a workspace.
+    pub fn lent(&self, folder: Arc<Workspace>) -> Self {
+        let clearance = Clearance { marked_as: folder.path().into(), ..self.clearance.clone() };
+        Self::new(folder, self.policy.clone(), self.own.clone(), self.placeholders.clone(), clearance)
+    }
+
     /// Whether the session has read something above the workspace's label.
     pub fn is_raised(&self) -> bool {
         !self.clearance.label.flows_to(self.policy.workspace_label())

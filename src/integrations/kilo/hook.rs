@@ -114,6 +114,8 @@ fn open(host: &Client, workspace: &Path, chat: &Chat) -> Result<SessionKey> {
         name: Some(format!("kilo:{}", chat.id)),
         role: Some(chat.agent.clone()),
         has_past: chat.has_past,
+        // Kilo starts the hook, so this is Kilo's environment.
+        env: parent.is_none().then(crate::client::environment),
         parent: parent.map(|parent| parent.id),
         ..NewSession::default()
     };

@@ -24,13 +24,16 @@ struct Values {
     declared: Vec<String>,
 }
 
-/// A worktree lacks the checkout's untracked files, so both are searched for values.
+/// A worktree lacks the checkout's untracked files, so both are searched for values, as are the lent folders.
 pub fn detector_for(view: &View, workspaces: &Workspaces, vault: &Vault) -> Detector {
     let checkout = workspaces.checkout_of(view);
     let mut values = Values::default();
     for view in checkout.iter().chain([view]) {
         add_values_inside(view, &mut values);
         add_values_above(view, &mut values);
+    }
+    for lent in workspaces.lent_to(view) {
+        add_values_inside(&lent, &mut values);
     }
     Detector::new(vault, values.guarded, values.declared)
 }
