@@ -85,9 +85,7 @@ async fn take_mail(stream: TcpStream, log: &Path) -> std::io::Result<()> {
             while !data.ends_with(b"\r\n.\r\n") && stream.read_until(b'\n', &mut data).await? > 0 {}
             let message = MessageParser::default().parse(&data).unwrap_or_default();
             told.extend(message.subject().map(String::from));
-            told.extend(
-                message.parts.iter().map(|part| String::from_utf8_lossy(part.contents()).replace("\r\n", "\n")),
-            );
+            told.extend(message.parts().map(|part| String::from_utf8_lossy(&part.decoded()).replace("\r\n", "\n")));
             append(log, &std::mem::take(&mut told).join("\n"))?;
         }
     }

@@ -168,7 +168,7 @@ impl Sandbox {
                 return Err(Fault::new(Code::InvalidRequest, "GRANTGATE_SANDBOX must be `overlay` or `copy`"));
             }
         };
-        let shortfall = Some("GRANTGATE_SANDBOX asks for it".into()).filter(|_| levels.len() == 1);
+        let shortfall = (levels.len() == 1).then(|| "GRANTGATE_SANDBOX asks for it".into());
         let mut sandbox = Self::new(folder, Support { shortfall, ..Support::default() })?;
         // What a crash left.
         let _ = remove_tree(&sandbox.folder.join("runs"));

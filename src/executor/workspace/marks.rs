@@ -39,7 +39,7 @@ impl Marks {
     pub fn raise(&self, path: &Path, label: &Label) -> Option<Label> {
         // Where two spellings are two files, commands are kept from each by its own mark.
         let old = self.on_spelling(path);
-        let new = Some(old.join(label)).filter(|_| !label.flows_to(&old))?;
+        let new = (!label.flows_to(&old)).then(|| old.join(label))?;
         let mut labels = self.0.labels.write();
         labels.insert(path.into(), (new.clone(), self.0.generation.fetch_add(1, Ordering::SeqCst) + 1));
         Some(new)
