@@ -22,7 +22,8 @@ fn restart_with(world: &mut World, variables: &[(&str, &str)]) {
 fn use_newest_git(world: &mut World) {
     let folder = installed("git").canonicalize().unwrap();
     world.set_policy(&format!("{MANDATES}[sandbox]\nread = ['{}']\n", folder.display()));
-    restart_with(world, &[("PATH", &format!("{}/bin:/usr/bin:/bin", folder.display()))]);
+    let bin = format!("{}/bin", folder.display());
+    restart_with(world, &[("GRANTGATE_GIT_PATH", &bin), ("PATH", &format!("{bin}:/usr/bin:/bin"))]);
     assert_eq!(world.agent().stdout("git --version"), world.sh(&format!("{}/bin/git --version", folder.display())));
 }
 
@@ -187,7 +188,7 @@ fn a_repository_that_safe_directory_refuses_is_refused_until_the_person_trusts_i
         // Only root can give files away, so git's own switch stands in for another owner.
         let real = world.sh("command -v git");
         script(world, "bin/git", &format!("GIT_TEST_ASSUME_DIFFERENT_OWNER=1 exec {} \"$@\"", real.trim()));
-        restart_with(world, &[("PATH", &format!("{}:/usr/bin:/bin", world.at("bin").display()))]);
+        restart_with(world, &[("GRANTGATE_GIT_PATH", &world.at("bin").display().to_string())]);
         let agent = world.agent();
         let cure = format!("git config --global --add safe.directory '{}'", world.at("ws").display());
         let answers = [

@@ -56,6 +56,7 @@ mod rewind;
 mod rewind_model;
 mod roles;
 mod sanitizers;
+mod shell;
 mod stand_ins;
 mod stored;
 mod surroundings;

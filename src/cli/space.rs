@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
-use crate::executor::{WorkspaceState, disk_usage};
+use crate::executor::{SESSIONS_FOLDER, WorkspaceState, disk_usage};
 use crate::home::Home;
 
 const LARGEST_SHOWN: usize = 5;
@@ -40,6 +40,7 @@ pub(super) fn report(home: &Home) -> Vec<(&'static str, String)> {
         ("history stores", stores, "lower limits.copies_mib or limits.workspace_days"),
         ("package caches", caches, "lower limits.cache_mib or limits.workspace_days"),
         ("servers' homes", services, "stop the broker and delete sandbox/services/NAME, with that server's data"),
+        ("sessions' homes", disk_usage(vec![sandbox.join(SESSIONS_FOLDER)]), "end them, or lower limits.home_days"),
         ("running commands", disk_usage(vec![sandbox.join("runs")]), "it goes when they end, or the broker stops"),
     ];
     for (kind, prefixes, remedy) in KINDS {

@@ -36,7 +36,7 @@ use git::Shadows;
 pub use git::Worktree;
 pub(crate) use git::{check_name as check_git_name, repository_of};
 use sandbox::Sandbox;
-pub use sandbox::{LAUNCHER_ARGUMENT, Support, WorkspaceState, disk_usage, launch};
+pub use sandbox::{LAUNCHER_ARGUMENT, SESSIONS_FOLDER, Support, WorkspaceState, disk_usage, launch};
 pub use secrets::{Detector, NewSecret, SecretInfo, Vault};
 pub use tools::{
     CallContext, Done, FollowUp, Names, Performed, Prepared, Resolved, Rewind, Scope, Sequel, Suspended, ToolInfo,
@@ -48,7 +48,7 @@ pub(crate) use workspace::Git;
 pub use workspace::Marks;
 use workspace::{FolderId, Isolation, Workspace, Workspaces};
 
-use crate::call::{Access, Call, Cancel, Class, Code, Context, Digest, Fault, Json, ProposalId, Result};
+use crate::call::{Access, Call, Cancel, Class, Code, Context, Digest, Fault, Json, ProposalId, Result, SessionId};
 use crate::gate;
 use crate::home::Home;
 use crate::ledger::{Origin, Spent};
@@ -134,6 +134,11 @@ impl Executor {
 
     pub fn close(&self) {
         self.sandbox.close();
+    }
+
+    /// Removes a session's home and temporary files.
+    pub fn end_session(&self, session: SessionId) {
+        self.sandbox.end_session(session);
     }
 
     /// Drops a command's saved changes, once their proposal has ended.

@@ -6,6 +6,7 @@ use regex::Regex;
 pub struct Command {
     pub description: String,
     pub run: Vec<String>,
+    pub fallback: Option<String>,
     pub cwd: Option<String>,
     pub(super) args: Option<Whole>,
     pub(super) arg_count: Option<usize>,

@@ -199,7 +199,7 @@ impl Draft {
     }
 
     fn add_command(&mut self, name: Spanned<String>, rule: CommandRule, check: &mut Checker) {
-        let CommandRule { description, run, cwd, args, arg_count, tests, remove } = rule;
+        let CommandRule { description, run, fallback, cwd, args, arg_count, tests, remove } = rule;
         if remove {
             if self.policy.commands.remove(name.get_ref()).is_none() {
                 check.fail(
@@ -212,7 +212,9 @@ impl Draft {
             check.fail(name.span(), format!("`{name}` has no program"), "add `run = [\"program\", \"argument\"]`");
         } else {
             let [args, tests] = [args, tests].map(|pattern| check.whole(&pattern?));
-            self.policy.commands.insert(name.into_inner(), Command { description, run, cwd, args, arg_count, tests });
+            self.policy
+                .commands
+                .insert(name.into_inner(), Command { description, run, fallback, cwd, args, arg_count, tests });
         }
     }
 

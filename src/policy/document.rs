@@ -165,6 +165,7 @@ pub enum Limit {
     JournalDays,
     SpareSeconds,
     WorkspaceDays,
+    HomeDays,
     CacheMib,
     CopiesMib,
     SessionDays,
@@ -334,6 +335,8 @@ pub struct CommandRule {
     pub description: String,
     /// The program and its fixed arguments.
     pub run: Vec<String>,
+    /// The program to run in its place where it is not installed.
+    pub fallback: Option<String>,
     /// Where it runs, unless the call says otherwise.
     pub cwd: Option<String>,
     /// A regular expression that each further argument must match whole. Without it, none is taken.

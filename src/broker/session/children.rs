@@ -62,6 +62,7 @@ impl Sessions {
     pub fn end(&self, id: SessionId, request: &EndSession) -> Result<SessionSummary> {
         let (facts, value) = self.with_family(id, |family| family.end_session(id, request.value.as_ref()))?;
         self.commit()?;
+        self.executor.end_session(id);
         let changes: Vec<_> = self.changes_by(&[id])?.into_iter().flat_map(|(_, changes)| changes).collect();
         let needs_green = self.policy().refusing_role(&facts.roles, |role| !role.rule.green).is_some();
         let green = needs_green.then_some(changes.is_empty() || facts.testing == Testing::Green);

@@ -1,17 +1,27 @@
 //! What a command sees outside the workspace: the system and the toolchains less their credentials,
 //! a home of its own, and a clean environment.
 
+use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::protocol::Stage;
+use super::toolchains::{Toolchain, Toolchains, Variables, expand};
 use super::{Level, Site};
 use crate::call::{Digest, secret};
-use crate::executor::workspace::changed_at;
+use crate::executor::workspace::{changed_at, joined, trusted_program};
 use crate::policy::{Limit, On, Policy, When};
 
+/// For a client that has no `PATH`.
+const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// What the broker's own scripts run, and the folder of the home in which they find it first. `PATH` may
+/// name a folder that the agent writes.
+const OWN_PROGRAMS: [&str; 4] = ["git", "sh", "cp", "mkdir"];
+const OWN_PROGRAMS_FOLDER: &str = ".grantgate/bin";
+/// A larger file on `PATH` is not a script that somebody wrote a token into.
+const MAX_SCRIPT_BYTES: u64 = 64 << 10;
 /// The scan is repeated this often, and whenever a folder at the top of a readable path changes.
 const MAX_AGE: Duration = Duration::from_secs(60);
 /// How deep below a readable path credentials are looked for.
@@ -44,10 +54,15 @@ pub struct System {
     /// Files and folders whose change outdates the scan, and when each had last changed.
     watched: Vec<(PathBuf, Option<std::time::SystemTime>)>,
     pub user_home: PathBuf,
-    /// Each as it is written, and as it really is.
-    readable: Vec<(PathBuf, PathBuf)>,
+    /// The client's, or else the broker's.
+    variables: Variables,
+    /// The client's, as they were given.
+    given: Option<Variables>,
+    /// Outer paths first.
+    toolchains: Vec<Toolchain>,
     credentials: Vec<PathBuf>,
     settings: Vec<(PathBuf, String)>,
+    own_programs: Vec<(PathBuf, PathBuf)>,
     environment: Vec<(String, String)>,
 }
 
@@ -56,42 +71,65 @@ fn stamp(path: &Path) -> Option<std::time::SystemTime> {
 }
 
 impl System {
-    pub fn scan(policy: &Policy) -> Self {
+    /// Without a client's variables, the broker's own count.
+    pub fn scan(policy: &Policy, given: Option<&Variables>) -> Self {
         let rules = policy.sandbox();
         let user_home = std::env::home_dir()
             .filter(|home| home.is_absolute() && home.parent().is_some())
             .unwrap_or_else(|| "/home/user".into());
-        let named: Vec<_> = rules.read.iter().filter_map(|path| expand(path, &user_home)).collect();
-        let mut readable: Vec<_> =
-            named.iter().filter_map(|path| Some((path.clone(), path.canonicalize().ok()?))).collect();
-        readable.sort();
-        readable.dedup_by(|inner, outer| inner.0.starts_with(&outer.0) && inner.1.starts_with(&outer.1));
+        let mut variables = given.cloned().unwrap_or_else(|| {
+            let as_text = |(name, value): (OsString, OsString)| name.into_string().ok().zip(value.into_string().ok());
+            std::env::vars_os().filter_map(as_text).collect()
+        });
+        variables.entry("PATH".into()).or_insert_with(|| USUAL_PATH.into());
+        let Toolchains { found: mut toolchains, program_folders, sources, .. } =
+            Toolchains::find(policy, &variables, &user_home);
+        toolchains.retain(|toolchain| toolchain.way.is_empty() || !lies_in_credentials(policy, &toolchain.real));
 
         let setting_files: Vec<_> = rules.settings.iter().map(|path| user_home.join(path)).collect();
-        let watched =
-            named.iter().chain(&setting_files).filter(|path| path.starts_with(&user_home) || path.ends_with("etc"));
-        let watched = watched.map(|path| (path.clone(), stamp(path))).collect();
+        let watched = sources.iter().chain(&setting_files).map(|path| (path.clone(), stamp(path))).collect();
         let setting = |(name, file): (&String, &PathBuf)| {
             Some((name.into(), secret::without_credentials(&fs::read_to_string(file).ok()?)))
         };
         let passed = |name: &String| {
-            let value = std::env::var(name).ok()?;
-            let clean = secret::without_credentials(&value);
+            let value = variables.get(name)?;
+            let clean = secret::without_credentials(value);
             if clean.is_empty() && !value.is_empty() { None } else { Some((name.clone(), clean)) }
         };
+        let mut credentials: Vec<_> = program_folders.iter().flat_map(|folder| scripts_with_tokens(folder)).collect();
+        for Toolchain { path, .. } in &toolchains {
+            credentials.extend(find_credentials(policy, path, !path.starts_with(&user_home)));
+        }
+        credentials.sort();
+        credentials.dedup();
+        let own_program = |name| Some((Path::new(OWN_PROGRAMS_FOLDER).join(name), trusted_program(name)?));
         Self {
             policy: policy.digest(),
             made: Instant::now(),
             watched,
-            credentials: readable
-                .iter()
-                .flat_map(|(path, _)| find_credentials(policy, path, !path.starts_with(&user_home)))
-                .collect(),
+            given: given.cloned(),
+            toolchains,
+            credentials,
             settings: rules.settings.iter().zip(&setting_files).filter_map(setting).collect(),
+            own_programs: OWN_PROGRAMS.into_iter().filter_map(own_program).collect(),
             environment: rules.env.iter().filter_map(passed).chain(rules.set.clone()).collect(),
-            readable,
+            variables,
             user_home,
         }
+    }
+
+    pub fn is_for(&self, given: Option<&Variables>) -> bool {
+        self.given.as_ref() == given
+    }
+
+    /// One of the environment's variables, whether or not commands get it.
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.variables.get(name).map(String::as_str)
+    }
+
+    /// `~/x` and `$NAME/x`. Absent if the variable is not set.
+    pub fn expand(&self, path: &str) -> Option<PathBuf> {
+        expand(path, &self.user_home, &self.variables)
     }
 
     pub fn is_current(&self, policy: &Policy) -> bool {
@@ -102,24 +140,38 @@ impl System {
 
     /// `own_home` is given at the copy level. With namespaces the home keeps its usual path.
     pub fn stage(&self, site: &Site, level: Level, own_home: Option<PathBuf>) -> Stage {
+        let private = || site.private.iter().map(PathBuf::as_path).chain([site.workspace]);
+        let is_private =
+            |real: &PathBuf| private().any(|folder| real.starts_with(folder) && !self.user_home.starts_with(folder));
+        let mut toolchains: Vec<_> = self.toolchains.iter().collect();
+        toolchains.retain(|toolchain| !is_private(&toolchain.real) && !toolchain.way.iter().any(is_private));
+        toolchains.dedup_by(|inner, outer| inner.path.starts_with(&outer.path) && inner.real.starts_with(&outer.real));
+
+        let cache = site.state.join("cache");
+        let mut home_links = self.own_programs.clone();
+        home_links.extend(site.policy.sandbox().caches.iter().map(|name| (name.into(), cache.join(name))));
         let mut readable = Vec::new();
         let mut holes = self.credentials.clone();
-        let mut home_links = Vec::new();
-        let private = || site.private.iter().map(PathBuf::as_path).chain([site.workspace]);
-        let own_or_workspace =
-            |real: &Path| private().any(|folder| real.starts_with(folder) && !self.user_home.starts_with(folder));
-        for (path, real) in self.readable.iter().filter(|(_, real)| !own_or_workspace(real)) {
+        for Toolchain { path, real, .. } in toolchains {
+            // A single file can be a credential itself.
+            if self.credentials.binary_search(path).is_ok() {
+                continue;
+            }
             readable.push(path.clone());
             let within =
                 private().chain([self.user_home.as_path()]).filter_map(|folder| folder.strip_prefix(real).ok());
             holes.extend(within.filter(|rest| !rest.as_os_str().is_empty()).map(|rest| path.join(rest)));
-            if let (Some(_), Ok(name)) = (&own_home, path.strip_prefix(&self.user_home)) {
+            if let (Some(_), Ok(name)) = (&own_home, path.strip_prefix(&self.user_home))
+                && !home_links.iter().any(|(link, _)| name.starts_with(link))
+            {
                 home_links.push((name.into(), path.clone()));
             }
         }
         holes.retain(|hole| readable.iter().any(|path| hole.starts_with(path)));
-        let cache = site.state.join("cache");
-        home_links.extend(site.policy.sandbox().caches.iter().map(|name| (name.into(), cache.join(name))));
+        for hoisted in &site.hoisted {
+            readable.push(hoisted.folder.clone());
+            holes.extend(hoisted.holes.iter().cloned());
+        }
         Stage {
             tmp: own_home.as_ref().map_or_else(|| "/tmp".into(), |home| home.with_file_name("tmp")),
             home: own_home.unwrap_or_else(|| self.user_home.clone()),
@@ -141,16 +193,34 @@ impl System {
     }
 }
 
-/// `~/x` and `$NAME/x`. Absent if the variable is not set.
-pub fn expand(path: &str, home: &Path) -> Option<PathBuf> {
-    let (first, rest) = path.split_once('/').unwrap_or((path, ""));
-    let base = match first.strip_prefix('$') {
-        Some(name) => std::env::var_os(name)?.into(),
-        None if first == "~" => home.into(),
-        None => return Some(path.into()),
+/// Makes the paths in the workspace that variables hold, such as an activated `.venv`, name its copy.
+/// The `sandbox` folder is not copied, even if it lies in the workspace.
+pub fn point_at_copy(environment: &mut [(String, String)], workspace: &Path, copy: &Path, sandbox: &Path) {
+    let moved = |part: &str| match Path::new(part).strip_prefix(workspace) {
+        Ok(rest) if !Path::new(part).starts_with(sandbox) => joined(copy, rest).display().to_string(),
+        _ => part.into(),
     };
-    Some(crate::executor::workspace::joined(&PathBuf::clone(&base), Path::new(rest)))
-        .filter(|path| path.is_absolute() && path.parent().is_some())
+    for (_, value) in environment {
+        *value = value.split(':').map(moved).collect::<Vec<_>>().join(":");
+    }
+}
+
+/// For one of the broker's own scripts.
+pub fn prefer_own_programs(environment: &mut [(String, String)], stage: &Stage) {
+    for (_, path) in environment.iter_mut().filter(|(name, _)| name == "PATH") {
+        *path = format!("{}:{path}", stage.home.join(OWN_PROGRAMS_FOLDER).display());
+    }
+}
+
+fn lies_in_credentials(policy: &Policy, real: &Path) -> bool {
+    real.ancestors().any(|path| path.metadata().is_ok_and(|entry| is_credential(policy, path, entry.file_type())))
+}
+
+fn scripts_with_tokens(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let is_small =
+        |entry: &fs::DirEntry| entry.metadata().is_ok_and(|file| file.is_file() && file.len() < MAX_SCRIPT_BYTES);
+    let files = fs::read_dir(folder).into_iter().flatten().flatten().filter(is_small).map(|entry| entry.path());
+    files.filter(|path| fs::read(path).is_ok_and(|text| !text.contains(&0) && secret::has_key(&text)))
 }
 
 /// Credential files below a path. In the system's folders, so is all that other users may not read:

@@ -8,6 +8,7 @@ mod capture;
 mod cgroup;
 mod copy;
 mod declared;
+mod home;
 mod launcher;
 mod layout;
 mod nursery;
@@ -20,6 +21,7 @@ mod relocate;
 mod service;
 mod spares;
 mod state;
+mod toolchains;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{SocketAddr, TcpStream};
@@ -33,17 +35,23 @@ use serde::{Deserialize, Serialize};
 
 pub use capture::Captured;
 pub use declared::Declared;
+pub use home::SESSIONS_FOLDER;
+use home::SessionFolder;
 pub use launcher::{LAUNCHER_ARGUMENT, is_open_for_writing, launch};
-pub use protocol::Exit;
+pub use protocol::{Exit, LentFolder};
 use protocol::{Launch, Limits};
 pub use service::ServiceSpec;
 pub use state::{Lease, WorkspaceState, disk_usage};
+use toolchains::Variables;
 
 use super::secrets::StandIn;
-use super::workspace::{Layer, Scratch, remove_tree};
-use crate::call::{Code, Context, Digest, Fault, Label, Level, Result};
+use super::workspace::{Cache, Layer, Scratch, remove_tree};
+use crate::call::{Code, Context, Digest, Fault, Label, Level, Result, SessionId};
 use crate::ledger::EffectToken;
 use crate::policy::{Limit, Policy};
+
+/// How many clients' environments are kept scanned.
+const MAX_SYSTEMS: usize = 64;
 
 /// What this machine can do, found by trying it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -60,7 +68,9 @@ pub struct Sandbox {
     folder: PathBuf,
     support: Support,
     cgroups: Option<cgroup::Delegation>,
-    system: Mutex<Option<Arc<layout::System>>>,
+    /// The oldest first.
+    systems: Mutex<Vec<Arc<layout::System>>>,
+    furnished: home::Furnished,
     copies: copy::Pool,
     lent: caches::Lent,
     spares: spares::Spares,
@@ -82,6 +92,34 @@ pub struct Site<'a> {
     /// Absolute paths at which the command finds a link instead, and where each leads.
     pub links: Vec<(PathBuf, PathBuf)>,
     pub readable: Vec<PathBuf>,
+    pub lent: Vec<LentFolder>,
+    pub hoisted: Vec<Hoisted>,
+    /// The environment of the session's client. Without it, the broker's counts.
+    pub variables: Option<&'a Variables>,
+}
+
+impl<'a> Site<'a> {
+    /// A folder of the broker's, with nothing hidden in it and nothing around it.
+    pub fn bare(policy: &'a Policy, workspace: &'a Path, state: PathBuf, private: &[PathBuf]) -> Self {
+        Self {
+            policy,
+            workspace,
+            state,
+            private: private.into(),
+            masks: BTreeSet::new(),
+            links: Vec::new(),
+            readable: Vec::new(),
+            lent: Vec::new(),
+            hoisted: Vec::new(),
+            variables: None,
+        }
+    }
+}
+
+/// A `node_modules` above the workspace, and what is hidden in it.
+pub struct Hoisted {
+    pub folder: PathBuf,
+    pub holes: Vec<PathBuf>,
 }
 
 /// Workspace paths at which a command finds other contents than the real ones.
@@ -89,6 +127,11 @@ type StandInFiles = BTreeMap<PathBuf, StandIn>;
 
 pub struct Program {
     pub argv: Vec<String>,
+    /// Takes the place of the program if that is not installed.
+    pub fallback: Option<String>,
+    /// For an agent's command: the session whose home and temporary files it gets. Any other program is the
+    /// broker's own, and gets fresh ones, so that nothing which the agent left there can steer it.
+    pub session: Option<SessionId>,
     /// Relative to the workspace.
     pub cwd: PathBuf,
     pub env: Vec<(String, String)>,
@@ -106,6 +149,8 @@ impl Program {
     pub fn new(policy: &Policy, argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             argv: argv.into_iter().map(Into::into).collect(),
+            fallback: None,
+            session: None,
             cwd: PathBuf::new(),
             env: Vec::new(),
             writable: Vec::new(),
@@ -146,7 +191,8 @@ impl Sandbox {
             folder,
             support,
             cgroups: None,
-            system: Mutex::default(),
+            systems: Mutex::default(),
+            furnished: Default::default(),
             copies: Default::default(),
             lent: Default::default(),
             leases: Default::default(),
@@ -191,17 +237,8 @@ impl Sandbox {
         let scratch = self.scratch()?;
         let workspace = scratch.path().join("workspace");
         std::fs::create_dir_all(workspace.join("folder")).or_fault(Code::SandboxFailed, "cannot make a folder")?;
-        let state = scratch.path().into();
         let masks = [PathBuf::from("masked")].into();
-        let site = Site {
-            policy: &policy,
-            workspace: &workspace,
-            state,
-            private: Vec::new(),
-            masks,
-            links: Vec::new(),
-            readable: Vec::new(),
-        };
+        let site = Site { masks, ..Site::bare(&policy, &workspace, scratch.path().into(), &[]) };
         let argv = ["sh", "-c", "rmdir folder && mkdir folder && chmod 700 folder"];
         let program = Program { timeout: Duration::from_secs(30), output_bytes: 1024, ..Program::new(&policy, argv) };
         let ran = self.run_at(level, &site, &StandInFiles::new(), &program, &|| None, false)?;
@@ -306,7 +343,7 @@ impl Sandbox {
     ) -> Result<Ran> {
         let failed = "the sandbox could not be set up";
         let started = SystemTime::now();
-        let system = self.system(site.policy);
+        let system = self.system(site.policy, site.variables);
         self.lent.refresh(site, &system).or_fault(Code::SandboxFailed, "cannot prepare the package caches")?;
         let slot = (level == Level::Copy)
             .then(|| self.copies.take(site, stand_ins))
@@ -316,7 +353,15 @@ impl Sandbox {
         if let Some(fault) = slot.as_ref().and_then(|_| interrupt()) {
             return Err(fault);
         }
-        let stage = system.stage(site, level, slot.as_ref().map(copy::Slot::home));
+        let session = program.session.map(|session| self.folder_of(session));
+        let own_home = slot.as_ref().map(|slot| session.as_ref().map_or_else(|| slot.home(), SessionFolder::home));
+        let stage = system.stage(site, level, own_home);
+        match &session {
+            Some(folder) => self.prepare_session(folder, &stage),
+            None if level == Level::Copy => Cache::open(&stage.home).and_then(|home| home::furnish(&home, &stage)),
+            None => Ok(()),
+        }
+        .or_fault(Code::SandboxFailed, "cannot prepare the command's home")?;
         let mut launcher = self.spares.take(&stage)?;
 
         let tree = match &slot {
@@ -331,9 +376,19 @@ impl Sandbox {
         let for_cargo = cargo
             .as_ref()
             .map(|folder| ("CARGO_BUILD_BUILD_DIR".into(), format!("{}/{{workspace-path-hash}}", folder.display())));
+        let mut env = system.environment(&stage, &[program.env.as_slice(), for_cargo.as_slice()].concat());
+        if level == Level::Copy {
+            layout::point_at_copy(&mut env, site.workspace, &tree, &self.folder);
+        }
+        if session.is_none() {
+            layout::prefer_own_programs(&mut env, &stage);
+        }
         launcher.launch(&Launch {
             argv: program.argv.clone(),
-            env: system.environment(&stage, &[program.env.as_slice(), for_cargo.as_slice()].concat()),
+            fallback: program.fallback.clone(),
+            env,
+            lent: site.lent.clone(),
+            lasting: home::lasting_places(session.as_ref(), &stage, site),
             is_service: false,
             cwd: tree.join(&program.cwd),
             outer_links: site.links.iter().filter(|(path, _)| !path.starts_with(site.workspace)).cloned().collect(),
@@ -355,7 +410,9 @@ impl Sandbox {
             self.spares.replenish(stage.clone());
         }
 
-        let written = [slot.as_ref().map_or_else(|| launcher.scratch().into(), copy::Slot::folder), stage.cache];
+        let mut written =
+            vec![slot.as_ref().map_or_else(|| launcher.scratch().into(), copy::Slot::folder), stage.cache];
+        written.extend(session.map(|folder| folder.0));
         let (mut exit, mut stdout, mut stderr) =
             launcher.watch(program, interrupt, &process::DiskUse::new(&written, started, limits.disk_bytes))?;
         if let Some(breach) = group.and_then(|group| group.breach()) {
@@ -383,10 +440,29 @@ impl Sandbox {
         group.or_fault(Code::SandboxFailed, "cannot make a cgroup")
     }
 
-    fn system(&self, policy: &Policy) -> Arc<layout::System> {
-        let mut system = self.system.lock();
-        system.take_if(|system| !system.is_current(policy));
-        system.get_or_insert_with(|| Arc::new(layout::System::scan(policy))).clone()
+    fn system(&self, policy: &Policy, variables: Option<&Variables>) -> Arc<layout::System> {
+        let known = self.systems.lock().iter().find(|system| system.is_for(variables)).cloned();
+        if let Some(system) = known.filter(|system| system.is_current(policy)) {
+            return system;
+        }
+        let system = Arc::new(layout::System::scan(policy, variables));
+        let mut systems = self.systems.lock();
+        systems.retain(|known| !known.is_for(variables));
+        if systems.len() == MAX_SYSTEMS {
+            systems.remove(0);
+        }
+        systems.push(system.clone());
+        system
+    }
+
+    /// Removes all that a command can have written outside its layer, after it has seen what it must not.
+    pub fn discard_written(&self, site: &Site, program: &Program) {
+        if let Some(session) = program.session {
+            self.end_session(session);
+        }
+        self.spares.forget(&site.state);
+        self.remove_later(&site.state.join("cache"));
+        self.lent.forget(&site.state);
     }
 }
 

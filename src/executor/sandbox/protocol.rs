@@ -24,7 +24,7 @@ pub struct Stage {
     pub writable: Vec<PathBuf>,
     /// What is hidden within them.
     pub holes: Vec<PathBuf>,
-    /// The command's own home, which lasts as long as the command.
+    /// Where the command finds its home.
     pub home: PathBuf,
     /// Relative to it.
     pub home_links: Vec<(PathBuf, PathBuf)>,
@@ -39,6 +39,8 @@ pub struct Stage {
 #[derive(Serialize, Deserialize)]
 pub struct Launch {
     pub argv: Vec<String>,
+    /// Takes the place of the program if that is not installed.
+    pub fallback: Option<String>,
     pub env: Vec<(String, String)>,
     /// The workspace, as the command sees it.
     pub tree: PathBuf,
@@ -49,10 +51,24 @@ pub struct Launch {
     pub outer_links: Vec<(PathBuf, PathBuf)>,
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
+    pub lent: Vec<LentFolder>,
+    /// At the overlay level: the places that last between commands, and the folder that holds each.
+    pub lasting: Vec<(PathBuf, PathBuf)>,
     /// The loopback addresses that lead to the broker.
     pub gateway: BTreeSet<SocketAddr>,
     pub cgroup: Option<PathBuf>,
     pub limits: Limits,
+}
+
+/// What a command may read of a folder that the host lent. All paths are absolute, and hold no link.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct LentFolder {
+    pub top: PathBuf,
+    /// The files and folders that are readable whole.
+    pub entries: Vec<PathBuf>,
+    /// The folders that hold something hidden, and those of them whose real names may be listed.
+    pub folders: Vec<PathBuf>,
+    pub listable: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -29,12 +29,13 @@ struct Size {
 pub type Release<'a> = &'a dyn Fn(&Path) -> bool;
 
 /// A clock that was set back must not keep anything for ever.
-fn age(time: SystemTime) -> Duration {
+pub(super) fn age(time: SystemTime) -> Duration {
     time.elapsed().unwrap_or_else(|ahead| ahead.duration())
 }
 
 impl Sandbox {
     pub fn prune(&self, policy: &Policy, release: Release) {
+        self.prune_sessions(policy);
         let rest = policy.seconds(Limit::SpareSeconds);
         let mut sizes = self.sizes.lock();
         for state in WorkspaceState::all(&self.folder) {

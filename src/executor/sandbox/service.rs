@@ -5,7 +5,6 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use super::layout::expand;
 use super::process::{DiskUse, Launcher};
 use super::protocol::{Launch, Limits, Stage};
 use super::{Captured, Declared, Exit, Gateway, Interrupt, Level, Program, Sandbox, Site, cgroup};
@@ -43,21 +42,19 @@ impl Sandbox {
     pub fn start_service(&self, spec: ServiceSpec) -> Result<(Service, UnixStream, Vec<Declared>)> {
         let ServiceSpec { name, rule, policy, own, mut env, gateway } = spec;
         let level = self.level()?;
-        let system = self.system(policy);
+        let system = self.system(policy, None);
         let scratch = self.scratch()?;
         let home = self.folder.join("services").join(name);
         let failed = "the sandbox could not be set up";
         for folder in [&home, &scratch.path().join("home"), &scratch.path().join("tmp")] {
             private_folder(folder).or_fault(Code::SandboxFailed, failed)?;
         }
-        let (masks, links, readable) = Default::default();
-        let site = Site { policy, workspace: &home, state: home.clone(), private: own.into(), masks, links, readable };
-        // The launcher furnishes a home before it is confined, so it never gets one that the service has had.
+        let site = Site::bare(policy, &home, home.clone(), own);
         let stage = system.stage(&site, level, (level == Level::Copy).then(|| scratch.path().join("home")));
         let mut stage = Stage { cache: home.clone(), home_links: Vec::new(), home_files: Vec::new(), ..stage };
         let mut declared = Vec::new();
         for (paths, is_writable) in [(&rule.read, false), (&rule.write, true)] {
-            for path in paths.iter().filter_map(|path| expand(path, &system.user_home)) {
+            for path in paths.iter().filter_map(|path| system.expand(path)) {
                 declared.push(Declared::scan(path, is_writable, level, policy, own)?);
             }
         }
@@ -70,6 +67,7 @@ impl Sandbox {
         env.insert(0, ("HOME".into(), home.display().to_string()));
         launcher.launch(&Launch {
             argv: rule.run.clone(),
+            fallback: None,
             env: system.environment(&stage, &env),
             tree: home.clone(),
             cwd: home.clone(),
@@ -77,6 +75,8 @@ impl Sandbox {
             outer_links: Vec::new(),
             readable: gateway.readable.clone(),
             writable: Vec::new(),
+            lent: Vec::new(),
+            lasting: Vec::new(),
             gateway: gateway.addresses.clone(),
             cgroup: group.as_ref().map(cgroup::Group::members),
             limits,

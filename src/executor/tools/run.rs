@@ -83,7 +83,8 @@ impl<'a> Run<'a> {
     pub fn confine(&self, view: &View) -> Result<Confined> {
         let token = self.token()?;
         let checkout = self.parts.workspaces.checkout_of(view);
-        Confined::new(token, self.parts.sandbox, self.parts.shadows, view, checkout.as_ref())
+        let lent = self.parts.workspaces.lent_to(view);
+        Confined::new(token, self.parts.sandbox, self.parts.shadows, view, checkout.as_ref(), lent)
     }
 
     /// What a program changed, and a lock that keeps other calls from those paths until it has landed.

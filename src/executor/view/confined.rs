@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use super::collect::Collected;
 use super::exposure::Exposure;
+use super::lent::{Lent, hoisted};
 use super::meanwhile::Meanwhile;
 use super::stand_ins::StandIns;
-use crate::call::{Cancel, Code, Fault, Result};
+use crate::call::{Cancel, Code, Fault, Level, Result};
 use crate::executor::change::Lock;
 use crate::executor::git::{Shadow, Shadows};
 use crate::executor::sandbox::{Lease, Program, Ran, Sandbox, Site};
@@ -26,6 +27,8 @@ pub struct Confined {
     pub masks: BTreeSet<PathBuf>,
     pub stand_ins: StandIns,
     meanwhile: Meanwhile,
+    /// None lies in another, or in the workspace.
+    lent: Vec<Lent>,
     /// The workspace's own repository first, if it has one.
     shadows: Vec<Arc<Shadow>>,
     /// The folders of every repository, whether or not it has a shadow.
@@ -42,6 +45,7 @@ impl Confined {
         all_shadows: &Shadows,
         view: &View,
         checkout: Option<&View>,
+        mut lent: Vec<View>,
     ) -> Result<Self> {
         let view = view.refreshed();
         let mut masks = view.masks();
@@ -66,11 +70,16 @@ impl Confined {
                 }
             }
         }
+        lent.retain(|folder| !folder.path().starts_with(view.path()));
+        lent.sort_by(|one, other| one.path().cmp(other.path()));
+        lent.dedup_by(|inner, outer| inner.path().starts_with(outer.path()));
+        let lent = lent.into_iter().map(|folder| Lent::new(folder, view.path())).collect();
         let meanwhile = Meanwhile::begin(&view);
         Ok(Self {
             sandbox: sandbox.clone(),
             token,
             meanwhile,
+            lent,
             view,
             state,
             masks: masks.hidden,
@@ -86,13 +95,22 @@ impl Confined {
         self.shadows.first().filter(|shadow| self.view.path().starts_with(&shadow.repository.top))
     }
 
-    pub fn run(&self, program: Program, cancel: &Cancel) -> Result<Ran> {
+    fn site(&self, level: Level) -> Site<'_> {
         let mut links: Vec<_> =
             self.shadows.iter().map(|shadow| (shadow.repository.top.join(".git"), shadow.folder())).collect();
         if let Some(((_, target), draft)) = links.first_mut().zip(self.draft.clone()) {
             *target = draft;
         }
-        let site = Site {
+        let lent = self.lent.iter().map(|lent| lent.for_sandbox(level, &mut links)).collect();
+        let mut hoisted = hoisted(&self.view);
+        hoisted.retain(|hoisted| !self.lent.iter().any(|lent| hoisted.folder.starts_with(lent.view.path())));
+        if level == Level::Copy {
+            links.extend(hoisted.iter().map(|hoisted| (hoisted.folder.clone(), hoisted.folder.clone())));
+        }
+        Site {
+            lent,
+            hoisted,
+            variables: self.view.clearance.env.as_deref(),
             policy: &self.view.policy,
             workspace: self.view.path(),
             state: self.state.folder.clone(),
@@ -106,19 +124,33 @@ impl Confined {
                 .collect(),
             readable: self.shadows.iter().flat_map(|shadow| shadow.readable()).collect(),
             links,
-        };
+        }
+    }
+
+    pub fn run(&self, program: Program, cancel: &Cancel) -> Result<Ran> {
         let level = self.sandbox.level_for(self.view.path())?;
-        let exposure = RefCell::new(Exposure::new(&self.view, &self.masks, &self.stand_ins, level));
+        let site = self.site(level);
+        let mut exposures = vec![Exposure::new(&self.view, &self.masks, &self.stand_ins, level)];
+        // A lent folder is never copied, so it shows what comes meanwhile, as an overlay does.
+        exposures.extend(
+            self.lent.iter().map(|lent| Exposure::new(&lent.view, &lent.masks, &lent.stand_ins, Level::Overlay)),
+        );
+        let exposures = RefCell::new(exposures);
         let interrupt = || {
             let cancelled = || cancel.poll().then(|| Fault::new(Code::Cancelled, "the command was cancelled"));
-            exposure.borrow_mut().poll().or_else(cancelled)
+            exposures.borrow_mut().iter_mut().find_map(Exposure::poll).or_else(cancelled)
         };
         let mut ran = self.sandbox.run(&self.token, level, &site, &self.stand_ins.files, &program, &interrupt)?;
+        let mut unexposed = exposures.borrow_mut().iter_mut().try_for_each(Exposure::conclude);
         if self.shadows.iter().any(|shadow| shadow.repository.is_above(&self.view)) {
             let message = "a repository became protected while the command ran, so its output and changes are dropped";
-            return Err(Fault::new(Code::Clash, message));
+            unexposed = Err(Fault::new(Code::Clash, message));
         }
-        exposure.borrow_mut().conclude()?;
+        if let Err(fault) = unexposed {
+            self.sandbox.discard_written(&site, &program);
+            let message = format!("{fault}. The session's temporary files and the package caches were emptied too");
+            return Err(Fault::new(fault.code, message));
+        }
         ran.stand_ins_read = self.stand_ins.remove_unchanged(&mut ran.layer);
         for output in [&mut ran.stdout, &mut ran.stderr] {
             output.rewrite(|text| self.view.placeholders.stand_in(text).into_owned());

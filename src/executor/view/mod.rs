@@ -7,6 +7,7 @@
 mod collect;
 mod confined;
 mod exposure;
+mod lent;
 mod meanwhile;
 mod restore;
 mod stand_ins;

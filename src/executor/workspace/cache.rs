@@ -50,11 +50,44 @@ impl Cache {
         Ok(symlinkat(target, folder, name)?)
     }
 
-    pub fn put_copy(&self, real: &Path, source: &Path) -> io::Result<()> {
-        let (mut source, (folder, name)) = (File::open(source)?, self.vacate(real)?);
-        let metadata = source.metadata()?;
+    /// Leaves alone a link that is right already, which another command may be using.
+    pub fn keep_link(&self, real: &Path, target: &Path) -> io::Result<()> {
+        let is_right = || self.0.read_link(real).is_ok_and(|now| now == target);
+        if is_right() {
+            return Ok(());
+        }
+        self.make_folders(real.parent().unwrap_or(Path::new("")))?;
+        self.put_link(real, target).or_else(|error| if is_right() { Ok(()) } else { Err(error) })
+    }
+
+    /// Makes an empty file, unless there is a file.
+    pub fn keep_file(&self, real: &Path) -> io::Result<()> {
+        let is_there = || self.0.metadata(real).is_ok_and(|entry| entry.is_some_and(|entry| entry.is_file()));
+        if is_there() {
+            return Ok(());
+        }
+        self.make_folders(real.parent().unwrap_or(Path::new("")))?;
+        self.put_text(real, "").or_else(|error| if is_there() { Ok(()) } else { Err(error) })
+    }
+
+    pub fn remove(&self, real: &Path) -> io::Result<()> {
+        self.vacate(real).map(drop)
+    }
+
+    pub fn put_text(&self, real: &Path, text: &str) -> io::Result<()> {
+        io::Write::write_all(&mut self.create(real, 0o644)?, text.as_bytes())
+    }
+
+    fn create(&self, real: &Path, mode: u32) -> io::Result<File> {
+        let (folder, name) = self.vacate(real)?;
         let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-        let mut file = File::from(openat(folder, name, flags, Mode::from_bits_truncate(metadata.mode() & 0o777))?);
+        Ok(openat(folder, name, flags, Mode::from_bits_truncate(mode & 0o777))?.into())
+    }
+
+    pub fn put_copy(&self, real: &Path, source: &Path) -> io::Result<()> {
+        let mut source = File::open(source)?;
+        let metadata = source.metadata()?;
+        let mut file = self.create(real, metadata.mode())?;
         io::copy(&mut source, &mut file)?;
         file.set_modified(metadata.modified()?)
     }

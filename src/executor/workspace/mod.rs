@@ -36,7 +36,8 @@ pub use mounts::mounts_of;
 pub use recording::Recording;
 pub use registry::Workspaces;
 pub use repository::{
-    Config, Git, Isolation, Repository, Stamps, from_home, is_id, lines, read_each, sizes_of, spelled, without_user,
+    Config, Git, Isolation, Repository, Stamps, from_home, is_id, lines, read_each, sizes_of, spelled, trusted_program,
+    without_user,
 };
 pub use resolve::Resolved;
 pub use root::{FolderId, Root, changed_at, identity, open_up, remove_tree};

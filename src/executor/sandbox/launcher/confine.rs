@@ -9,6 +9,7 @@ use landlock::{
 };
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+use super::handle::Handle;
 use super::mounts::DEVICES;
 use super::{During, Level};
 use crate::executor::sandbox::protocol::{Launch, Limits, Stage};
@@ -54,9 +55,15 @@ pub fn restrict_files(stage: &Stage, launch: &Launch) -> Result<(), String> {
         }
         let rules =
             path_beneath_rules(&read, AccessFs::from_read(ABI::V3)).chain(path_beneath_rules(&list, AccessFs::ReadDir));
+        // With namespaces, only these are mounted. What has gone or become a link is left out.
+        let lent = || launch.lent.iter().filter(|_| stage.level == Level::Copy);
+        let entries = lent().flat_map(|lent| &lent.entries).flat_map(|path| Handle::open(path));
+        let listable = lent().flat_map(|lent| &lent.listable).flat_map(|path| Handle::open(path));
         ruleset
             .create()?
             .add_rules(rules)?
+            .add_rules(path_beneath_rules(entries, AccessFs::from_read(ABI::V3)))?
+            .add_rules(path_beneath_rules(listable, AccessFs::ReadDir))?
             .add_rules(path_beneath_rules(&write, AccessFs::from_all(NEWEST)))?
             .restrict_self()
     };

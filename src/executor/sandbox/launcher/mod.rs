@@ -5,6 +5,7 @@
 mod confine;
 mod forks;
 mod gateway;
+mod handle;
 mod mounts;
 mod seccomp;
 mod sockets;
@@ -75,7 +76,6 @@ fn run(control: &UnixStream) -> LauncherReply {
     } else {
         // Orphans come to us instead of escaping to init.
         prctl::set_child_subreaper(true).during("becoming a subreaper")?;
-        furnish(&stage.home, &stage)?;
         None
     };
     // Blocked before the command exists, so that its end cannot be missed.
@@ -147,27 +147,6 @@ fn enter_namespaces() -> Result<(), String> {
     sys::bring_up_loopback().during("a private loopback")
 }
 
-/// Fills the command's home with its settings, and with links to the toolchains and caches.
-fn furnish(home: &Path, stage: &Stage) -> Result<(), String> {
-    let place = |name: &Path| {
-        let path = home.join(name);
-        fs::create_dir_all(path.parent().unwrap_or(home)).map(|()| path)
-    };
-    // Files first, so that none is written through a link.
-    for (name, text) in &stage.home_files {
-        place(name).and_then(|path| fs::write(path, text)).during(name.display())?;
-    }
-    for (name, target) in &stage.home_links {
-        match place(name).and_then(|path| std::os::unix::fs::symlink(target, path)) {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
-                return Err(error).during(name.display());
-            }
-            _ => {}
-        }
-    }
-    Ok(())
-}
-
 /// Confines this thread, and starts the command from it. Gives the command, and the queue of
 /// system calls that the supervisor must answer.
 fn start(stage: &Stage, orders: &Receiver<Arc<Launch>>) -> Result<(io::Result<Pid>, OwnedFd), String> {
@@ -184,7 +163,10 @@ fn start(stage: &Stage, orders: &Receiver<Arc<Launch>>) -> Result<(io::Result<Pi
     SigSet::all().thread_unblock().during("unblocking signals")?;
 
     let (program, arguments) = launch.argv.split_first().ok_or("the command has no program")?;
-    let mut command = Command::new(find(program, &launch.env).unwrap_or_else(|| program.into()));
+    let mut candidates = [program].into_iter().chain(&launch.fallback);
+    let found = candidates.find_map(|name| Some((name, find(name, &launch.env)?)));
+    let (program, path) = found.unwrap_or_else(|| (program, program.into()));
+    let mut command = Command::new(path);
     command
         .arg0(program)
         .args(arguments)

@@ -1,7 +1,9 @@
 //! The overlay level's file system: an empty root in memory, with only what the command may see
 //! mounted into it. All of it lives in the launcher's own mount namespace.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -9,19 +11,26 @@ use std::path::{Path, PathBuf};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::unistd::{chdir, pivot_root};
 
-use super::{During, furnish, sys};
-use crate::executor::sandbox::protocol::{Launch, Stage};
+use super::handle::Handle;
+use super::{During, sys};
+use crate::executor::sandbox::home::furnish;
+use crate::executor::sandbox::protocol::{Launch, LentFolder, Stage};
+use crate::executor::workspace::{Cache, below};
 
 pub const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 const NONE: Option<&str> = None;
 
 /// The new root, while it is still a folder in the scratch folder that the launcher starts in.
-pub struct Root(PathBuf);
+pub struct Root {
+    folder: PathBuf,
+    /// The paths in it that something is mounted at.
+    mounted: BTreeSet<PathBuf>,
+}
 
 impl Root {
     pub fn build(stage: &Stage) -> Result<Self, String> {
         mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE).during("making mounts private")?;
-        let root = Self("root".into());
+        let mut root = Self { folder: "root".into(), mounted: BTreeSet::new() };
         root.fresh("tmpfs", Path::new("/"), &format!("size={},mode=755", stage.root_bytes))?;
 
         // Outer paths first, so that a hole covers its part of a folder, and a toolchain can lie in a hole.
@@ -52,13 +61,14 @@ impl Root {
         for folder in [Path::new("/tmp"), Path::new("/var/tmp"), &stage.home] {
             fs::create_dir_all(root.at(folder)).during(folder.display())?;
         }
-        furnish(&root.at(&stage.home), stage)?;
+        Cache::open(&root.at(&stage.home)).and_then(|home| furnish(&home, stage)).during("the home")?;
         root.bind(&stage.cache, &stage.cache, false)?;
         Ok(root)
     }
 
     /// Adds what belongs to this one command, and leaves the host's file system behind.
-    pub fn enter(self, launch: &Launch) -> Result<(), String> {
+    pub fn enter(mut self, launch: &Launch) -> Result<(), String> {
+        let frames: Vec<_> = launch.lent.iter().map(|lent| self.lend(lent)).collect::<Result<_, _>>()?;
         if !launch.is_service {
             // By handle, since a comma or a colon in a path would end the option.
             let lower = File::open(&launch.tree).during("the workspace")?;
@@ -68,29 +78,86 @@ impl Root {
         }
         launch.readable.iter().try_for_each(|path| self.bind(path, path, true))?;
         launch.writable.iter().try_for_each(|path| self.bind(path, path, false))?;
-        launch
-            .outer_links
-            .iter()
-            .try_for_each(|(path, target)| symlink(target, self.at(path)).during(path.display()))?;
 
-        chdir(&self.0).and_then(|()| pivot_root(".", ".")).during("changing the root")?;
+        // Other commands write these folders meanwhile, so from here on no path is trusted. Inner ones first.
+        let mut lasting: Vec<_> = launch.lasting.iter().collect();
+        lasting.sort();
+        for (path, folder) in lasting.into_iter().rev() {
+            let attach = |target: &Path| {
+                let source = Handle::open(folder)?;
+                Ok(mount(Some(source.as_ref()), target, NONE, MsFlags::MS_BIND, NONE)?)
+            };
+            self.put_under(path, attach).during(format_args!("mounting {}", path.display()))?;
+        }
+        let root = Cache::open(&self.folder).during("the new root")?;
+        for (path, target) in &launch.outer_links {
+            root.keep_link(relative(path), target).during(path.display())?;
+        }
+        for frame in frames {
+            let flags = MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
+            mount(NONE, frame.as_ref(), NONE, flags, NONE).during("making a lent folder read-only")?;
+        }
+        drop(root);
+
+        chdir(&self.folder).and_then(|()| pivot_root(".", ".")).during("changing the root")?;
         umount2(".", MntFlags::MNT_DETACH).during("detaching the host's root")
     }
 
-    fn at(&self, path: &Path) -> PathBuf {
-        self.0.join(path.strip_prefix("/").unwrap_or(path))
+    /// Mounts what is readable of a lent folder into an empty one, which it gives to be made read-only.
+    fn lend(&mut self, lent: &LentFolder) -> Result<Handle, String> {
+        let step = format!("lending {}", lent.top.display());
+        let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
+        self.put_under(&lent.top, |target| Ok(mount(Some("tmpfs"), target, Some("tmpfs"), flags, Some("mode=755"))?))
+            .during(&step)?;
+        let frame = Handle::open(&self.at(&lent.top)).during(&step)?;
+        lent.folders.iter().try_for_each(|folder| fs::create_dir_all(self.at(folder))).during(&step)?;
+        for path in &lent.entries {
+            // What has gone or become a link is left out.
+            if let Ok(source) = Handle::open(path) {
+                self.bind(source.as_ref(), path, true)?;
+            }
+        }
+        Ok(frame)
     }
 
-    fn fresh(&self, kind: &str, path: &Path, options: &str) -> Result<(), String> {
+    /// Mounts something at a path, under what is mounted below that path already. Each of those moves
+    /// whole, with the mounts that hide parts of it.
+    fn put_under(&mut self, path: &Path, attach: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+        let mut inner: Vec<_> = below(&self.mounted, path).filter(|mounted| *mounted != path).collect();
+        inner.dedup_by(|nested, outer| nested.starts_with(outer));
+        let handles: Vec<_> = inner.iter().map(|mounted| Handle::open(&self.at(mounted))).collect::<Result<_, _>>()?;
+        let root = Cache::open(&self.folder)?;
+        root.make_folders(relative(path))?;
+        attach(&self.at(path))?;
+        for (mounted, handle) in inner.into_iter().zip(handles) {
+            if handle.as_ref().is_dir() {
+                root.make_folders(relative(mounted))?;
+            } else {
+                root.keep_file(relative(mounted))?;
+            }
+            let target = Handle::open(&self.at(mounted))?;
+            mount(Some(handle.as_ref()), target.as_ref(), NONE, MsFlags::MS_MOVE, NONE)?;
+        }
+        self.mounted.insert(path.into());
+        Ok(())
+    }
+
+    fn at(&self, path: &Path) -> PathBuf {
+        self.folder.join(relative(path))
+    }
+
+    fn fresh(&mut self, kind: &str, path: &Path, options: &str) -> Result<(), String> {
         let flags = if kind == "devpts" { MsFlags::MS_NOSUID } else { MsFlags::MS_NOSUID | MsFlags::MS_NODEV };
         fs::create_dir_all(self.at(path)).during(path.display())?;
+        self.mounted.insert(path.into());
         mount(Some(kind), &self.at(path), Some(kind), flags, Some(options))
             .during(format_args!("mounting {kind} at {}", path.display()))
     }
 
     /// A source that has gone since the broker looked is left out.
-    fn bind(&self, source: &Path, path: &Path, read_only: bool) -> Result<(), String> {
+    fn bind(&mut self, source: &Path, path: &Path, read_only: bool) -> Result<(), String> {
         let (target, Ok(metadata)) = (self.at(path), source.metadata()) else { return Ok(()) };
+        self.mounted.insert(path.into());
         let bind = || {
             if !target.exists() {
                 fs::create_dir_all(if metadata.is_dir() { &target } else { target.parent().unwrap_or(&target) })?;
@@ -102,7 +169,7 @@ impl Root {
         bind().during(format_args!("mounting {}", path.display()))
     }
 
-    fn devices(&self) -> Result<(), String> {
+    fn devices(&mut self) -> Result<(), String> {
         DEVICES
             .iter()
             .chain(&["/dev/tty"])
@@ -117,4 +184,8 @@ impl Root {
             .and_then(|()| fs::create_dir(dev.join("shm")))
             .during("/dev")
     }
+}
+
+fn relative(path: &Path) -> &Path {
+    path.strip_prefix("/").unwrap_or(path)
 }

@@ -57,6 +57,7 @@ struct Running {
 pub struct Invocation {
     name: String,
     argv: Vec<String>,
+    fallback: Option<String>,
     /// How many of those the policy chose.
     declared_words: usize,
     cwd: PathBuf,
@@ -111,6 +112,7 @@ impl Arguments for CommandRun {
         Ok(Invocation {
             name: self.name.clone(),
             argv,
+            fallback: declared.fallback.clone(),
             declared_words: declared.run.len(),
             cwd,
             timeout: Duration::from_secs(seconds),
@@ -158,10 +160,11 @@ impl Action for Running {
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
         run.keep_script(&self.view, &self.invocation.script())?;
-        let Invocation { argv, cwd, timeout, runs_tests, relay, .. } = self.invocation;
+        let Invocation { argv, fallback, cwd, timeout, runs_tests, relay, .. } = self.invocation;
         let confined = run.confine(&self.view)?;
         let tree_before = runs_tests.then(|| tested::tree(&confined, run.cancel));
-        let mut program = Program { cwd, timeout, ..Program::new(&self.view.policy, argv) };
+        let session = Some(self.view.clearance.session);
+        let mut program = Program { fallback, session, cwd, timeout, ..Program::new(&self.view.policy, argv) };
         let downloads = Downloads::open(relay, run.sandbox(), &mut program)?;
         let ran = confined.run(program, run.cancel)?;
 

@@ -28,15 +28,7 @@ pub fn run(
     fs::create_dir(&folder)
         .and_then(|()| fs::write(folder.join("input"), text))
         .map_err(|error| format!("its input could not be written: {error}"))?;
-    let site = Site {
-        policy,
-        workspace: &folder,
-        state: scratch.path().into(),
-        private: private.into(),
-        masks: Default::default(),
-        links: Vec::new(),
-        readable: Vec::new(),
-    };
+    let site = Site::bare(policy, &folder, scratch.path().into(), private);
     let argv = WITH_INPUT.into_iter().chain(argv.iter().map(String::as_str));
     let program = Program {
         timeout: policy.seconds(Limit::SanitizerSeconds),

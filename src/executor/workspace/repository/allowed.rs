@@ -12,6 +12,8 @@ struct Lists {
     settings: Vec<String>,
     commands: Vec<String>,
     variables: Vec<String>,
+    loaders: Vec<String>,
+    program_folders: Vec<String>,
 }
 
 /// A list that cannot be read allows nothing.
@@ -20,6 +22,7 @@ static LISTS: LazyLock<Lists> =
 static SETTINGS: LazyLock<Vec<Pattern>> = LazyLock::new(|| patterns(&LISTS.settings));
 static COMMANDS: LazyLock<Vec<Pattern>> = LazyLock::new(|| patterns(&LISTS.commands));
 static VARIABLES: LazyLock<Vec<Pattern>> = LazyLock::new(|| patterns(&LISTS.variables));
+static LOADERS: LazyLock<Vec<Pattern>> = LazyLock::new(|| patterns(&LISTS.loaders));
 
 fn patterns(list: &[String]) -> Vec<Pattern> {
     list.iter().filter_map(|text| Pattern::new(text).ok()).collect()
@@ -34,5 +37,10 @@ pub fn is_command(key: &str) -> bool {
 }
 
 pub fn is_allowed_variable(name: &str) -> bool {
-    !name.starts_with("GIT_") || VARIABLES.iter().any(|pattern| pattern.matches(name))
+    let is_among = |list: &[Pattern]| list.iter().any(|pattern| pattern.matches(name));
+    if name.starts_with("GIT_") { is_among(&VARIABLES) } else { !is_among(&LOADERS) }
+}
+
+pub fn program_folders() -> &'static [String] {
+    &LISTS.program_folders
 }

@@ -9,6 +9,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::allowed::is_allowed_variable;
+use super::programs::{SEARCH_PATH, trusted_program};
 use crate::call::{Code, Context, Fault, Result};
 
 const OVERRIDES: [&str; 3] = ["core.hooksPath=/dev/null", "gc.auto=0", "maintenance.auto=false"];
@@ -58,14 +59,20 @@ impl Git {
     }
 
     fn start_in(folder: &Path) -> Self {
-        let mut command = Command::new("git");
+        let program = trusted_program("git");
+        let refusal = program.is_none().then(|| {
+            let message = "git is not in a usual folder: install it, or start the broker with its folder in \
+                           GRANTGATE_GIT_PATH";
+            Fault::new(Code::GitFailed, message)
+        });
+        let mut command = Command::new(program.unwrap_or_default());
         for (name, _) in std::env::vars_os() {
             if !is_allowed_variable(&name.to_string_lossy()) {
                 command.env_remove(name);
             }
         }
-        command.current_dir(folder).envs(ENVIRONMENT);
-        Self { command, refusal: None, input: Vec::new(), held: None }
+        command.current_dir(folder).envs(ENVIRONMENT).env("PATH", &*SEARCH_PATH);
+        Self { command, refusal, input: Vec::new(), held: None }
     }
 
     fn without_user_settings(self) -> Self {
