@@ -84,7 +84,7 @@ fn links_that_a_command_leaves_in_its_home_lead_the_next_one_nowhere() {
 
         assert_eq!(agent.stdout("tool; cat ~/.cargo/config.toml; cat ~/.*/note 2>/dev/null; true"), "tool\n[build]\n");
         assert_eq!(world.sh("ls -A ../user/private"), "note\n");
-        agent.shell("chmod 0 ~/.cargo ~/.local ~ $TMPDIR");
+        agent.shell("chmod 0 ~/.cargo ~ $TMPDIR");
         assert_eq!(agent.stdout("tool; touch ~/file $TMPDIR/file"), "tool\n");
     });
 }
@@ -226,6 +226,8 @@ fn a_command_reads_a_lent_folder_less_its_secrets_and_cannot_change_it() {
             ["lib/README", "lib/.env", "lib/src/deploy.txt", "lib/.git/HEAD", "lib/alias", "lib/out", "other/note"];
         assert_eq!(readable(&agent, world, &all), ["lib/README"]);
         assert_eq!(readable(&world.agent(), world, &all), [""; 0]);
+        let in_worktree = world.session(json!({ "read": [world.at("lib")], "worktree": true }));
+        assert_eq!(in_worktree.stdout("cat ../lib/src/code.txt"), "code\n");
         assert_eq!(agent.stdout("echo x > ../lib/README || echo x > ../lib/new || echo refused"), "refused\n");
         fs::remove_file(world.at("lib/README")).unwrap();
         assert_eq!(agent.stdout("test -e ../lib/README || echo gone"), "gone\n");
@@ -245,7 +247,10 @@ fn a_secret_that_comes_meanwhile_does_not_wait_in_the_sessions_files_for_the_nex
             eventually("it runs", || world.sleepers() == 1);
             write(&world.at("lib/src/.env"), "PASSWORD=hunter2hunter2\n");
             let answer = running.join().unwrap();
-            assert!(answer["error"]["code"] == "clash" && !answer.to_string().contains("hunter2"), "{answer}");
+            assert!(
+                answer["result"]["error"]["code"] == "clash" && !answer.to_string().contains("hunter2"),
+                "{answer}"
+            );
         });
         assert_eq!(agent.stdout("cat ~/kept $TMPDIR/kept ~/.cache/kept ../lib/src/.env; true"), "");
     });

@@ -35,7 +35,7 @@ impl Lent {
     }
 
     pub fn refresh(&self, site: &Site, system: &System) -> io::Result<()> {
-        let cargo = std::env::var_os("CARGO_HOME").map_or_else(|| system.user_home.join(".cargo"), PathBuf::from);
+        let cargo = system.variable("CARGO_HOME").map_or_else(|| system.user_home.join(".cargo"), PathBuf::from);
         let hooks = Hooks::of(site.workspace, &system.user_home);
         let stamps = [if has_crate(site.workspace) { stamps(&cargo) } else { Vec::new() }, hooks.stamps()];
         let mut lent = self.0.lock();

@@ -91,11 +91,8 @@ impl System {
         let setting = |(name, file): (&String, &PathBuf)| {
             Some((name.into(), secret::without_credentials(&fs::read_to_string(file).ok()?)))
         };
-        let passed = |name: &String| {
-            let value = variables.get(name)?;
-            let clean = secret::without_credentials(value);
-            if clean.is_empty() && !value.is_empty() { None } else { Some((name.clone(), clean)) }
-        };
+        let mut passed = rules.keep(variables.clone());
+        passed.retain(|name, _| rules.env.contains(name));
         let mut credentials: Vec<_> = program_folders.iter().flat_map(|folder| scripts_with_tokens(folder)).collect();
         for Toolchain { path, .. } in &toolchains {
             credentials.extend(find_credentials(policy, path, !path.starts_with(&user_home)));
@@ -112,7 +109,7 @@ impl System {
             credentials,
             settings: rules.settings.iter().zip(&setting_files).filter_map(setting).collect(),
             own_programs: OWN_PROGRAMS.into_iter().filter_map(own_program).collect(),
-            environment: rules.env.iter().filter_map(passed).chain(rules.set.clone()).collect(),
+            environment: passed.into_iter().chain(rules.set.clone()).collect(),
             variables,
             user_home,
         }

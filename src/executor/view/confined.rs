@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::collect::Collected;
 use super::exposure::Exposure;
-use super::lent::{Lent, hoisted};
+use super::lent::{Lent, hoisted, links_beside_worktree};
 use super::meanwhile::Meanwhile;
 use super::stand_ins::StandIns;
 use crate::call::{Cancel, Code, Fault, Level, Result};
@@ -70,10 +70,10 @@ impl Confined {
                 }
             }
         }
-        lent.retain(|folder| !folder.path().starts_with(view.path()));
+        lent.retain(|folder| !folder.path().starts_with(view.checkout()));
         lent.sort_by(|one, other| one.path().cmp(other.path()));
         lent.dedup_by(|inner, outer| inner.path().starts_with(outer.path()));
-        let lent = lent.into_iter().map(|folder| Lent::new(folder, view.path())).collect();
+        let lent = lent.into_iter().map(|folder| Lent::new(folder, &view)).collect();
         let meanwhile = Meanwhile::begin(&view);
         Ok(Self {
             sandbox: sandbox.clone(),
@@ -101,7 +101,10 @@ impl Confined {
         if let Some(((_, target), draft)) = links.first_mut().zip(self.draft.clone()) {
             *target = draft;
         }
-        let lent = self.lent.iter().map(|lent| lent.for_sandbox(level, &mut links)).collect();
+        let lent: Vec<_> = self.lent.iter().map(|lent| lent.for_sandbox(level, &mut links)).collect();
+        if self.view.is_worktree() {
+            links.extend(lent.iter().flat_map(|lent| links_beside_worktree(&self.view, lent)));
+        }
         let mut hoisted = hoisted(&self.view);
         hoisted.retain(|hoisted| !self.lent.iter().any(|lent| hoisted.folder.starts_with(lent.view.path())));
         if level == Level::Copy {
@@ -131,10 +134,7 @@ impl Confined {
         let level = self.sandbox.level_for(self.view.path())?;
         let site = self.site(level);
         let mut exposures = vec![Exposure::new(&self.view, &self.masks, &self.stand_ins, level)];
-        // A lent folder is never copied, so it shows what comes meanwhile, as an overlay does.
-        exposures.extend(
-            self.lent.iter().map(|lent| Exposure::new(&lent.view, &lent.masks, &lent.stand_ins, Level::Overlay)),
-        );
+        exposures.extend(self.lent.iter().map(Exposure::of_lent));
         let exposures = RefCell::new(exposures);
         let interrupt = || {
             let cancelled = || cancel.poll().then(|| Fault::new(Code::Cancelled, "the command was cancelled"));

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Instant;
 
+use super::lent::Lent;
 use super::stand_ins::StandIns;
 use crate::call::{Code, Fault, Level, Result};
 use crate::executor::workspace::{View, shown};
@@ -16,6 +17,8 @@ const PAUSE_FACTOR: u32 = 10;
 
 pub struct Exposure<'a> {
     view: View,
+    /// What its paths are named from. Empty for the workspace.
+    base: PathBuf,
     masks: &'a BTreeSet<PathBuf>,
     stand_ins: &'a StandIns,
     level: Level,
@@ -28,6 +31,7 @@ impl<'a> Exposure<'a> {
     pub fn new(view: &View, masks: &'a BTreeSet<PathBuf>, stand_ins: &'a StandIns, level: Level) -> Self {
         Self {
             view: view.clone(),
+            base: PathBuf::new(),
             masks,
             stand_ins,
             level,
@@ -35,6 +39,11 @@ impl<'a> Exposure<'a> {
             next_scan: Instant::now(),
             exposed: None,
         }
+    }
+
+    /// A lent folder is never copied, so at both levels it shows what comes meanwhile, as an overlay does.
+    pub fn of_lent(lent: &'a Lent) -> Self {
+        Self { base: lent.view.path().into(), ..Self::new(&lent.view, &lent.masks, &lent.stand_ins, Level::Overlay) }
     }
 
     /// To be asked again and again while the command runs, and first when a copy has been made.
@@ -68,7 +77,7 @@ impl<'a> Exposure<'a> {
     }
 
     fn fault(&self) -> Option<Fault> {
-        let path = shown(self.exposed.as_ref()?);
+        let path = shown(&self.base.join(self.exposed.as_ref()?));
         let message = format!(
             "{path} became protected while the command ran, so its output and changes are dropped: run it again"
         );

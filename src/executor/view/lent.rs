@@ -22,10 +22,12 @@ pub struct Lent {
 }
 
 impl Lent {
-    /// `workspace` may lie in it, and is seen in its own way.
-    pub fn new(view: View, workspace: &Path) -> Self {
+    /// The workspace, and a worktree's checkout, may lie in it. They have rules of their own, and are left out.
+    pub fn new(view: View, workspace: &View) -> Self {
         let mut masks = view.masks().hidden;
-        masks.extend(workspace.strip_prefix(view.path()).map(PathBuf::from));
+        for own in [workspace.path(), workspace.checkout()] {
+            masks.extend(own.strip_prefix(view.path()).map(PathBuf::from));
+        }
         let stand_ins = StandIns::new(&view, &masks, None);
         masks.extend(stand_ins.masks().chain(stand_ins.files.keys().cloned()));
         Self { view, masks, stand_ins }
@@ -70,6 +72,20 @@ impl Lent {
     fn may_be_listed(&self, hidden: &Path) -> bool {
         hidden.ends_with(".git") || !(self.view.is_folder(hidden) || self.view.hides_name(hidden))
     }
+}
+
+/// A worktree lies elsewhere than its checkout. These links put what is lent where `../lib` finds it from there.
+pub fn links_beside_worktree(view: &View, lent: &LentFolder) -> Vec<(PathBuf, PathBuf)> {
+    let mut shown: Vec<_> = lent.entries.iter().chain(&lent.folders).collect();
+    shown.retain(|path| !view.checkout().starts_with(path));
+    shown.sort();
+    shown.dedup_by(|inner, outer| inner.starts_with(outer));
+    let beside = |path: &PathBuf| {
+        let mut steps = view.checkout().ancestors().zip(view.path().ancestors()).skip(1);
+        let place = steps.find_map(|(from, to)| Some(to.join(path.strip_prefix(from).ok()?)))?;
+        (place != *path && !view.path().starts_with(&place)).then(|| (place, path.clone()))
+    };
+    shown.into_iter().filter_map(beside).collect()
 }
 
 /// The `node_modules` of the projects that the workspace is a package of.
