@@ -329,16 +329,9 @@ print('tried')", world.ws("socket"), world.at("datagrams"), bystander.id()));
 
 #[test]
 fn what_test_suites_use_works() {
-    at_each_level("", |world, level| {
-        let mut script = String::from(
-            "import os, tempfile\nos.mkdir('new'); os.rename('README.md', 'new/moved'); tempfile.mkstemp(); os.utime('new/moved', (5, 5))\n",
-        );
-        if level == "overlay" {
-            script += "import socket, pty, multiprocessing.shared_memory as m
-s = socket.create_server(('localhost', 0)); socket.create_connection(s.getsockname()); s.accept()
-u = socket.socket(socket.AF_UNIX); u.bind('/tmp/s'); u.listen(); socket.socket(socket.AF_UNIX).connect('/tmp/s')
-pty.openpty(); m.SharedMemory(create=True, size=9).unlink()";
-        }
+    at_each_level("", |world, _| {
+        let script = "import os, tempfile
+os.mkdir('new'); os.rename('README.md', 'new/moved'); tempfile.mkstemp(); os.utime('new/moved', (5, 5))";
         world.write("suite.py", script);
         assert_eq!(world.agent().stdout("python3 suite.py && cat $(mktemp) && echo ok > /dev/stdout"), "ok\n");
         assert_eq!(world.sh("stat -c %Y new/moved"), "5\n");

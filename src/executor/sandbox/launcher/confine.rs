@@ -38,6 +38,8 @@ pub fn restrict_files(stage: &Stage, launch: &Launch) -> Result<(), String> {
         read.push("/".into());
         ABI::V2
     } else {
+        // The launcher has no terminal, so this can only be one that the command has made.
+        write.push("/dev/tty".into());
         read.extend(launch.readable.iter().cloned().chain(["/proc".into()]));
         stage.readable.iter().for_each(|path| around_holes(path, &stage.holes, &mut read, &mut list));
         ABI::V3
@@ -109,4 +111,10 @@ pub fn limit_resources(limits: &Limits) -> Result<(), String> {
             .during("resource limits")?;
     }
     Ok(())
+}
+
+/// The supervisor keeps a handle for many of a command's sockets and files. The command has started by now, and
+/// keeps the usual limit.
+pub fn allow_many_handles() {
+    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
 }

@@ -2,16 +2,26 @@
 //! and stays as its supervisor. The command is started from a thread that has confined itself, so
 //! there is no path on which it runs unconfined.
 
+mod address;
+mod caller;
 mod confine;
+mod datagrams;
 mod forks;
 mod gateway;
 mod handle;
+mod held;
+mod listeners;
+mod metadata;
 mod mounts;
+mod network;
+mod renames;
 mod seccomp;
+mod shared_memory;
 mod sockets;
 mod supervise;
 mod supervisor;
 mod sys;
+mod terminals;
 mod usage;
 
 use std::fs;
@@ -94,18 +104,20 @@ fn run(control: &UnixStream) -> LauncherReply {
     let _ = order.send(launch.clone());
     match starter.join().map_err(|_| "the confining thread failed")?? {
         (Ok(command), requests) => {
-            let watch = |requests: &OwnedFd, answer_one: &dyn Fn()| {
-                supervise::watch(control, command, requests, answer_one, &listeners, &launch.limits)
+            confine::allow_many_handles();
+            let requests = Arc::new(requests);
+            let watch = |answer_one: &mut dyn FnMut()| {
+                let exit = supervise::watch(control, command, &requests, answer_one, &listeners, &launch.limits);
+                supervise::kill_all();
+                exit
             };
-            let exit = if stage.level == Level::Overlay {
-                let guard = sockets::SocketGuard::new(requests);
-                watch(&guard.requests, &|| guard.answer_one())
+            if stage.level == Level::Overlay {
+                let guard = sockets::SocketGuard::new(requests.clone());
+                watch(&mut || answer_in_overlay(&requests, &guard, &launch))
             } else {
-                let supervisor = supervisor::Supervisor::new(requests, control, &stage, &launch);
-                watch(&supervisor.requests, &|| supervisor.answer_one())
-            };
-            supervise::kill_all();
-            exit
+                let mut supervisor = supervisor::Supervisor::new(requests.clone(), control, &stage, &launch);
+                watch(&mut || supervisor.answer_one())
+            }
         }
         (Err(error), _) => {
             // As a shell would: the sandbox works, and the command is at fault.
@@ -113,6 +125,18 @@ fn run(control: &UnixStream) -> LauncherReply {
             Ok(Exit::Exited(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }))
         }
     }
+}
+
+fn answer_in_overlay(requests: &OwnedFd, guard: &sockets::SocketGuard, launch: &Launch) {
+    // A request is gone if its process was killed or interrupted meanwhile.
+    let Ok(request) = sys::next_request(requests) else { return };
+    let answer = if renames::CALLS.contains(&request.call) {
+        // A service has no overlay.
+        if launch.is_service { sys::Answer::Proceed } else { renames::rename(&request, &launch.tree) }
+    } else {
+        guard.decide(request).unwrap_or_else(sys::Answer::Fail)
+    };
+    sys::answer(requests, &request, answer);
 }
 
 fn receive<T: DeserializeOwned>(messages: &mut impl BufRead) -> Result<T, String> {
@@ -152,14 +176,14 @@ fn enter_namespaces() -> Result<(), String> {
 fn start(stage: &Stage, orders: &Receiver<Arc<Launch>>) -> Result<(io::Result<Pid>, OwnedFd), String> {
     // This much can be done while a spare launcher waits.
     seccomp::install(stage.level)?;
-    let guarded = (stage.level == Level::Overlay).then(seccomp::install_socket_guard).transpose()?;
+    let guarded = (stage.level == Level::Overlay).then(seccomp::supervise_overlay).transpose()?;
     let launch = orders.recv().during("waiting for the command")?;
     std::env::set_current_dir(&launch.cwd).during("entering cwd")?;
     let input = launch.is_service.then(|| io::stdout().as_fd().try_clone_to_owned()).transpose().during("its input")?;
     // Landlock opens its paths, which root may need its capabilities for.
     confine::restrict_files(stage, &launch)?;
     sys::drop_capabilities().during("dropping capabilities")?;
-    let requests = guarded.map_or_else(seccomp::install_deputy, Ok)?;
+    let requests = guarded.map_or_else(seccomp::supervise_copy, Ok)?;
     SigSet::all().thread_unblock().during("unblocking signals")?;
 
     let (program, arguments) = launch.argv.split_first().ok_or("the command has no program")?;
@@ -175,7 +199,7 @@ fn start(stage: &Stage, orders: &Receiver<Arc<Launch>>) -> Result<(io::Result<Pi
         .stdin(input.map_or_else(Stdio::null, Stdio::from))
         .process_group(0);
     // Naming the group makes std fork. Its other way, `posix_spawn`, runs no script that lacks `#!`. It also asks
-    // for a resource limit on this thread, which would wait forever for a deputy that does not answer yet.
+    // for a resource limit on this thread, which would wait forever for a supervisor that does not answer yet.
     let spawned = (stage.level == Level::Overlay).then(|| command.spawn().ok()).flatten();
     let child = spawned.map_or_else(|| command.gid(getegid().as_raw()).spawn(), Ok);
     Ok((child.map(|child| Pid::from_raw(child.id().cast_signed())), requests))

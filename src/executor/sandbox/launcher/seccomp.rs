@@ -9,7 +9,7 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
-use super::{During, Level, supervisor, sys};
+use super::{During, Level, renames, supervisor, sys};
 
 type Rules = BTreeMap<c_long, Vec<SeccompRule>>;
 
@@ -56,12 +56,9 @@ const ABSENT: &[c_long] = &[
     libc::SYS_quotactl,
 ];
 
-/// Without namespaces these reach the host's objects, or change metadata in ways that the deputy
+/// Without namespaces these reach the host's objects, or change metadata in ways that the supervisor
 /// does not offer.
 const ABSENT_IN_A_COPY: &[c_long] = &[
-    libc::SYS_shmget,
-    libc::SYS_shmat,
-    libc::SYS_shmctl,
     libc::SYS_semget,
     libc::SYS_semop,
     libc::SYS_semtimedop,
@@ -95,6 +92,18 @@ const ATTRIBUTES: &[c_long] = &[
 /// file through a read-only handle. `FIOSETOWN` and `SIOCSPGRP` aim a signal at another process.
 const FOREIGN_IOCTLS: [u64; 6] = [0x4008_6602, 0x401c_5820, 0x4008_7602, 0x4080_6685, 0x8901, 0x8902];
 const F_SETOWN_EX: u64 = 15;
+
+/// The socket options that join a group, which the kernel announces on the interface that they name.
+const JOINS: [(i32, i32); 8] = [
+    (libc::IPPROTO_IP, libc::IP_ADD_MEMBERSHIP),
+    (libc::IPPROTO_IP, libc::IP_ADD_SOURCE_MEMBERSHIP),
+    (libc::IPPROTO_IP, libc::MCAST_JOIN_GROUP),
+    (libc::IPPROTO_IP, libc::MCAST_JOIN_SOURCE_GROUP),
+    (libc::IPPROTO_IPV6, libc::IPV6_ADD_MEMBERSHIP),
+    (libc::IPPROTO_IPV6, libc::IPV6_JOIN_ANYCAST),
+    (libc::IPPROTO_IPV6, libc::MCAST_JOIN_GROUP),
+    (libc::IPPROTO_IPV6, libc::MCAST_JOIN_SOURCE_GROUP),
+];
 
 fn when(argument: u8, comparison: SeccompCmpOp, value: u64) -> Result<SeccompCondition, BackendError> {
     SeccompCondition::new(argument, SeccompCmpArgLen::Dword, comparison, value)
@@ -130,6 +139,10 @@ fn absent(level: Level) -> Result<Rules, BackendError> {
         rules.extend(always(ABSENT_IN_A_COPY));
         ioctls.extend(any_of(1, FOREIGN_IOCTLS)?);
         rules.insert(libc::SYS_fcntl, any_of(1, [libc::F_SETOWN as u64, F_SETOWN_EX])?);
+        let joins = JOINS.map(|(layer, option)| {
+            SeccompRule::new(vec![when(1, SeccompCmpOp::Eq, layer as u64)?, when(2, SeccompCmpOp::Eq, option as u64)?])
+        });
+        rules.insert(libc::SYS_setsockopt, joins.into_iter().collect::<Result<_, _>>()?);
         // Sending with this flag is a way to connect.
         let fast_open = libc::MSG_FASTOPEN as u64;
         for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
@@ -170,22 +183,55 @@ pub fn install(level: Level) -> Result<(), String> {
     seccompiler::apply_filter(&program).during("seccomp")
 }
 
-/// The copy level's further filters. Gives the deputy's queue.
-pub fn install_deputy() -> Result<OwnedFd, String> {
+/// The copy level's further filters. Gives the supervisor's queue.
+pub fn supervise_copy() -> Result<OwnedFd, String> {
     // Copying tools take this answer for a file system without attributes, and go on.
     seccompiler::apply_filter(&compile(always(ATTRIBUTES), errno(libc::EOPNOTSUPP)).during("seccomp")?)
         .during("seccomp")?;
-    listen_for(always(&supervisor::CALLS.concat()))
+    let mut rules = always(&supervisor::CALLS.concat());
+    rules.extend(naming_a_socket().during("seccomp")?);
+    rules.extend(naming_a_device().during("seccomp")?);
+    listen_for(rules)
 }
 
-/// The overlay level's further filter: every call that can name a socket. Gives the socket guard's queue.
-pub fn install_socket_guard() -> Result<OwnedFd, String> {
+/// The overlay level's further filter. Gives the supervisor's queue.
+pub fn supervise_overlay() -> Result<OwnedFd, String> {
     // Some containers refuse this call. No command could connect then, so the level must not be chosen.
     sys::open_process(std::process::id()).and_then(|own| sys::copy_handle(&own, 0)).during("pidfd_getfd")?;
-    let mut rules = always(&[libc::SYS_connect, libc::SYS_sendmsg, libc::SYS_sendmmsg]);
-    let has_address = SeccompCondition::new(4, SeccompCmpArgLen::Qword, SeccompCmpOp::Ne, 0).during("seccomp")?;
-    rules.insert(libc::SYS_sendto, vec![SeccompRule::new(vec![has_address]).during("seccomp")?]);
+    let mut rules = always(renames::CALLS);
+    rules.extend(naming_a_socket().during("seccomp")?);
     listen_for(rules)
+}
+
+/// Every call that can name another socket.
+fn naming_a_socket() -> Result<Rules, BackendError> {
+    let mut rules = always(&[libc::SYS_connect, libc::SYS_sendmsg, libc::SYS_sendmmsg]);
+    let has_address = SeccompCondition::new(4, SeccompCmpArgLen::Qword, SeccompCmpOp::Ne, 0)?;
+    rules.insert(libc::SYS_sendto, vec![SeccompRule::new(vec![has_address])?]);
+    Ok(rules)
+}
+
+/// The calls as libc makes them for a terminal, shared memory or a semaphore. A filter cannot read a path, and
+/// the supervisor takes time, so the usual ways to read a file, to write one and to clear a folder are left out.
+fn naming_a_device() -> Result<Rules, BackendError> {
+    let has = |argument, mask: i32, value: i32| when(argument, SeccompCmpOp::MaskedEq(mask as u64), value as u64);
+    let by_path = || when(0, SeccompCmpOp::Eq, libc::AT_FDCWD.cast_unsigned().into());
+    let reads_and_writes = |flags| has(flags, libc::O_ACCMODE, libc::O_RDWR);
+    let reads_shared_memory = |flags| {
+        let wanted = libc::O_NOFOLLOW | libc::O_CLOEXEC;
+        has(flags, wanted | libc::O_ACCMODE | libc::O_DIRECTORY | libc::O_PATH | libc::O_NOCTTY, wanted)
+    };
+    let opens = [reads_and_writes(2)?, reads_shared_memory(2)?].map(|flags| SeccompRule::new(vec![by_path()?, flags]));
+    let mut rules = Rules::from([(libc::SYS_openat, opens.into_iter().collect::<Result<_, _>>()?)]);
+    #[cfg(target_arch = "x86_64")]
+    {
+        let opens = [reads_and_writes(1)?, reads_shared_memory(1)?].map(|flags| SeccompRule::new(vec![flags]));
+        rules.insert(libc::SYS_open, opens.into_iter().collect::<Result<_, _>>()?);
+        rules.insert(libc::SYS_unlink, Vec::new());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    rules.insert(libc::SYS_unlinkat, vec![SeccompRule::new(vec![by_path()?])?]);
+    Ok(rules)
 }
 
 fn listen_for(rules: Rules) -> Result<OwnedFd, String> {

@@ -10,24 +10,21 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::IoSliceMut;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
 use nix::libc;
 use nix::sys::socket::{UnixAddr, connect, getsockname};
-use nix::sys::stat::Mode;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
-use super::supervisor::{errno, handle_path};
+use super::address::{self, Address};
+use super::caller::{CWD, errno, handle_path};
 use super::sys::{self, Answer, Request};
 use super::usage;
 
@@ -37,24 +34,21 @@ const MAX_KNOWN: usize = 128;
 const MAX_MESSAGES: u32 = 1024;
 
 pub struct SocketGuard {
-    pub requests: Arc<OwnedFd>,
+    requests: Arc<OwnedFd>,
     /// The command's own socket files, by device and inode. The handle keeps that number from being reused.
     known: RefCell<HashMap<(u64, u64), File>>,
 }
 
 impl SocketGuard {
-    pub fn new(requests: OwnedFd) -> Self {
-        Self { requests: Arc::new(requests), known: RefCell::default() }
+    pub fn new(requests: Arc<OwnedFd>) -> Self {
+        Self { requests, known: RefCell::default() }
     }
 
-    pub fn answer_one(&self) {
-        // A request is gone if its process was killed or interrupted meanwhile.
-        let Ok(request) = sys::next_request(&self.requests) else { return };
-        if request.call != libc::SYS_connect {
-            let answer = self.check_send(&request).map_or_else(Answer::Fail, |()| Answer::Proceed);
-            sys::answer(&self.requests, &request, answer);
-        } else if let Err(errno) = self.start_connecting(request) {
-            sys::answer(&self.requests, &request, Answer::Fail(errno));
+    pub fn decide(&self, request: Request) -> Result<Answer, Errno> {
+        if request.call == libc::SYS_connect {
+            self.start_connecting(request).map(|()| Answer::Later)
+        } else {
+            self.check_send(&request).map(|()| Answer::Proceed)
         }
     }
 
@@ -64,7 +58,7 @@ impl SocketGuard {
         let process = sys::open_process(status_field(request.pid, "Tgid:").ok_or(Errno::ESRCH)?)?;
         let socket = sys::copy_handle(&process, number as i32)?;
         let address = read_address(&request, address, length as u32)?;
-        let file = path_in(&address).map(|path| self.open_own(&request, path)).transpose()?;
+        let file = path_in(&address).map(|path| self.open_own(&request, &path)).transpose()?;
         let requests = self.requests.clone();
         let work = move || {
             let connected = match &file {
@@ -92,7 +86,7 @@ impl SocketGuard {
             read_memory(request, header, &mut bytes)?;
             let [address @ .., a, b, c, d] = bytes;
             // The kernel cuts a longer address here, where `sendto` refuses it.
-            let length = u32::from_ne_bytes([a, b, c, d]).min(size_of::<libc::sockaddr_storage>() as u32);
+            let length = u32::from_ne_bytes([a, b, c, d]).min(address::MAX_LENGTH as u32);
             self.check_address(request, u64::from_ne_bytes(address), length)?;
         }
         Ok(())
@@ -102,14 +96,14 @@ impl SocketGuard {
         if address != 0
             && let Some(path) = path_in(&read_address(request, address, length)?)
         {
-            self.open_own(request, path)?;
+            self.open_own(request, &path)?;
         }
         Ok(())
     }
 
     /// Opens the file that the command means, if it is the file of one of its own sockets.
     fn open_own(&self, request: &Request, path: &Path) -> Result<File, Errno> {
-        let file = open_as(request.pid, path)?;
+        let file = request.resolve(CWD, path)?;
         let metadata = file.metadata().map_err(errno)?;
         let identity = (metadata.dev(), metadata.ino());
         let mut known = self.known.borrow_mut();
@@ -125,25 +119,6 @@ impl SocketGuard {
         known.insert(identity, file.try_clone().map_err(errno)?);
         Ok(file)
     }
-}
-
-/// Links in `/proc` lead elsewhere for us than for the command, so none is followed. The exception is
-/// `/proc/self/fd/N` at the start, by which programs reach a socket whose path is too long.
-fn open_as(thread: u32, path: &Path) -> Result<File, Errno> {
-    let process = PathBuf::from(format!("/proc/{thread}"));
-    let (base, rest) = match path.strip_prefix("/proc/self/fd") {
-        Ok(below) => {
-            let mut parts = below.iter();
-            (process.join("fd").join(parts.next().ok_or(Errno::ECONNREFUSED)?), parts.as_path())
-        }
-        Err(_) => (process.join("cwd"), path),
-    };
-    let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
-    let base = open(&base, flags, Mode::empty())?;
-    if rest.as_os_str().is_empty() {
-        return Ok(base.into());
-    }
-    openat2(base, rest, OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_MAGICLINKS)).map(File::from)
 }
 
 fn is_bound_by_command(identity: (u64, u64)) -> bool {
@@ -169,20 +144,18 @@ fn status_field(thread: u32, name: &str) -> Option<u32> {
 }
 
 /// Absent for another family's address, and for an abstract one, which the network namespace keeps in.
-fn path_in(address: &[u8]) -> Option<&Path> {
-    let name = address.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes())?;
-    let path = name.split(|byte| *byte == 0).next().filter(|path| !path.is_empty())?;
-    Some(Path::new(OsStr::from_bytes(path)))
+fn path_in(address: &[u8]) -> Option<PathBuf> {
+    match Address::parse(address)? {
+        Address::Path(path) => Some(path),
+        _ => None,
+    }
 }
 
 fn read_address(request: &Request, address: u64, length: u32) -> Result<Vec<u8>, Errno> {
-    if length as usize > size_of::<libc::sockaddr_storage>() {
-        return Err(Errno::EINVAL);
-    }
-    let mut bytes = vec![0; length as usize];
-    read_memory(request, address, &mut bytes).map(|()| bytes)
+    Address::bytes(length.into(), |bytes| read_memory(request, address, bytes))
 }
 
+/// With our capabilities this reads a process that guards its memory too, which `/proc` would refuse.
 fn read_memory(request: &Request, address: u64, bytes: &mut [u8]) -> Result<(), Errno> {
     let remote = RemoteIoVec { base: address as usize, len: bytes.len() };
     let read = process_vm_readv(Pid::from_raw(request.pid.cast_signed()), &mut [IoSliceMut::new(bytes)], &[remote])?;

@@ -24,7 +24,7 @@ pub fn watch(
     control: &UnixStream,
     command: Pid,
     requests: &OwnedFd,
-    answer_one: &dyn Fn(),
+    answer_one: &mut dyn FnMut(),
     listeners: &[TcpListener],
     limits: &Limits,
 ) -> LauncherReply {

@@ -100,9 +100,28 @@ pub fn bound_file(unix_socket: &OwnedFd) -> nix::Result<OwnedFd> {
 }
 
 /// Connects to an address of any family, as the command wrote it.
-pub fn connect(socket: &OwnedFd, address: &[u8]) -> nix::Result<()> {
+pub fn connect(socket: &impl AsRawFd, address: &[u8]) -> nix::Result<()> {
     // SAFETY: the kernel copies exactly these bytes, and asks for no alignment.
     Errno::result(unsafe { libc::connect(socket.as_raw_fd(), address.as_ptr().cast(), address.len() as _) }).map(drop)
+}
+
+/// The `N` of `/dev/pts/N`, from a terminal's master.
+pub fn terminal_number(master: &impl AsRawFd) -> nix::Result<u32> {
+    let mut number: libc::c_uint = 0;
+    // SAFETY: this request fills one unsigned integer, and `number` is one.
+    Errno::result(unsafe { libc::ioctl(master.as_raw_fd(), libc::TIOCGPTN, &mut number) }).map(|_| number)
+}
+
+/// A new segment of System V shared memory, which no key finds.
+pub fn make_segment(bytes: usize, mode: i32) -> nix::Result<i32> {
+    // SAFETY: the call takes no pointer.
+    Errno::result(unsafe { libc::shmget(libc::IPC_PRIVATE, bytes, mode) })
+}
+
+/// It goes when no process has it attached.
+pub fn remove_segment(id: i32) {
+    // SAFETY: this command does not use the pointer.
+    unsafe { libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()) };
 }
 
 /// A system call that waits for the supervisor.
@@ -115,8 +134,12 @@ pub struct Request {
 }
 
 pub enum Answer {
-    /// The deputy did it.
+    /// The supervisor did it.
     Done,
+    /// Likewise, and the call returns this.
+    Value(i64),
+    /// Another thread will answer.
+    Later,
     /// The kernel may do it.
     Proceed,
     /// The call returns a copy of this.
@@ -140,6 +163,8 @@ pub fn answer(requests: &OwnedFd, request: &Request, answer: Answer) {
     let mut response = libc::seccomp_notif_resp { id: request.id, val: 0, error: 0, flags: 0 };
     match answer {
         Answer::Done => {}
+        Answer::Value(value) => response.val = value,
+        Answer::Later => return,
         Answer::Proceed => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
         Answer::Handle { handle, closes_on_exec } => {
             let addition = libc::seccomp_notif_addfd {
