@@ -78,6 +78,9 @@ fn for_agents(api: &mut Routes) {
         "Withdraw a proposal, or stop its call",
         |broker, input: Input<Nothing>| broker.calls.cancel(input.session()?, input.id.parse()?),
     );
+    api.route("GET /v1/activity", Agent, "What the session's commands wait for", |broker, input: Input<Nothing>| {
+        broker.calls.activity(input.session()?)
+    });
     api.route("POST /v1/executions", Agent, "Spend a grant", |broker, input: Input<Execution>| {
         broker.calls.execute(input.session()?, input.body, &input.cancel)
     });

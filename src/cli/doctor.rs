@@ -8,7 +8,7 @@ use super::context::Context;
 use super::output::{Exit, split, table};
 use crate::broker::Overview;
 use crate::call::{Code, Context as _, Level, count, name_of};
-use crate::executor::{Executor, Support};
+use crate::executor::{Executor, Support, WatchShortage};
 use crate::home::Key;
 use crate::ledger;
 
@@ -39,6 +39,9 @@ pub(super) fn run(context: &Context) -> Exit {
     ];
     let mut checks: Vec<_> =
         findings.into_iter().map(|(name, (status, detail))| Check { name, status, detail }).collect();
+    for (status, detail) in watches(context) {
+        checks.push(Check { name: "watches", status, detail });
+    }
     for (name, detail) in super::space::report(&context.home) {
         checks.push(Check { name, status: Health::Ok, detail });
     }
@@ -132,6 +135,21 @@ fn sandbox(context: &Context) -> Finding {
         Some(Level::Copy) => (Health::Warn, format!("copy level ({shortfall}). {install}")),
         None => (Health::Warn, format!("none, so commands are refused ({shortfall}). The file tools work.")),
     }
+}
+
+/// A warning for each of the kernel's limits that the running broker has met.
+fn watches(context: &Context) -> Vec<Finding> {
+    let overview = context.operator().and_then(|operator| operator.get::<Overview>("/v1/overview"));
+    let warn = |WatchShortage { setting, value, folders }| {
+        let raised = value.saturating_add(folders).saturating_mul(2);
+        let detail = format!(
+            "{setting} is {value}, which leaves {} without a watch, so calls are slower. The broker takes three quarters \
+             of it at most. Run `sudo sysctl {setting}={raised}`, and put that setting in /etc/sysctl.d to keep it",
+            count(folders, "folder")
+        );
+        (Health::Warn, detail)
+    };
+    overview.into_iter().flat_map(|overview| overview.watch_shortages).map(warn).collect()
 }
 
 fn own_path() -> String {

@@ -45,8 +45,8 @@ pub use tools::{
 use tools::{OutsideCalls, PrepareParts, RunParts};
 pub use upstream::{Definitions, Difference, ServerDeps, ServerInfo};
 pub(crate) use workspace::Git;
-pub use workspace::Marks;
 use workspace::{FolderId, Isolation, Workspace, Workspaces};
+pub use workspace::{Marks, WatchShortage};
 
 use crate::call::{Access, Call, Cancel, Class, Code, Context, Digest, Fault, Json, ProposalId, Result, SessionId};
 use crate::gate;
@@ -130,6 +130,11 @@ impl Executor {
 
     pub fn sandbox(&self) -> &Support {
         self.sandbox.support()
+    }
+
+    /// The long step that commands in a workspace are waiting for, if there is one.
+    pub fn activity(&self, workspace: &Path) -> Option<&'static str> {
+        self.workspaces.activity(workspace)
     }
 
     pub fn close(&self) {
@@ -311,6 +316,7 @@ impl Executor {
 
     /// Keeps the copies, package caches and history stores within their limits. It can take minutes.
     pub fn prune_state(&self, policy: &Policy) {
+        self.workspaces.prune();
         self.sandbox.prune(policy, &|state| self.shadows.release(state, &self.sandbox));
     }
 }

@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use super::Adapter;
 use super::stdio::Arguments;
 use super::text::{self, Reply};
-use crate::broker::{Execution, Request, Ticket};
+use crate::broker::{Activity, Execution, Request, Ticket};
 use crate::call::{Code, Context, Fault, Json, ProposalId, Refusal, Result};
 use crate::ledger::Stage;
 
@@ -39,23 +39,32 @@ impl Adapter {
             None => self.link.shared_key().await?,
         };
         let request = Request { tool: tool.into(), args, ..Request::default() };
-        let proposed = progress.during(RUNNING, self.link.act(&key, "/v1/calls", &request)).await;
+        let proposed = self.running(&key, &progress, self.link.act(&key, "/v1/calls", &request)).await;
         let mut reply: Reply = proposed.map_err(|fault| if is_shared { with_way_on(fault) } else { fault })?;
         loop {
             reply = match (reply.grant.take(), reply.stage) {
                 (Some(grant), _) => {
                     let execution = Execution { grant, tool: tool.into(), args: request.args.clone() };
-                    match progress.during(RUNNING, self.link.act(&key, "/v1/executions", &execution)).await {
+                    match self.running(&key, &progress, self.link.act(&key, "/v1/executions", &execution)).await {
                         // An identical call joined the same proposal, and came first.
                         Err(fault) if fault.code == Code::GrantSpent => self.follow(&key, reply.id).await?,
                         executed => executed?,
                     }
                 }
                 (None, Stage::Pending) => self.await_person(&key, reply.id, &progress).await?,
-                (None, Stage::Running) => progress.during(RUNNING, self.follow(&key, reply.id)).await?,
+                (None, Stage::Running) => self.running(&key, &progress, self.follow(&key, reply.id)).await?,
                 (None, _) => return Ok(text::of_reply(&request, &reply)),
             };
         }
+    }
+
+    /// Waits for a call. If it is slow, the client is told what the broker is doing.
+    async fn running<T>(&self, key: &str, progress: &Progress<'_>, work: impl Future<Output = T>) -> T {
+        let describe = || async move {
+            let activity: Option<Activity> = self.link.get(key, "/v1/activity").await.ok();
+            activity.and_then(|activity| activity.message).unwrap_or_else(|| RUNNING.into())
+        };
+        progress.during(describe, work).await
     }
 
     async fn await_person(&self, key: &str, id: ProposalId, progress: &Progress<'_>) -> Result<Reply> {
@@ -74,7 +83,7 @@ impl Adapter {
         tokio::select! {
             biased;
             () = self.client_left() => Err(Fault::new(Code::Cancelled, message.clone())),
-            reply = progress.during(&message, decided) => reply,
+            reply = progress.during(|| std::future::ready(message.clone()), decided) => reply,
         }
     }
 
@@ -94,13 +103,22 @@ impl Progress<'_> {
         }
     }
 
-    async fn during<T>(&self, message: &str, work: impl Future<Output = T>) -> T {
-        let mut work = std::pin::pin!(work);
-        loop {
-            match tokio::time::timeout(PROGRESS_TIME, &mut work).await {
-                Ok(done) => return done,
-                Err(_) => self.send(message).await,
+    async fn during<T, M>(&self, describe: impl Fn() -> M, work: impl Future<Output = T>) -> T
+    where
+        M: Future<Output = String>,
+    {
+        let report = async {
+            loop {
+                tokio::time::sleep(PROGRESS_TIME).await;
+                if self.context.meta.get_progress_token().is_some() {
+                    self.send(&describe().await).await;
+                }
             }
+        };
+        tokio::select! {
+            biased;
+            done = work => done,
+            never = report => never,
         }
     }
 }

@@ -29,6 +29,8 @@ pub struct World {
     broker: Option<Child>,
     /// More environment for the broker.
     pub env: Vec<(String, String)>,
+    /// A program and its arguments, which prepares the broker's surroundings and then becomes the broker.
+    pub wrapper: Vec<String>,
 }
 
 /// CI runs a copy of the tests and of the binary as an ordinary user.
@@ -55,8 +57,12 @@ impl World {
     }
 
     pub fn stopped() -> Self {
-        let world =
-            Self { root: tempfile::Builder::new().prefix("gg").tempdir().unwrap(), broker: None, env: Vec::new() };
+        let world = Self {
+            root: tempfile::Builder::new().prefix("gg").tempdir().unwrap(),
+            broker: None,
+            env: Vec::new(),
+            wrapper: Vec::new(),
+        };
         for folder in ["ws", "user", "policy"] {
             fs::create_dir(world.at(folder)).unwrap();
         }
@@ -105,7 +111,9 @@ impl World {
     pub fn start_with(&mut self, arguments: &[&str]) {
         let _ = fs::remove_file(self.home("endpoint"));
         let log = fs::File::options().create(true).append(true).open(self.at("broker.log")).unwrap();
-        let mut serve = self.program(binary());
+        let mut words = self.wrapper.iter().map(PathBuf::from).chain([binary()]);
+        let mut serve = self.program(words.next().unwrap());
+        serve.args(words);
         serve.args(["serve", "--listen", "127.0.0.1:0", "--log", "debug"]).args(arguments).stderr(log);
         let endpoint = self.home("endpoint");
         let broker = self.broker.insert(serve.spawn().unwrap());

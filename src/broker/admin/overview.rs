@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Admin;
 use crate::call::{Digest, HomeId, ProposalId, Result};
-use crate::executor::Support;
+use crate::executor::{Support, WatchShortage};
 use crate::ledger::{Filter, Stage};
 
 /// The public halves of the broker's Ed25519 keys, in hex.
@@ -25,6 +25,9 @@ pub struct Overview {
     pub home: Option<HomeId>,
     pub policy: Digest,
     pub sandbox: Support,
+    /// The kernel's limits that leave some folders without a watch, which makes calls slower.
+    #[serde(default)]
+    pub watch_shortages: Vec<WatchShortage>,
     pub hold: Option<String>,
     pub sessions: usize,
     pub pending: usize,
@@ -45,6 +48,7 @@ impl Admin {
             home: Some(self.ledger.home_id()),
             policy: rules.policy.digest(),
             sandbox: self.executor.sandbox().clone(),
+            watch_shortages: WatchShortage::all(),
             hold: rules.hold,
             sessions: self.sessions.count_in_use(),
             pending: self.sessions.pending().len(),

@@ -1,6 +1,7 @@
 //! Calls, from their proposal to their receipt. `pipeline.rs` is the main path, and the other files are its
 //! steps and its entrances.
 
+mod activity;
 mod agent;
 mod answer;
 mod finishing;
@@ -21,6 +22,7 @@ use std::sync::atomic::AtomicI64;
 
 use parking_lot::Mutex;
 
+pub use activity::Activity;
 pub use answer::{Answer, Verdict};
 pub(super) use answer::{headline, held};
 pub use outside::ReportedOutcome;

@@ -27,6 +27,9 @@ const ALL_TIPS: &[&str] = &["--all", "--reflog", "ORIG_HEAD", "MERGE_HEAD", "CHE
 /// What a clone could have. A stash, a reflog and a tool's own refs are not among them.
 const COMMITTED_TIPS: &[&str] = &["--branches", "--tags", "--remotes", "HEAD"];
 
+const FILE: &str = "history.json";
+const PACKING: &str = "Copying the repository's history for commands, less its credentials.";
+
 type Ids = BTreeSet<String>;
 
 /// What has been looked at so far. It is stored, since the first look reads the whole history.
@@ -70,19 +73,48 @@ struct Additions {
 }
 
 impl History {
-    /// Brings the store up to date. Says whether it leaves out a file that git knows by name. `masked` has
-    /// the ids of the masked files' contents.
-    pub fn update(store: &Store, view: &View, masked: &Ids, state: &Path) -> Result<bool> {
-        let repository = store.repository;
-        let file = state.join("history.json");
-        let stored = fs::read(&file).ok().and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
-        let stored = stored.filter(|old| old.policy == view.policy.digest());
-        let layout = Layout::of(repository);
-        let old = match stored {
-            Some(old) if store.folder.exists() && layout.continues(&old.layout) => old,
+    /// What is known of a store. If the store must be made afresh, that is only which blobs are protected.
+    pub fn load(store: &Store, view: &View, state: &Path) -> Self {
+        let stored = fs::read(state.join(FILE)).ok().and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
+        match stored.filter(|old| old.policy == view.policy.digest()) {
+            Some(old) if store.folder.exists() && Layout::of(store.repository).continues(&old.layout) => old,
             Some(old) => Self { protected: old.protected, ..Self::default() },
             None => Self::default(),
-        };
+        }
+    }
+
+    /// Whether the next update reads the whole history.
+    pub fn is_blank(&self) -> bool {
+        self.policy == Digest::default()
+    }
+
+    /// The next update also hides what another look found to be protected.
+    pub fn protect_as(&mut self, other: &Self) {
+        self.protected.extend(other.protected.iter().cloned());
+    }
+
+    /// Gives the store `to`, whose state lies in `state`, the objects of the store that this describes.
+    pub fn copy(&self, from: &Store, to: &Store, state: &Path) -> Result<()> {
+        // If this is cut short, the next look starts afresh.
+        let _ = fs::remove_file(state.join(FILE));
+        to.mirror(from).or_fault(Code::Io, to.folder.display())?;
+        self.save(state)
+    }
+
+    fn save(&self, state: &Path) -> Result<()> {
+        private_folder(state).or_fault(Code::Io, state.display())?;
+        write_durably(&state.join(FILE), Json::of(self).text().as_bytes())
+    }
+
+    /// Brings the store up to date. Says whether it leaves out a file that git knows by name. `masked` has
+    /// the ids of the masked files' contents.
+    pub fn update(self, store: &Store, view: &View, masked: &Ids, state: &Path) -> Result<bool> {
+        let repository = store.repository;
+        let file = state.join(FILE);
+        let layout = Layout::of(repository);
+        // The repository may have been packed since this was loaded.
+        let old =
+            if layout.continues(&self.layout) { self } else { Self { protected: self.protected, ..Self::default() } };
         let mut new = Self { policy: view.policy.digest(), layout, ..old.clone() };
 
         let read_index = || -> Result<_> { Ok((blobs::staged(repository)?, blobs::newly_staged(repository)?)) };
@@ -106,8 +138,9 @@ impl History {
         new.find_keys(&old, repository, view, &staged, &committed_parents)?;
         new.hidden = &(&new.protected - &readable_anyway(repository, view, &new.protected)?) | &new.with_keys;
 
-        let is_first = old.policy != new.policy;
+        let is_first = old.is_blank();
         if is_first || new.must_replace(&old, store)? {
+            let _activity = view.activity.begin(PACKING);
             if !is_first {
                 additions = Additions::between(repository, &new.tips, &Ids::new())?;
             }
@@ -132,8 +165,7 @@ impl History {
             store.add_placeholders(beside.map(|blob| &blob.id).chain(&new.hidden).map(String::as_str))?;
         }
         if new != old || !file.exists() {
-            private_folder(state).or_fault(Code::Io, state.display())?;
-            write_durably(&file, Json::of(&new).text().as_bytes())?;
+            new.save(state)?;
         }
         Ok(is_partial)
     }

@@ -12,6 +12,7 @@ mod operation;
 mod protected;
 mod remote;
 mod shadow;
+mod shared;
 mod store;
 mod watch;
 

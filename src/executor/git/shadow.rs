@@ -10,9 +10,9 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::history::History;
 use super::masked::MaskedContents;
 use super::protected::plain_paths;
+use super::shared::update_store;
 use super::store::Store;
 use crate::call::{Access, Code, Context, Digest, Result, secret};
 use crate::executor::sandbox::Sandbox;
@@ -81,7 +81,7 @@ impl Shadows {
         let shadow = match old {
             Some(old) if old.policy == view.policy.digest() && has_same_masks(&old) && old.sources.hold() => old,
             old => {
-                let new = Shadow::cast(repository, config, view, masks, &latest.masked, sandbox.scratch()?, &state)?;
+                let new = Shadow::cast(repository, config, view, masks, &latest.masked, sandbox, &state)?;
                 sandbox.discard(old);
                 Arc::new(new)
             }
@@ -111,7 +111,7 @@ impl Shadow {
         view: &View,
         masks: &BTreeSet<PathBuf>,
         masked: &MaskedContents,
-        scratch: Scratch,
+        sandbox: &Sandbox,
         state: &Path,
     ) -> Result<Self> {
         let sources = Stamps::before_reading(sources(&repository));
@@ -119,7 +119,7 @@ impl Shadow {
             repository,
             config,
             is_partial: masks.iter().any(|mask| !mask.ends_with(".git")),
-            scratch,
+            scratch: sandbox.scratch()?,
             objects: state.join("objects"),
             masks: masks.clone(),
             policy: view.policy.digest(),
@@ -128,7 +128,7 @@ impl Shadow {
         };
         // The refs come first, so that the store has what they name even if one moves meanwhile.
         shadow.fill(view).or_fault(Code::Io, "cannot prepare git for the sandbox")?;
-        shadow.is_partial |= History::update(&shadow.store(), view, &masked.ids, state)?;
+        shadow.is_partial |= update_store(&shadow.store(), view, &masked.ids, state, sandbox)?;
         if shadow.is_partial {
             shadow.skip_unseen(view)?;
         }

@@ -64,19 +64,40 @@ impl Store<'_> {
             }
         }
         kept.extend(self.copy_in(rest)?);
-        let remove_others = || {
-            for index in pack_indexes_in(self.folder).filter(|index| !kept.contains(index)) {
-                remove_pack(&index)?;
+        self.keep_only(&kept).or_fault(Code::Io, self.folder.display())
+    }
+
+    /// Makes it hold what another store does, by hard links.
+    pub fn mirror(&self, other: &Store) -> io::Result<()> {
+        private_folder(&self.packs())?;
+        self.keep_only(&pack_indexes_in(other.folder).map(|index| self.share(&index)).collect::<io::Result<_>>()?)?;
+        for folder in fs::read_dir(other.folder)? {
+            let name = folder?.file_name();
+            // Loose objects lie in folders that are named by two digits.
+            if name.len() != 2 {
+                continue;
             }
-            for entry in fs::read_dir(self.folder)? {
-                let path = entry?.path();
-                if path != self.packs() {
-                    remove_tree(&path)?;
-                }
+            private_folder(&self.folder.join(&name))?;
+            for placeholder in fs::read_dir(other.folder.join(&name))? {
+                let placeholder = placeholder?;
+                fs::hard_link(placeholder.path(), self.folder.join(&name).join(placeholder.file_name()))?;
             }
-            io::Result::Ok(())
-        };
-        remove_others().or_fault(Code::Io, self.folder.display())
+        }
+        Ok(())
+    }
+
+    /// Removes the placeholders, and every pack but those with these indexes.
+    fn keep_only(&self, kept: &HashSet<PathBuf>) -> io::Result<()> {
+        for index in pack_indexes_in(self.folder).filter(|index| !kept.contains(index)) {
+            remove_pack(&index)?;
+        }
+        for entry in fs::read_dir(self.folder)? {
+            let path = entry?.path();
+            if path != self.packs() {
+                remove_tree(&path)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn add(&self, ids: &HashSet<&str>) -> Result<()> {

@@ -45,7 +45,7 @@ pub use state::{Lease, WorkspaceState, disk_usage};
 use toolchains::Variables;
 
 use super::secrets::StandIn;
-use super::workspace::{Cache, Layer, Scratch, remove_tree};
+use super::workspace::{Cache, Layer, Scratch, View, remove_tree};
 use crate::call::{Code, Context, Digest, Fault, Label, Level, Result, SessionId};
 use crate::ledger::EffectToken;
 use crate::policy::{Limit, Policy};
@@ -83,6 +83,8 @@ pub struct Sandbox {
 pub struct Site<'a> {
     pub policy: &'a Policy,
     pub workspace: &'a Path,
+    /// For a workspace that is watched. A copy of any other is walked.
+    pub view: Option<&'a View>,
     /// Where its caches persist.
     pub state: PathBuf,
     /// Folders to hide even if they lie in a readable part of the system.
@@ -104,6 +106,7 @@ impl<'a> Site<'a> {
         Self {
             policy,
             workspace,
+            view: None,
             state,
             private: private.into(),
             masks: BTreeSet::new(),
@@ -398,7 +401,7 @@ impl Sandbox {
                 .iter()
                 .chain(program.gateway.iter().flat_map(|gateway| &gateway.readable))
                 .cloned()
-                .chain(slot.as_ref().map(copy::Slot::mirror))
+                .chain(slot.iter().flat_map(copy::Slot::readable))
                 .chain(caches::lent_paths(&site.state))
                 .collect(),
             writable: program.writable.iter().cloned().chain(cargo).collect(),
@@ -413,6 +416,10 @@ impl Sandbox {
         let mut written =
             vec![slot.as_ref().map_or_else(|| launcher.scratch().into(), copy::Slot::folder), stage.cache];
         written.extend(session.map(|folder| folder.0));
+        let interrupt = &|| {
+            slot.iter().for_each(copy::Slot::keep_up);
+            interrupt()
+        };
         let (mut exit, mut stdout, mut stderr) =
             launcher.watch(program, interrupt, &process::DiskUse::new(&written, started, limits.disk_bytes))?;
         if let Some(breach) = group.and_then(|group| group.breach()) {

@@ -37,6 +37,7 @@ impl Sandbox {
     pub fn prune(&self, policy: &Policy, release: Release) {
         self.prune_sessions(policy);
         let rest = policy.seconds(Limit::SpareSeconds);
+        self.copies.make_room();
         let mut sizes = self.sizes.lock();
         for state in WorkspaceState::all(&self.folder) {
             let idle = age(state.last_used);

@@ -116,6 +116,7 @@ impl Confined {
             variables: self.view.clearance.env.as_deref(),
             policy: &self.view.policy,
             workspace: self.view.path(),
+            view: Some(&self.view),
             state: self.state.folder.clone(),
             private: self.view.own().iter().chain(&self.repositories).cloned().collect(),
             masks: self

@@ -12,7 +12,8 @@ use super::stand_ins::StandIns;
 use crate::call::{Code, Fault, Level, Result};
 use crate::executor::workspace::{View, shown};
 
-/// After reading the files that were written, it waits this many times as long before it does so again.
+/// After a look at the names, or at the files that were written, it waits this many times as long before the next.
+/// Where folders have no watch a look can be slow, and the command's output is not read during one.
 const PAUSE_FACTOR: u32 = 10;
 
 pub struct Exposure<'a> {
@@ -23,6 +24,7 @@ pub struct Exposure<'a> {
     stand_ins: &'a StandIns,
     level: Level,
     has_looked: bool,
+    next_look: Instant,
     next_scan: Instant,
     exposed: Option<PathBuf>,
 }
@@ -36,6 +38,7 @@ impl<'a> Exposure<'a> {
             stand_ins,
             level,
             has_looked: false,
+            next_look: Instant::now(),
             next_scan: Instant::now(),
             exposed: None,
         }
@@ -49,9 +52,9 @@ impl<'a> Exposure<'a> {
     /// To be asked again and again while the command runs, and first when a copy has been made.
     pub fn poll(&mut self) -> Option<Fault> {
         match self.level {
-            Level::Overlay => self.look(false),
+            Level::Overlay if Instant::now() >= self.next_look => self.look(false),
             Level::Copy if !self.has_looked => self.look(true),
-            Level::Copy => {}
+            Level::Overlay | Level::Copy => {}
         }
         self.fault()
     }
@@ -67,7 +70,9 @@ impl<'a> Exposure<'a> {
     fn look(&mut self, thoroughly: bool) {
         self.has_looked = true;
         if self.exposed.is_none() {
+            let started = Instant::now();
             self.exposed = self.view.newly_protected(self.masks, thoroughly);
+            self.next_look = Instant::now() + started.elapsed() * PAUSE_FACTOR;
         }
         let started = Instant::now();
         if self.exposed.is_none() && (thoroughly || started >= self.next_scan) {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use crate::executor::change::{BuildFolders, Transaction, has_below, has_writer, is_temporary, other_files};
-use crate::executor::workspace::{Recording, View, changed_at};
+use crate::executor::workspace::{Changes, Recording, View, changed_at};
 
 pub struct Meanwhile {
     /// By the file system's clock.
@@ -37,9 +37,9 @@ impl Meanwhile {
 
     /// `view` must be fresh.
     pub fn so_far<'a>(&self, view: &'a View) -> Others<'a> {
-        let (mut paths, is_partial) = self.recording.paths();
+        let Changes { mut paths, folders, unseen } = self.recording.changes();
         paths.retain(|path| !path.iter().any(|part| part == ".git" || is_temporary(part)));
-        Others { view, started: self.started, paths, folders: self.recording.folders(), is_partial }
+        Others { view, started: self.started, paths, folders, is_partial: !unseen.is_empty() }
     }
 }
 

@@ -1,5 +1,6 @@
 //! A workspace: safe paths, and what is known of its names, its keys and its repository.
 
+mod activity;
 mod aliases;
 mod cache;
 mod clearance;
@@ -8,14 +9,17 @@ mod layer;
 mod marks;
 mod masks;
 mod mounts;
+mod quota;
 mod recording;
 mod registry;
 mod repository;
 mod resolve;
 mod root;
 mod scratch;
+mod stamp;
 mod view;
 mod watcher;
+mod watches;
 mod writer;
 
 use std::collections::BTreeSet;
@@ -25,6 +29,7 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 
+use activity::Activity;
 pub use cache::Cache;
 pub use clearance::Clearance;
 pub use keys::{
@@ -33,18 +38,21 @@ pub use keys::{
 pub use layer::Layer;
 pub use marks::Marks;
 pub use mounts::mounts_of;
-pub use recording::Recording;
-pub use registry::Workspaces;
+pub use quota::WatchShortage;
+pub use recording::{Changes, Event, Recording};
+pub use registry::{IDLE, Workspaces};
 pub use repository::{
     Config, Git, Isolation, Repository, Stamps, from_home, is_id, lines, read_each, sizes_of, spelled, trusted_program,
     without_user,
 };
 pub use resolve::Resolved;
-pub use root::{FolderId, Root, changed_at, identity, open_up, remove_tree};
+pub use root::{FolderId, Root, changed_at, identity, open_up, remove_tree, subtree};
 pub use scratch::Scratch;
+pub use stamp::{Stamp, TICK};
 pub use view::View;
 use watcher::Watcher;
 pub use watcher::list_folder;
+pub use watches::Watches;
 pub use writer::Writer;
 
 use crate::call::{Code, Context, Fault, Result};
@@ -56,13 +64,20 @@ pub struct Workspace {
     /// Each is locked before the watcher.
     pub secrets: Mutex<Index>,
     pub committed: Mutex<Committed>,
+    pub activity: Activity,
 }
 
 impl Workspace {
     pub fn open(path: &Path) -> Result<Self> {
         let root = Root::open(path)
             .or_fault(Code::InvalidWorkspace, format_args!("cannot open the workspace {}", path.display()))?;
-        Ok(Self { root, watcher: Mutex::default(), secrets: Mutex::default(), committed: Mutex::default() })
+        Ok(Self {
+            root,
+            watcher: Mutex::default(),
+            secrets: Mutex::default(),
+            committed: Mutex::default(),
+            activity: Activity::default(),
+        })
     }
 
     /// The entries that fall under a rule about reading, as they are now.
@@ -106,7 +121,7 @@ pub fn io_fault(real: &Path) -> impl Fn(io::Error) -> Fault {
     }
 }
 
-/// The members at and below a path. Paths sort by component, so they stand together.
+/// The members at and below a path.
 pub fn below<'a>(set: &'a BTreeSet<PathBuf>, path: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
-    set.range(path.to_owned()..).take_while(move |member| member.starts_with(path))
+    set.range(subtree(path))
 }

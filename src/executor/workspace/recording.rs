@@ -1,4 +1,4 @@
-//! The paths that change in a workspace from some moment on. The watcher reports them, so no clock is asked.
+//! The paths that change in a tree from some moment on. A watcher reports them, so no clock is asked.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -6,33 +6,62 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-/// Beyond this, a recording is partial.
+/// Beyond this many paths, anything may have changed.
 const MAX_PATHS: usize = 65_536;
 
-#[derive(Default)]
-struct Recorded {
-    paths: BTreeSet<PathBuf>,
-    /// Folders whose own mode or time was set, which says nothing of the files in them.
-    folders: BTreeSet<PathBuf>,
-    is_partial: bool,
+/// What is known of a path.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Event {
+    /// It came, went or was replaced, or a file's mode or time was set.
+    Entry,
+    /// A file was written.
+    Contents,
+    /// A folder's own mode or time was set, which says nothing of the files in it.
+    FolderMetadata,
+    /// Changes at or below it may have gone unreported.
+    Unseen,
+}
+
+#[derive(Clone, Default)]
+pub struct Changes {
+    /// Each may have changed with all below it.
+    pub paths: BTreeSet<PathBuf>,
+    /// Folders whose own mode or time was set.
+    pub folders: BTreeSet<PathBuf>,
+    /// At and below these, only a walk tells what has changed.
+    pub unseen: BTreeSet<PathBuf>,
 }
 
 /// It goes on until it is dropped.
-pub struct Recording(Arc<Mutex<Recorded>>);
+pub struct Recording(Arc<Mutex<Changes>>);
 
 #[derive(Default)]
-pub(super) struct Recordings(Vec<Weak<Mutex<Recorded>>>);
+pub(super) struct Recordings(Vec<Weak<Mutex<Changes>>>);
 
-impl Recording {
-    /// The paths up to the latest view, and whether some may be missing.
-    pub fn paths(&self) -> (BTreeSet<PathBuf>, bool) {
-        let recorded = self.0.lock();
-        (recorded.paths.clone(), recorded.is_partial)
+impl Changes {
+    /// For a tree of which nothing is known.
+    pub fn unknown() -> Self {
+        Self { unseen: [PathBuf::new()].into(), ..Self::default() }
     }
 
-    /// The folders whose own mode or time was set.
-    pub fn folders(&self) -> BTreeSet<PathBuf> {
-        self.0.lock().folders.clone()
+    pub fn add(&mut self, path: &Path, event: Event) {
+        let set = match event {
+            Event::Entry | Event::Contents => &mut self.paths,
+            Event::FolderMetadata => &mut self.folders,
+            Event::Unseen => &mut self.unseen,
+        };
+        if set.len() < MAX_PATHS {
+            set.insert(path.into());
+        } else {
+            self.unseen.insert(PathBuf::new());
+        }
+    }
+}
+
+impl Recording {
+    /// Up to the latest view.
+    pub fn changes(&self) -> Changes {
+        self.0.lock().clone()
     }
 }
 
@@ -44,29 +73,15 @@ impl Recordings {
         recording
     }
 
-    pub fn add(&self, path: &Path) {
-        self.insert(path, |recorded| &mut recorded.paths);
+    /// One that another watcher started tells nothing, since that watcher may have ended long ago.
+    pub fn end(&self, recording: Recording) -> Changes {
+        let is_ours = self.0.iter().any(|ours| ours.as_ptr() == Arc::as_ptr(&recording.0));
+        if is_ours { std::mem::take(&mut recording.0.lock()) } else { Changes::unknown() }
     }
 
-    pub fn add_folder(&self, path: &Path) {
-        self.insert(path, |recorded| &mut recorded.folders);
-    }
-
-    fn insert(&self, path: &Path, set_of: fn(&mut Recorded) -> &mut BTreeSet<PathBuf>) {
-        for recorded in self.0.iter().filter_map(Weak::upgrade) {
-            let mut recorded = recorded.lock();
-            let set = set_of(&mut recorded);
-            if set.len() < MAX_PATHS {
-                set.insert(path.into());
-            } else {
-                recorded.is_partial = true;
-            }
-        }
-    }
-
-    pub fn mark_partial(&self) {
-        for recorded in self.0.iter().filter_map(Weak::upgrade) {
-            recorded.lock().is_partial = true;
+    pub fn add(&self, path: &Path, event: Event) {
+        for changes in self.0.iter().filter_map(Weak::upgrade) {
+            changes.lock().add(path, event);
         }
     }
 }

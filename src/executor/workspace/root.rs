@@ -6,6 +6,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;
+use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -127,6 +128,16 @@ pub fn identity(metadata: &Metadata) -> (u64, u64) {
 /// When the entry last changed in any way. Unlike the modification time, nobody can set it.
 pub fn changed_at(metadata: &Metadata) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::new(metadata.ctime().max(0).unsigned_abs(), metadata.ctime_nsec() as u32)
+}
+
+/// The paths at and below `top`, as a range of a sorted map. Paths sort by component, so they stand together.
+pub fn subtree(top: &Path) -> (Bound<PathBuf>, Bound<PathBuf>) {
+    if top.as_os_str().is_empty() {
+        return (Bound::Unbounded, Bound::Unbounded);
+    }
+    let mut next = top.to_owned();
+    next.as_mut_os_string().push("\0");
+    (Bound::Included(top.into()), Bound::Excluded(next))
 }
 
 /// Gives us back the use of a folder of ours that a command has closed.

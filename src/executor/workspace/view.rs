@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::clearance::Clearance;
 use super::watcher::PathIndex;
-use super::{Recording, Resolved, Workspace, identity, joined, shown};
+use super::{Changes, Recording, Resolved, Workspace, identity, joined, shown};
 use crate::call::{Access, Label, Place, Result, Touch, secret};
 use crate::executor::secrets::Placeholders;
 use crate::gate;
@@ -157,6 +157,14 @@ impl View {
         let mut watcher = self.watcher.lock();
         watcher.refresh(&self.workspace, &self.policy);
         watcher.recordings.start()
+    }
+
+    /// Gives what a recording holds by now, and replaces it by a new one, with no gap between them.
+    pub fn renew(&self, recording: &mut Option<Recording>) -> Changes {
+        let mut watcher = self.watcher.lock();
+        watcher.refresh(&self.workspace, &self.policy);
+        let old = recording.replace(watcher.recordings.start());
+        old.map_or_else(Changes::unknown, |old| watcher.recordings.end(old))
     }
 
     /// Whether all of the workspace lies on this machine's own file systems.
@@ -307,7 +315,12 @@ impl View {
 
     /// The paths that a rule about reading may cover, under their own name or another.
     pub fn guarded(&self) -> Vec<PathBuf> {
-        let mut paths: Vec<_> = self.path_index.guarded.iter().cloned().chain(self.marked_above(0)).collect();
+        self.path_index.guarded.iter().cloned().chain(self.marked_above(0)).chain(self.guarded_by_alias()).collect()
+    }
+
+    /// The paths that a rule about reading may cover under another name.
+    pub fn guarded_by_alias(&self) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
         let rules = self.policy.paths();
         let leads_to_guarded = |real: &PathBuf| {
             let touch = self.name(real, Access::Read);

@@ -1,23 +1,21 @@
 //! Keeps track of a workspace's links, guarded files and writes, so that no call has to walk it.
 //!
-//! The kernel queues an inotify event before the change's system call returns, so draining the queue
-//! gives the present state. Whenever watching fails, the watcher walks everything again instead.
-//! So it does, each time, on a file system where inotify misses changes.
+//! After lost events it walks everything again. So it does, each time, on a file system where inotify misses
+//! changes. Folders that the kernel's limits leave without a watch are polled, and listed again if they changed.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::{self, DirEntry, FileType};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nix::errno::Errno;
-use nix::sys::inotify::{AddWatchFlags as Watch, InitFlags, Inotify, WatchDescriptor};
-
 use super::aliases::Aliases;
 use super::mounts::{Mount, mounts_of};
-use super::recording::Recordings;
-use super::{Workspace, below};
+use super::recording::{Event, Recordings};
+use super::stamp::Stamp;
+use super::watches::Watches;
+use super::{Workspace, below, subtree};
 use crate::call::Digest;
 use crate::policy::Policy;
 
@@ -27,11 +25,12 @@ const MAX_WRITTEN: usize = 65_536;
 /// Leaves room, within the kernel's 4,096 bytes, for a name and for the path of a layer.
 const MAX_FOLDER_BYTES: usize = 3000;
 
-/// A writer may keep its file open, and a write through a map shows only when the file is closed.
-const WRITES: Watch = Watch::IN_MODIFY.union(Watch::IN_CLOSE_WRITE);
-
 fn is_too_deep(folder: &Path) -> bool {
     folder.as_os_str().len() > MAX_FOLDER_BYTES
+}
+
+fn is_git_config(path: &Path) -> bool {
+    path.ends_with(".git/config")
 }
 
 /// A folder's entries, and whether it is closed, and so must be hidden whole.
@@ -60,10 +59,11 @@ pub struct PathIndex {
 #[derive(Default)]
 pub(super) struct Watcher {
     policy: Digest,
-    /// Absent if some folder could not be watched.
-    inotify: Option<Inotify>,
+    /// Absent until the workspace has been walked.
+    watches: Option<Watches>,
     mounts: Vec<Mount>,
-    folders: HashMap<WatchDescriptor, PathBuf>,
+    /// While some folder has no watch: the stamp of each of git's configuration files, if it had settled.
+    git_configs: BTreeMap<PathBuf, Option<Stamp>>,
     links: BTreeSet<PathBuf>,
     closed: BTreeSet<PathBuf>,
     guarded: BTreeSet<PathBuf>,
@@ -80,32 +80,23 @@ pub(super) struct Watcher {
 impl Watcher {
     pub fn refresh(&mut self, workspace: &Workspace, policy: &Policy) -> (Arc<PathIndex>, usize) {
         let mounts = mounts_of(workspace.path());
-        match self.changed_paths().filter(|_| self.policy == policy.digest() && self.mounts == mounts) {
-            Some(mut paths) => {
-                if !self.is_local() {
-                    self.recordings.mark_partial();
-                }
-                paths.extend(mounts.into_iter().filter(|mount| !mount.is_watchable).map(|mount| mount.path));
-                for path in paths {
+        let changed = (self.policy == policy.digest() && self.mounts == mounts).then(|| self.changed_paths(workspace));
+        if let Some(paths) = changed.flatten() {
+            let mut covered: Option<PathBuf> = None;
+            for path in paths {
+                self.note_sighting(policy, &path);
+                if !covered.as_ref().is_some_and(|folder| path.starts_with(folder)) {
                     self.revisit(workspace, policy, &path);
-                    self.note_written(path);
+                    self.note_written(path.clone());
+                    covered = Some(path);
                 }
             }
-            None => {
-                let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok();
-                let recordings = std::mem::take(&mut self.recordings);
-                recordings.mark_partial();
-                *self = Self {
-                    policy: policy.digest(),
-                    inotify,
-                    mounts,
-                    sightings: self.sightings,
-                    recordings,
-                    ..Self::default()
-                };
-                self.note_written(PathBuf::new());
-                self.walk(workspace, policy, PathBuf::new());
-            }
+        } else {
+            self.stop();
+            self.policy = policy.digest();
+            self.mounts = mounts;
+            self.watches = Some(Watches::new(workspace.path()));
+            self.walk(workspace, policy, PathBuf::new());
         }
         let watcher = || PathIndex {
             aliases: Aliases::find(workspace, policy, &self.links, &self.guarded),
@@ -113,6 +104,15 @@ impl Watcher {
             closed: self.closed.clone(),
         };
         (self.path_index.get_or_insert_with(|| Arc::new(watcher())).clone(), self.sightings)
+    }
+
+    /// Gives up the watches, and all that is known. The next refresh walks the workspace.
+    pub fn stop(&mut self) {
+        let recordings = std::mem::take(&mut self.recordings);
+        recordings.add(Path::new(""), Event::Unseen);
+        let sighted = std::mem::take(&mut self.sighted);
+        *self = Self { sighted, sightings: self.sightings, recordings, ..Self::default() };
+        self.note_written(PathBuf::new());
     }
 
     /// Whether this kernel sees every change, and keeps the time of every file.
@@ -125,35 +125,47 @@ impl Watcher {
         self.sighted.iter().rev().take(self.sightings.saturating_sub(sightings)).cloned().collect()
     }
 
-    /// Absent if events were lost.
-    fn changed_paths(&mut self) -> Option<BTreeSet<PathBuf>> {
+    /// The paths at and below which names may have changed. Absent if events were lost.
+    fn changed_paths(&mut self, workspace: &Workspace) -> Option<BTreeSet<PathBuf>> {
+        let mut watches = self.watches.take()?;
         let mut paths = BTreeSet::new();
-        loop {
-            let events = match self.inotify.as_ref()?.read_events() {
-                Ok(events) => events,
-                Err(Errno::EAGAIN) => return Some(paths),
-                Err(_) => return None,
-            };
-            for event in events {
-                if event.mask.intersects(Watch::IN_Q_OVERFLOW | Watch::IN_UNMOUNT) {
-                    return None;
-                } else if event.mask.contains(Watch::IN_IGNORED) {
-                    self.folders.remove(&event.wd);
-                } else if let (Some(folder), Some(name)) = (self.folders.get(&event.wd), event.name) {
-                    let path = folder.join(name);
-                    if event.mask.contains(Watch::IN_ISDIR | Watch::IN_ATTRIB) {
-                        self.recordings.add_folder(&path);
-                    } else {
-                        self.recordings.add(&path);
-                    }
-                    if event.mask.intersects(WRITES) && !folder.ends_with(".git") {
-                        self.note_written(path);
-                    } else {
-                        paths.insert(path);
-                    }
-                }
+        let mut has_lost_events = false;
+        watches.drain(|path, event| {
+            self.recordings.add(path, event);
+            match event {
+                Event::Unseen => has_lost_events = true,
+                // An editor may save git's configuration in place.
+                Event::Contents if !is_git_config(path) => self.note_written(path.into()),
+                _ => drop(paths.insert(path.to_owned())),
             }
+        });
+        let unwatched = watches.unwatched();
+        paths.extend(watches.poll());
+        self.watches = Some(watches);
+        if !unwatched.is_empty() {
+            paths.extend(self.poll_git_configs(workspace));
         }
+        // Polling a folder does not show a write to one of its files.
+        for folder in unwatched {
+            self.recordings.add(&folder, Event::Unseen);
+            self.note_written(folder);
+        }
+        for mount in self.mounts.iter().filter(|mount| !mount.is_watchable) {
+            self.recordings.add(&mount.path, Event::Unseen);
+            paths.insert(mount.path.clone());
+        }
+        (!has_lost_events).then_some(paths)
+    }
+
+    /// Those that may have changed since the last poll.
+    fn poll_git_configs(&mut self, workspace: &Workspace) -> Vec<PathBuf> {
+        let old = std::mem::take(&mut self.git_configs);
+        for path in self.guarded.iter().filter(|path| is_git_config(path)) {
+            let entry = workspace.metadata(path).ok().flatten().filter(Stamp::has_settled);
+            self.git_configs.insert(path.clone(), entry.as_ref().map(Stamp::of));
+        }
+        let changed = self.git_configs.iter().filter(|(path, stamp)| stamp.is_none() || old.get(*path) != Some(stamp));
+        changed.map(|(path, _)| path.clone()).collect()
     }
 
     fn note_written(&mut self, path: PathBuf) {
@@ -164,8 +176,7 @@ impl Watcher {
         }
     }
 
-    /// Forgets all at and below a path, and looks again.
-    fn revisit(&mut self, workspace: &Workspace, policy: &Policy, path: &Path) {
+    fn note_sighting(&mut self, policy: &Policy, path: &Path) {
         if !path.iter().any(|part| part == ".git")
             && policy.paths().may_restrict_reading(&path.to_string_lossy(), false)
         {
@@ -173,9 +184,13 @@ impl Watcher {
             self.sighted.push_back(path.into());
             self.sighted.drain(..self.sighted.len().saturating_sub(MAX_SIGHTED));
         }
+    }
+
+    /// Forgets all at and below a path, and looks again.
+    fn revisit(&mut self, workspace: &Workspace, policy: &Policy, path: &Path) {
+        let known: BTreeSet<_> = below(&self.guarded, path).cloned().collect();
         for set in [&mut self.links, &mut self.guarded, &mut self.closed] {
-            for gone in below(set, path).cloned().collect::<Vec<_>>() {
-                set.remove(&gone);
+            if set.extract_if(subtree(path), |_| true).count() > 0 {
                 self.path_index = None;
             }
         }
@@ -183,16 +198,19 @@ impl Watcher {
             && self.note(policy, path, metadata.file_type())
         {
             self.walk(workspace, policy, path.into());
+            // A folder that is new or has no watch reports none of its entries.
+            let new: Vec<_> = below(&self.guarded, path).filter(|name| !known.contains(*name)).cloned().collect();
+            new.iter().for_each(|name| self.note_sighting(policy, name));
         }
     }
 
+    /// Build folders come last, so that they are the ones to go without if the watches run out.
     fn walk(&mut self, workspace: &Workspace, policy: &Policy, top: PathBuf) {
-        let mut folders = vec![top];
-        while let Some(folder) = folders.pop() {
+        let mut folders = VecDeque::from([top]);
+        while let Some(folder) = folders.pop_back() {
             let absolute = workspace.path().join(&folder);
-            // Watch first: an entry made during the listing is then seen one way or the other.
-            if !is_too_deep(&absolute) {
-                self.watch(policy, &absolute, &folder);
+            if let Some(watches) = self.watches.as_mut().filter(|_| !is_too_deep(&absolute)) {
+                watches.add(&folder);
             }
             let (entries, is_closed) = list_folder(&absolute);
             if is_closed {
@@ -200,34 +218,16 @@ impl Watcher {
                 self.path_index = None;
             }
             for entry in entries {
-                let path = folder.join(entry.file_name());
-                if entry.file_type().is_ok_and(|kind| self.note(policy, &path, kind)) {
-                    folders.push(path);
+                let name = PathBuf::from(entry.file_name());
+                let path = folder.join(&name);
+                if !entry.file_type().is_ok_and(|kind| self.note(policy, &path, kind)) {
+                    continue;
                 }
-            }
-        }
-    }
-
-    fn watch(&mut self, policy: &Policy, absolute: &Path, folder: &Path) {
-        let mut events = Watch::IN_CREATE
-            | Watch::IN_DELETE
-            | Watch::IN_MOVE
-            | Watch::IN_ATTRIB
-            | Watch::IN_DONT_FOLLOW
-            | Watch::IN_ONLYDIR;
-        if folder.ends_with(".git") {
-            // An editor may save git's configuration in place.
-            events |= Watch::IN_CLOSE_WRITE;
-        } else if !policy.paths().is_fixture(&folder.to_string_lossy()) {
-            events |= WRITES;
-        }
-        match self.inotify.as_ref().map(|inotify| inotify.add_watch(absolute, events)) {
-            Some(Ok(watch)) => drop(self.folders.insert(watch, folder.into())),
-            // The folder is gone or closed to us. Its parent reports when that changes.
-            None | Some(Err(Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES)) => {}
-            Some(Err(error)) => {
-                tracing::warn!(%error, "cannot watch the workspace, so each call will walk it; raise fs.inotify.max_user_watches");
-                self.inotify = None;
+                if policy.has_build_name(&name) {
+                    folders.push_front(path);
+                } else {
+                    folders.push_back(path);
+                }
             }
         }
     }

@@ -9,7 +9,8 @@ use crate::executor::workspace::View;
 /// Hashing the files runs the repository's filters, so it happens in the sandbox, into a throw-away
 /// index and store.
 const SCRIPT: &str = r#"set -e
-[ ! -e "$1/index" ] || cp -p "$1/index" "$TMPDIR/index"
+index=$(git rev-parse --git-path index)
+[ ! -e "$index" ] || cp -p "$index" "$TMPDIR/index"
 mkdir -p "$TMPDIR/objects/info"
 echo "$1/objects" > "$TMPDIR/objects/info/alternates"
 export GIT_INDEX_FILE="$TMPDIR/index" GIT_OBJECT_DIRECTORY="$TMPDIR/objects"

@@ -1,0 +1,145 @@
+//! The copy level's private copies of a workspace. Each is brought up to date before a command and
+//! compared with that state after it. Nothing runs in a copy while it is being synced or read.
+//!
+//! Watchers on the workspace and on the copy say where to look, so a command costs the same among any
+//! number of files. Only what they could not see is walked.
+
+mod cargo;
+mod collect;
+mod git_index;
+mod links;
+mod manifest;
+mod marker;
+mod replica;
+mod sync;
+
+use std::collections::HashMap;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use super::{Site, StandInFiles};
+use crate::executor::workspace::{IDLE, Layer, WatchShortage};
+use replica::Replica;
+
+enum State {
+    Busy,
+    Free { replica: Box<Replica>, since: Instant },
+}
+
+/// By the folder of each copy.
+type Copies = Arc<Mutex<HashMap<PathBuf, State>>>;
+
+#[derive(Default)]
+pub struct Pool(Copies);
+
+/// One copy, for as long as a command or its changes need it.
+pub struct Slot {
+    pool: Copies,
+    folder: PathBuf,
+    tree: PathBuf,
+    /// Goes back to the pool. Absent if a sync failed, so that the next one assumes nothing.
+    replica: Mutex<Option<Box<Replica>>>,
+}
+
+impl Pool {
+    /// The first copy that no command is using, up to date.
+    pub fn take(&self, site: &Site, stand_ins: &StandInFiles) -> io::Result<Slot> {
+        let mut pool = self.0.lock();
+        let mut folders = (0..).map(|number| site.state.join(format!("copy{number}")));
+        let folder = folders.find(|folder| !matches!(pool.get(folder), Some(State::Busy))).unwrap_or_default();
+        let mut replica = match pool.insert(folder.clone(), State::Busy) {
+            Some(State::Free { replica, .. }) => replica,
+            _ => Box::new(Replica::new(&folder, site.workspace)),
+        };
+        drop(pool);
+        let mut slot = Slot { pool: self.0.clone(), folder, tree: replica.tree.clone(), replica: Mutex::default() };
+        replica.sync(site, stand_ins)?;
+        *slot.replica.get_mut() = Some(replica);
+        Ok(slot)
+    }
+
+    pub fn forget(&self, state: &Path) {
+        self.forget_if(|folder, _| folder.starts_with(state));
+    }
+
+    /// Has the idle copies give up their watches, if others lack some.
+    pub fn make_room(&self) {
+        if !WatchShortage::all().is_empty() {
+            self.forget_if(|_, state| matches!(state, State::Free { since, .. } if since.elapsed() > IDLE));
+        }
+    }
+
+    fn forget_if(&self, is_meant: impl Fn(&Path, &State) -> bool) {
+        // Dropped with the lock released, since closing an inotify instance takes milliseconds.
+        let forgotten: Vec<_> = self.0.lock().extract_if(|folder, state| is_meant(folder, state)).collect();
+        drop(forgotten);
+    }
+
+    pub fn is_busy(&self, state: &Path) -> bool {
+        self.0.lock().iter().any(|(folder, copy)| matches!(copy, State::Busy) && folder.starts_with(state))
+    }
+
+    /// Takes a copy out of the pool, unless a command uses it. Says whether it did.
+    pub fn move_if_free(&self, folder: &Path, to: &Path) -> bool {
+        let mut pool = self.0.lock();
+        if matches!(pool.get(folder), Some(State::Busy)) {
+            return false;
+        }
+        pool.remove(folder);
+        fs::rename(folder, to).is_ok()
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        super::state::touch(&self.folder);
+        let mut pool = self.pool.lock();
+        match self.replica.get_mut().take() {
+            Some(replica) => pool.insert(self.folder.clone(), State::Free { replica, since: Instant::now() }),
+            None => pool.remove(&self.folder),
+        };
+    }
+}
+
+impl Slot {
+    pub fn folder(&self) -> PathBuf {
+        self.folder.clone()
+    }
+
+    pub fn home(&self) -> PathBuf {
+        self.folder.join(replica::HOME)
+    }
+
+    /// For cargo's intermediate files. It builds a crate's path into its tests, and in `target` it would take
+    /// a copy's for the workspace's own.
+    pub fn cargo(&self) -> PathBuf {
+        self.folder.join(replica::CARGO)
+    }
+
+    /// What a command must be able to read of it.
+    pub fn readable(&self) -> [PathBuf; 2] {
+        [replica::MIRROR, replica::GIT].map(|name| self.folder.join(name))
+    }
+
+    pub fn tree(&self) -> PathBuf {
+        self.tree.clone()
+    }
+
+    /// To be called again and again while a command runs, so that the kernel's queue of events does not overflow.
+    pub fn keep_up(&self) {
+        if let Some(replica) = self.replica.lock().as_mut() {
+            replica.note_own_changes();
+        }
+    }
+
+    /// All that differs from the synced state.
+    pub fn into_layer(mut self) -> io::Result<Layer> {
+        let layer = self.replica.get_mut().as_mut().ok_or(io::ErrorKind::NotFound)?.collect()?;
+        Ok(layer.keeping(self))
+    }
+}
