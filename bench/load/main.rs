@@ -20,6 +20,7 @@ mod measure;
 mod page;
 mod rewind;
 mod rig;
+mod scale;
 mod upstream;
 mod whatif;
 
@@ -27,6 +28,12 @@ const SECTIONS: &[(&str, fn())] = &[
     ("calls", calls::run),
     ("files", files::run),
     ("commands", commands::run),
+    ("large", scale::large),
+    ("huge", scale::huge),
+    ("shell", scale::in_the_shell),
+    ("store", scale::store),
+    ("watches", scale::watches),
+    ("workspaces", scale::workspaces),
     ("git", git::run),
     ("rewind", rewind::run),
     ("mcp", mcp::run),

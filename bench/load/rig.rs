@@ -11,9 +11,14 @@ use grantgate::home::{Home, Key};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub const LEVELS: [&str; 2] = ["overlay", "copy"];
+
 pub struct Rig {
     folder: tempfile::TempDir,
     broker: Option<Child>,
+    level: &'static str,
+    /// The broker then gets a user namespace with this limit on inotify watches.
+    pub max_watches: Option<usize>,
 }
 
 pub struct Agent(pub Client);
@@ -23,13 +28,19 @@ impl Rig {
         let folder = tempfile::tempdir().unwrap();
         ["ws", "policy"].iter().for_each(|name| fs::create_dir(folder.path().join(name)).unwrap());
         fs::write(folder.path().join("policy/policy.toml"), policy).unwrap();
-        let mut rig = Self { folder, broker: None };
+        let mut rig = Self { folder, broker: None, level: "overlay", max_watches: None };
         rig.serve();
         rig
     }
 
     pub fn serve(&mut self) {
-        let (mut serve, home) = (Command::new(env!("CARGO_BIN_EXE_grantgate")), self.home());
+        let home = self.home();
+        let mut serve = Command::new("env");
+        if let Some(watches) = self.max_watches {
+            let script = format!("echo {watches} > /proc/sys/user/max_inotify_watches; exec \"$@\"");
+            serve.args(["unshare", "--map-root-user", "sh", "-ec", &script, "sh"]);
+        }
+        serve.env("GRANTGATE_SANDBOX", self.level).arg(env!("CARGO_BIN_EXE_grantgate"));
         serve.args(["serve", "--listen", "127.0.0.1:0", "--log", "error", "--policy", "policy"]);
         let _ = fs::remove_file(home.endpoint());
         let broker = self
@@ -39,6 +50,14 @@ impl Rig {
             assert!(broker.try_wait().unwrap().is_none(), "the broker did not start");
             std::thread::sleep(Duration::from_millis(1));
         }
+    }
+
+    /// Fails on a machine that lacks the level.
+    pub fn restart_at(&mut self, level: &'static str) {
+        self.stop();
+        self.level = level;
+        self.serve();
+        assert_eq!(self.operator().get::<Value>("/v1/overview").unwrap()["sandbox"]["level"], level);
     }
 
     pub fn stop(&mut self) {
@@ -79,8 +98,20 @@ impl Rig {
     }
 
     pub fn agent(&self) -> Agent {
-        let session = NewSession { workspace: Some(self.ws("")), ..NewSession::default() };
-        Agent(Client::connect(&self.home(), Key::Host).unwrap().open_session(&session).unwrap().1)
+        self.agent_in("")
+    }
+
+    /// With a folder of the workspace as its own.
+    pub fn agent_in(&self, folder: &str) -> Agent {
+        self.open(&NewSession { workspace: Some(self.ws(folder)), ..NewSession::default() })
+    }
+
+    pub fn agent_in_worktree(&self) -> Agent {
+        self.open(&NewSession { workspace: Some(self.ws("")), worktree: true, ..NewSession::default() })
+    }
+
+    fn open(&self, session: &NewSession) -> Agent {
+        Agent(Client::connect(&self.home(), Key::Host).unwrap().open_session(session).unwrap().1)
     }
 
     /// Runs a program in the workspace. `grantgate` is the binary under test.
