@@ -38,6 +38,7 @@ mod kilo;
 mod labels;
 mod ladder;
 mod layers;
+mod levels;
 mod limits;
 mod mail;
 mod mcp;

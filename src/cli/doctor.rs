@@ -5,9 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use serde::Serialize;
 
 use super::context::Context;
+use super::level::{own_path, step_to_overlay, support};
 use super::output::{Exit, split, table};
 use crate::broker::Overview;
-use crate::call::{Code, Context as _, Level, count, name_of};
+use crate::call::{Level, count, name_of};
 use crate::executor::{Executor, Support, WatchShortage};
 use crate::home::Key;
 use crate::ledger;
@@ -41,6 +42,9 @@ pub(super) fn run(context: &Context) -> Exit {
         findings.into_iter().map(|(name, (status, detail))| Check { name, status, detail }).collect();
     for (status, detail) in watches(context) {
         checks.push(Check { name: "watches", status, detail });
+    }
+    for (status, detail) in lowered_workspaces(context) {
+        checks.push(Check { name: "workspace", status, detail });
     }
     for (name, detail) in super::space::report(&context.home) {
         checks.push(Check { name, status: Health::Ok, detail });
@@ -107,32 +111,18 @@ fn broker(context: &Context) -> Finding {
     }
 }
 
-/// The running broker's sandbox, or else the one that a broker would get.
 fn sandbox(context: &Context) -> Finding {
-    let running = context
-        .operator()
-        .and_then(|operator| operator.get::<Overview>("/v1/overview"))
-        .map(|overview| overview.sandbox);
-    let tried = || {
-        let folder = tempfile::tempdir().or_fault(Code::Io, "a folder for the trial")?;
-        Executor::probe_sandbox(&folder.path().canonicalize().or_fault(Code::Io, "a folder for the trial")?)
-    };
-    let Support { level, shortfall, cgroups } = match running.or_else(|_| tried()) {
+    let Support { level, shortfall, cgroups } = match support(context) {
         Ok(support) => support,
         Err(fault) => return (Health::Fail, fault.message),
     };
     let shortfall = shortfall.unwrap_or_default();
-    let binary = own_path().replace('\'', r"'\''");
-    let install = format!(
-        "Where AppArmor restricts user namespaces, as on Ubuntu 24.04, this gives the overlay level after a restart of the broker: \
-         '{binary}' doctor --apparmor-profile | sudo sh -c 'cat > /etc/apparmor.d/grantgate && apparmor_parser -r /etc/apparmor.d/grantgate'"
-    );
     match level {
         Some(Level::Overlay) => (
             Health::Ok,
             format!("overlay level, with limits enforced by {}", if cgroups { "cgroups" } else { "polling" }),
         ),
-        Some(Level::Copy) => (Health::Warn, format!("copy level ({shortfall}). {install}")),
+        Some(Level::Copy) => (Health::Warn, format!("copy level ({shortfall}). {}", step_to_overlay(&shortfall))),
         None => (Health::Warn, format!("none, so commands are refused ({shortfall}). The file tools work.")),
     }
 }
@@ -152,8 +142,11 @@ fn watches(context: &Context) -> Vec<Finding> {
     overview.into_iter().flat_map(|overview| overview.watch_shortages).map(warn).collect()
 }
 
-fn own_path() -> String {
-    std::env::current_exe().map_or_else(|_| "grantgate".into(), |path| path.display().to_string())
+/// A warning for each workspace whose last command could not have the overlay level.
+fn lowered_workspaces(context: &Context) -> Vec<Finding> {
+    let overview = context.operator().and_then(|operator| operator.get::<Overview>("/v1/overview"));
+    let warn = |(workspace, obstacle)| (Health::Warn, format!("copy level in {workspace}, since {obstacle}"));
+    overview.into_iter().flat_map(|overview| overview.lowered_workspaces).map(warn).collect()
 }
 
 pub(super) fn apparmor_profile(context: &Context) -> Exit {

@@ -1,8 +1,10 @@
 //! `init`.
 
 use super::context::Context;
+use super::level::{step_to_overlay, support};
 use super::output::{Exit, Lines, split};
-use crate::call::Result;
+use crate::call::{Level, Result};
+use crate::executor::Support;
 use crate::integrations::init::{AgentClient, FileOutcome, Setup, SetupFile, set_up};
 use crate::integrations::is_on_path;
 
@@ -18,7 +20,25 @@ impl Init {
         if !is_on_path() {
             context.out.remark(&["The client runs `grantgate`, which is not on your PATH: put it there.".into()]);
         }
-        Ok(context.out.show(&setup, describe))
+        let exit = context.out.show(&setup, describe);
+        // The files are written, so a sandbox that cannot be tried is for `doctor` to explain.
+        context.out.remark(&support(context).map(describe_sandbox).unwrap_or_default());
+        Ok(exit)
+    }
+}
+
+fn describe_sandbox(support: Support) -> Lines {
+    let shortfall = support.shortfall.unwrap_or_default();
+    match support.level {
+        Some(Level::Overlay) => Lines::new(),
+        Some(Level::Copy) => vec![
+            String::new(),
+            format!("Commands will run at the copy level ({shortfall})."),
+            "There the workspace has another path, `/tmp` cannot be written, and ports are shared with this machine."
+                .into(),
+            step_to_overlay(&shortfall),
+        ],
+        None => vec![String::new(), format!("Commands will be refused, since there is no sandbox ({shortfall}).")],
     }
 }
 

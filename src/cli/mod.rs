@@ -13,6 +13,7 @@ mod init;
 mod kilo;
 mod label;
 mod lending;
+mod level;
 mod mandate;
 mod mcp;
 mod output;

@@ -25,6 +25,7 @@ mod workspace;
 
 mod secrets;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -130,6 +131,10 @@ impl Executor {
 
     pub fn sandbox(&self) -> &Support {
         self.sandbox.support()
+    }
+
+    pub fn lowered_workspaces(&self) -> BTreeMap<String, String> {
+        self.sandbox.lowered_workspaces()
     }
 
     /// The long step that commands in a workspace are waiting for, if there is one.

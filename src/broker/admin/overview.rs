@@ -1,5 +1,7 @@
 //! How the broker is doing.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +30,9 @@ pub struct Overview {
     /// The kernel's limits that leave some folders without a watch, which makes calls slower.
     #[serde(default)]
     pub watch_shortages: Vec<WatchShortage>,
+    /// The workspaces whose last command ran at the copy level though this machine has the overlay level, and why.
+    #[serde(default)]
+    pub lowered_workspaces: BTreeMap<String, String>,
     pub hold: Option<String>,
     pub sessions: usize,
     pub pending: usize,
@@ -49,6 +54,7 @@ impl Admin {
             policy: rules.policy.digest(),
             sandbox: self.executor.sandbox().clone(),
             watch_shortages: WatchShortage::all(),
+            lowered_workspaces: self.executor.lowered_workspaces(),
             hold: rules.hold,
             sessions: self.sessions.count_in_use(),
             pending: self.sessions.pending().len(),

@@ -18,6 +18,7 @@ use crate::call::Digest;
 use crate::executor::workspace::{Workspace, Writer, joined, remove_tree};
 
 const PREFIX: &str = ".grantgate-";
+const SETGID: u32 = 0o2000;
 
 /// Which of a path's two temporary names is meant.
 #[derive(Clone, Copy)]
@@ -137,15 +138,18 @@ impl<'a> Staging<'a> {
     }
 }
 
-/// A new file takes the owner of the one that it replaces. Root's takes its folder's.
+/// A new file takes the owner and group of the one that it replaces. Root's takes its folder's, and anyone's takes
+/// the group of a setgid folder, as if it had been made there.
 pub(super) fn keep_owner(workspace: &Workspace, new: &File, like: &Path, folder: &File) -> io::Result<()> {
     let owner = match workspace.metadata(like)? {
         Some(old) if !old.is_dir() => old,
-        _ if nix::unistd::geteuid().is_root() => folder.metadata()?,
-        _ => return Ok(()),
+        _ => match folder.metadata()? {
+            folder if nix::unistd::geteuid().is_root() || folder.mode() & SETGID != 0 => folder,
+            _ => return Ok(()),
+        },
     };
-    // Only root may give a file away. Anyone else keeps it, as an editor would.
-    let _ = fchown(new, Some(owner.uid()), Some(owner.gid()));
+    // Only root may give a file away. Anyone else keeps it, as an editor would, and may give it to a group of theirs.
+    let _ = fchown(new, Some(owner.uid()), Some(owner.gid())).or_else(|_| fchown(new, None, Some(owner.gid())));
     Ok(())
 }
 

@@ -67,6 +67,8 @@ pub struct Support {
 pub struct Sandbox {
     folder: PathBuf,
     support: Support,
+    /// What kept each workspace's last command from the overlay level.
+    lowered: Mutex<BTreeMap<PathBuf, String>>,
     cgroups: Option<cgroup::Delegation>,
     /// The oldest first.
     systems: Mutex<Vec<Arc<layout::System>>>,
@@ -193,6 +195,7 @@ impl Sandbox {
             spares: spares::Spares::new(folder.clone())?,
             folder,
             support,
+            lowered: Mutex::default(),
             cgroups: None,
             systems: Mutex::default(),
             furnished: Default::default(),
@@ -268,13 +271,30 @@ impl Sandbox {
         &self.support
     }
 
-    /// The level for this workspace. Never anything unconfined.
-    pub fn level_for(&self, workspace: &Path) -> Result<Level> {
-        let is_overlay = self.level()? == Level::Overlay && overlay::suits(workspace, &self.folder);
-        Ok(if is_overlay { Level::Overlay } else { Level::Copy })
+    /// The level for this workspace. Never anything unconfined. `foreign` is an entry that the command would
+    /// see, and that has another owner or group.
+    pub fn level_for(&self, workspace: &Path, foreign: Option<&Path>) -> Result<Level> {
+        if self.level()? == Level::Copy {
+            return Ok(Level::Copy);
+        }
+        let Some(obstacle) = overlay::obstacle(workspace, &self.folder, foreign) else {
+            self.lowered.lock().remove(workspace);
+            return Ok(Level::Overlay);
+        };
+        let mut lowered = self.lowered.lock();
+        lowered.retain(|workspace, _| workspace.exists());
+        lowered.insert(workspace.into(), obstacle);
+        Ok(Level::Copy)
     }
 
-    fn level(&self) -> Result<Level> {
+    pub fn lowered_workspaces(&self) -> BTreeMap<String, String> {
+        let lowered = self.lowered.lock();
+        let present = lowered.iter().filter(|(workspace, _)| workspace.exists());
+        present.map(|(workspace, obstacle)| (workspace.display().to_string(), obstacle.clone())).collect()
+    }
+
+    /// The best that this machine has.
+    pub fn level(&self) -> Result<Level> {
         let missing = self.support.shortfall.as_deref().unwrap_or_default();
         self.support.level.ok_or_else(|| {
             Fault::new(
@@ -327,7 +347,7 @@ impl Sandbox {
 
     /// For a site that is never used again, and whose changes are dropped. Gives the standard output.
     pub fn run_once(&self, site: &Site, program: &Program, interrupt: Interrupt) -> Result<(Exit, Captured)> {
-        let level = self.level_for(site.workspace)?;
+        let level = self.level_for(site.workspace, None)?;
         let ran =
             self.run_at(level, site, &StandInFiles::new(), program, interrupt, false).map(|ran| (ran.exit, ran.stdout));
         self.copies.forget(&site.state);

@@ -6,19 +6,27 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use nix::sys::stat::{Mode, SFlag, mknod};
-use nix::unistd::{getegid, geteuid};
 
 use super::{Site, StandInFiles};
-use crate::executor::workspace::{Layer, mounts_of, open_up};
+use crate::executor::workspace::{Layer, is_ours, mounts_of, open_up, shown};
 
-/// A user namespace maps one user and one group, and the overlay cannot copy up anyone else's files.
-/// Nor may its layers contain each other, and it does not show what is mounted inside the workspace.
-/// It shows a secret that appears meanwhile, so it needs a file system on which that is noticed.
-pub fn suits(workspace: &Path, sandbox: &Path) -> bool {
-    let is_ours = |owner: fs::Metadata| (owner.uid(), owner.gid()) == (geteuid().as_raw(), getegid().as_raw());
-    workspace.metadata().is_ok_and(is_ours)
-        && !sandbox.starts_with(workspace)
-        && matches!(mounts_of(workspace).as_slice(), [only] if only.is_watchable)
+/// Why a workspace cannot have an overlay, in words for the person.
+pub fn obstacle(workspace: &Path, sandbox: &Path, foreign: Option<&Path>) -> Option<String> {
+    let mounts = mounts_of(workspace);
+    let cure = r#"`chown -R "$(id -u):$(id -g)"` on it gives the overlay level"#;
+    if sandbox.starts_with(workspace) {
+        // The layers may not contain each other.
+        Some("it holds the broker's home. A GRANTGATE_HOME outside it gives the overlay level".into())
+    } else if let Some(inner) = mounts.get(1) {
+        Some(format!("an overlay would not show what is mounted at {}", shown(&inner.path)))
+    } else if !mounts.iter().all(|mount| mount.is_watchable) {
+        // An overlay shows a secret that appears meanwhile, so that must be noticed.
+        Some("its file system does not report changes. A local disk gives the overlay level".into())
+    } else if !workspace.metadata().is_ok_and(|top| is_ours(&top)) {
+        Some(format!("it has another owner or group. {cure}"))
+    } else {
+        foreign.map(|path| format!("{} has another owner or group. {cure}", shown(path)))
+    }
 }
 
 fn inner_links<'a>(site: &'a Site) -> impl Iterator<Item = (&'a Path, &'a PathBuf)> {

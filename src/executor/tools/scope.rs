@@ -123,7 +123,7 @@ impl<'a> Names<'a> {
     }
 
     pub fn require_sandbox(&self) -> Result<()> {
-        self.parts.sandbox.level_for(self.view.path()).map(drop)
+        self.parts.sandbox.level().map(drop)
     }
 
     /// The names that a dotenv file sets, which any command of the session could list. Absent for other files.

@@ -15,10 +15,11 @@ use crate::executor::change::{
     Blob, BuildFolders, Exemption, MAX_ENTRIES, Node, Step, Transaction, database_of, has_below, has_writer, is_marker,
     was_only_read,
 };
-use crate::executor::workspace::{Layer, View, io_fault, remove_tree, shown};
+use crate::executor::workspace::{Layer, View, below, io_fault, mounts_of, remove_tree, shown};
 use crate::gate;
 
 const STAYS: &str = "it is protected, and stays where it is";
+const MOUNTED: &str = "it is a mount point, which cannot be removed or replaced";
 
 #[derive(Default)]
 pub struct Collected {
@@ -44,6 +45,8 @@ struct Collector<'a> {
     layer: &'a Layer,
     /// The paths that the command could not see, and so did not mean to change.
     masks: &'a BTreeSet<PathBuf>,
+    /// What is mounted inside the workspace.
+    mounts: BTreeSet<PathBuf>,
     others: &'a Others<'a>,
     folders: BuildFolders<'a>,
     found: Collected,
@@ -68,6 +71,7 @@ impl Collected {
             view,
             layer,
             masks,
+            mounts: mounts_of(view.path()).into_iter().skip(1).map(|mount| mount.path).collect(),
             others: &others,
             folders: BuildFolders::new(view, layer, tracks_below),
             found: Self::default(),
@@ -157,7 +161,8 @@ impl Collector<'_> {
 
     /// Whether an exempt file or folder holds nothing that must stay or be journalled.
     fn is_disposable(&self, top: &Path, entry: &Metadata, exemption: Exemption) -> bool {
-        if has_below(self.masks, top) || self.others.have_changed_below(top) || self.others.is_newer(top, entry) {
+        let holds_what_stays = has_below(self.masks, top) || below(&self.mounts, top).next().is_some();
+        if holds_what_stays || self.others.have_changed_below(top) || self.others.is_newer(top, entry) {
             return false;
         }
         if !entry.is_dir() {
@@ -349,7 +354,9 @@ impl Collector<'_> {
         let mut clashing = HashMap::new();
         for (step, touches) in transaction.steps.iter().zip(transaction.touches(self.view)?) {
             let Step::Replace { path, before, after } = step else { continue };
-            if let Some(reason) = touches.iter().find_map(|touch| refusal(self.view, touch)) {
+            let is_mounted = self.mounts.contains(path) && !(before.is_folder() && after.is_folder());
+            let refused = touches.iter().find_map(|touch| refusal(self.view, touch));
+            if let Some(reason) = refused.or_else(|| is_mounted.then(|| MOUNTED.into())) {
                 self.withhold(path, reason);
                 self.stranded.extend(after.contents());
             } else if !before.is_folder() && !step.makes_folder() && self.others.have_changed(path) {

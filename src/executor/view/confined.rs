@@ -132,7 +132,8 @@ impl Confined {
     }
 
     pub fn run(&self, program: Program, cancel: &Cancel) -> Result<Ran> {
-        let level = self.sandbox.level_for(self.view.path())?;
+        let is_seen = |path: &&Path| !path.ancestors().any(|folder| self.masks.contains(folder));
+        let level = self.sandbox.level_for(self.view.path(), self.view.foreign().find(is_seen))?;
         let site = self.site(level);
         let mut exposures = vec![Exposure::new(&self.view, &self.masks, &self.stand_ins, level)];
         exposures.extend(self.lent.iter().map(Exposure::of_lent));

@@ -9,6 +9,7 @@ mod layer;
 mod marks;
 mod masks;
 mod mounts;
+mod owners;
 mod quota;
 mod recording;
 mod registry;
@@ -38,6 +39,7 @@ pub use keys::{
 pub use layer::Layer;
 pub use marks::Marks;
 pub use mounts::mounts_of;
+pub use owners::is_ours;
 pub use quota::WatchShortage;
 pub use recording::{Changes, Event, Recording};
 pub use registry::{IDLE, Workspaces};

@@ -147,6 +147,11 @@ impl View {
         self.own.iter().filter_map(|own| Some(own.strip_prefix(self.path()).ok()?.to_owned()))
     }
 
+    /// The topmost entries that we could change, and that have another owner or group.
+    pub fn foreign(&self) -> impl Iterator<Item = &Path> {
+        self.path_index.foreign.iter().map(PathBuf::as_path)
+    }
+
     /// The folders that the watcher could not look into.
     pub(super) fn closed(&self) -> &BTreeSet<PathBuf> {
         &self.path_index.closed

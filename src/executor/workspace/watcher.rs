@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use super::aliases::Aliases;
 use super::mounts::{Mount, mounts_of};
+use super::owners::is_foreign;
 use super::recording::{Event, Recordings};
 use super::stamp::Stamp;
 use super::watches::Watches;
@@ -54,6 +55,8 @@ pub struct PathIndex {
     pub guarded: BTreeSet<PathBuf>,
     /// Folders that could not be looked into, and so may hold anything.
     pub closed: BTreeSet<PathBuf>,
+    /// The topmost entries that we could change, and that have another owner or group.
+    pub foreign: BTreeSet<PathBuf>,
 }
 
 #[derive(Default)]
@@ -66,6 +69,7 @@ pub(super) struct Watcher {
     git_configs: BTreeMap<PathBuf, Option<Stamp>>,
     links: BTreeSet<PathBuf>,
     closed: BTreeSet<PathBuf>,
+    foreign: BTreeSet<PathBuf>,
     guarded: BTreeSet<PathBuf>,
     /// The latest guarded names in events, and how many there have been.
     sighted: VecDeque<PathBuf>,
@@ -102,6 +106,7 @@ impl Watcher {
             aliases: Aliases::find(workspace, policy, &self.links, &self.guarded),
             guarded: self.guarded.clone(),
             closed: self.closed.clone(),
+            foreign: self.foreign.clone(),
         };
         (self.path_index.get_or_insert_with(|| Arc::new(watcher())).clone(), self.sightings)
     }
@@ -189,13 +194,13 @@ impl Watcher {
     /// Forgets all at and below a path, and looks again.
     fn revisit(&mut self, workspace: &Workspace, policy: &Policy, path: &Path) {
         let known: BTreeSet<_> = below(&self.guarded, path).cloned().collect();
-        for set in [&mut self.links, &mut self.guarded, &mut self.closed] {
+        for set in [&mut self.links, &mut self.guarded, &mut self.closed, &mut self.foreign] {
             if set.extract_if(subtree(path), |_| true).count() > 0 {
                 self.path_index = None;
             }
         }
         if let Ok(Some(metadata)) = workspace.metadata(path)
-            && self.note(policy, path, metadata.file_type())
+            && self.note(workspace, policy, path, metadata.file_type())
         {
             self.walk(workspace, policy, path.into());
             // A folder that is new or has no watch reports none of its entries.
@@ -220,7 +225,7 @@ impl Watcher {
             for entry in entries {
                 let name = PathBuf::from(entry.file_name());
                 let path = folder.join(&name);
-                if !entry.file_type().is_ok_and(|kind| self.note(policy, &path, kind)) {
+                if !entry.file_type().is_ok_and(|kind| self.note(workspace, policy, &path, kind)) {
                     continue;
                 }
                 if policy.has_build_name(&name) {
@@ -233,7 +238,7 @@ impl Watcher {
     }
 
     /// Records an entry, and says whether to look inside it.
-    fn note(&mut self, policy: &Policy, path: &Path, kind: FileType) -> bool {
+    fn note(&mut self, workspace: &Workspace, policy: &Policy, path: &Path, kind: FileType) -> bool {
         let parent = path.parent().unwrap_or(path);
         let in_guarded = self.guarded.contains(parent);
         // Of git's own folder, only the configuration and the hooks can name a workspace file.
@@ -242,6 +247,10 @@ impl Watcher {
         }
         if in_guarded || policy.paths().may_restrict_reading(&path.to_string_lossy(), kind.is_dir()) {
             self.guarded.insert(path.into());
+            self.path_index = None;
+        }
+        if !parent.ancestors().any(|folder| self.foreign.contains(folder)) && is_foreign(&workspace.path().join(path)) {
+            self.foreign.insert(path.into());
             self.path_index = None;
         }
         if kind.is_symlink() {

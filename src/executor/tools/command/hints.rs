@@ -31,6 +31,32 @@ const NETWORK: &[&str] = &[
 const TEST_FOLDERS: &[&str] = &["test", "tests", "__tests__", "spec", "testdata", "fixtures"];
 const REFUSED: &[&str] = &["permission denied", "operation not permitted", "eacces", "eperm", "read-only file system"];
 
+const MISSING: &[&str] = &["no such file", "enoent", "(os error 2)", "cannot find", "does not exist"];
+
+/// What a command lacks without namespaces: the signs of each, and what to do instead.
+const COPY_LIMITS: &[(&[&str], &str)] = &[
+    (
+        &["already in use", "eaddrinuse", "address in use", " is in use"],
+        "ports are shared with the person's programs and other commands, so take another port, or port 0",
+    ),
+    (
+        &["path too long", "path is too long", "socket path", "shorter than sun_len", "listen einval"],
+        "folders have longer paths, and a Unix socket's may have 107 bytes, so give it a relative path, or one directly in $TMPDIR",
+    ),
+    (
+        &["protocol not supported", "eprotonosupport"],
+        "the only sockets are TCP, UDP and Unix streams, so use one of those",
+    ),
+    (
+        &["function not implemented", "enosys"],
+        "there are no System V semaphores, message queues, pairs of datagram sockets or multicast groups, so use pipes, POSIX semaphores or streams",
+    ),
+    (
+        REFUSED,
+        "the workspace has another path, and /tmp, /dev/shm and most of /sys are closed, so use relative paths, $TMPDIR and $HOME, which alone can be written",
+    ),
+];
+
 pub fn for_failure(output: &str, level: Level, confined: &Confined) -> Vec<String> {
     let output = output.to_lowercase();
     let says = |signs: &[&str]| signs.iter().any(|sign| output.contains(sign));
@@ -41,7 +67,10 @@ pub fn for_failure(output: &str, level: Level, confined: &Confined) -> Vec<Strin
                 .into(),
         );
     }
-    if says(&[
+    if says(&["connection refused", "econnrefused", "couldn't connect to server", "could not connect to server"]) {
+        hints.push("A command reaches only the ports and sockets that it has opened itself, and a server ends with its command: start the server in the same command, and wait until it listens.".into());
+    }
+    let is_about_git = says(&[
         ".lock'",
         "unable to create",
         "cannot lock ref",
@@ -49,33 +78,28 @@ pub fn for_failure(output: &str, level: Level, confined: &Confined) -> Vec<Strin
         "insufficient permission for adding",
     ]) && says(REFUSED)
         || says(&["could not write index"])
-        || says(&[".git/"]) && says(REFUSED)
-    {
+        || says(&[".git/"]) && says(REFUSED);
+    if is_about_git {
         hints.push(
             "In the sandbox, git can only read the repository: the git_ tools commit, switch, merge, restore, fetch and push. Nothing amends, stashes, tags or deletes a branch: ask the person."
                 .into(),
         );
-    } else if says(REFUSED) && level == Level::Copy {
-        hints.push("The sandbox is at the copy level: use paths relative to the workspace, and $TMPDIR for /tmp. It has no local sockets, terminals or shared memory; `grantgate doctor` tells the person how to get the overlay level, which has.".into());
+    } else if level == Level::Copy {
+        hints.extend(for_copy_level(&says));
     } else if says(REFUSED) {
-        hints.push("In the sandbox only the workspace, /tmp and a throw-away home can be written. Install packages into the project, as into a .venv.".into());
+        hints.push("In the sandbox only the workspace, /tmp and the session's own home can be written. Install packages into the project, as into a .venv.".into());
+    }
+    if level == Level::Overlay && says(&["value too large for defined data type", "eoverflow", "cross-device link"]) {
+        hints.push("In the sandbox a rename cannot leave the workspace, where `mv` can. Nor can it move a file that another user owns: copy that and remove the old one, or ask the person to `chown` it.".into());
     }
     let view = &confined.view;
     let repository = Repository::around(view.path());
     if says(&["source: not found", "[[: not found"]) {
-        hints.push("`shell` is POSIX sh: write `.` for `source`, or run `bash -c`.".into());
-    } else if says(&[": not found", "cannot find module"])
-        && repository.as_ref().is_some_and(|repository| repository.top != view.path())
-    {
-        hints.push("The sandbox shows nothing above the workspace, such as a shared node_modules: the person can open the repository's top instead.".into());
+        hints.push("That script ran in `sh`, which is not bash: write `.` for `source` and `[` for `[[`, or run it with `bash`.".into());
+    } else if says(&["../"]) && says(MISSING) {
+        hints.push("A command sees a folder beside or above the workspace only if it is lent: the person can start `grantgate mcp --read DIR`.".into());
     } else if says(&[": not found", "command not found", "(os error 2)"]) {
-        hints.push("If a program is installed but not found, the sandbox cannot see its folder: the person can add that to `sandbox.read` in the policy.".into());
-    }
-    if says(&["cross-device link"]) {
-        hints.push(
-            "In the sandbox rename(2) cannot move a folder that existed before the command: use `mv` or fs_move."
-                .into(),
-        );
+        hints.push("If a program is installed but not found, the sandbox cannot see its folder: the person can put that on the client's PATH, or add it to `sandbox.read` in the policy.".into());
     }
     if says(&["not a git repository"]) && repository.is_some_and(|repository| repository.is_above(view)) {
         hints.push("A session with a higher label wrote to the repository, so it does not exist for this session's commands. Call git_status, which raises this session to that label, or ask the person to run `grantgate label clear` on its `.git`.".into());
@@ -108,6 +132,20 @@ pub fn for_failure(output: &str, level: Level, confined: &Confined) -> Vec<Strin
         hints.push(format!("{} is {kind}, so it does not exist in the sandbox. {advice}.", shown(mask)));
     }
     hints
+}
+
+fn for_copy_level(says: &impl Fn(&[&str]) -> bool) -> Option<String> {
+    let mut limits: Vec<_> = COPY_LIMITS.iter().filter(|(signs, _)| says(signs)).map(|(_, limit)| *limit).collect();
+    if says(&["broken pipe", "epipe"]) && says(&["udp", "dgram", "datagram"]) {
+        limits.push("a UDP socket cannot use `send` or `write`, so use `sendto` or `sendmsg`");
+    }
+    (!limits.is_empty()).then(|| {
+        format!(
+            "The sandbox is at the copy level, where {}. `grantgate doctor` tells the person why, and how to get the \
+             overlay level.",
+            limits.join(". Also, ")
+        )
+    })
 }
 
 /// `fixtures` exempts only credentials, and only in a folder with a plain name.
