@@ -70,6 +70,7 @@ fn the_published_schema_is_current_and_fits_every_shipped_policy() {
         include_str!("../risk-classes/forbidden.toml"),
         include_str!("../risk-classes/default.toml"),
         include_str!("../risk-classes/commands.toml"),
+        include_str!("../risk-classes/package-managers.toml"),
         include_str!("../risk-classes/roles.toml"),
         include_str!("../corpus/ablations/irreversibility.toml"),
         include_str!("../corpus/ablations/origin.toml"),

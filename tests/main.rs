@@ -45,6 +45,8 @@ mod mcp;
 mod model;
 mod outside;
 mod own_devices;
+mod package_caches;
+mod package_managers;
 mod people;
 mod plugin;
 mod policy;

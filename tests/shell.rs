@@ -44,8 +44,8 @@ fn a_sessions_home_and_temporary_files_last_until_it_ends_and_are_no_other_sessi
     at_each_level("", |world, level| {
         let tmp = if level == "overlay" { "/tmp" } else { "$TMPDIR" };
         let agent = world.agent();
-        agent.stdout(&format!("mkdir -p ~/.config/tool; echo kept | tee ~/.config/tool/rc {tmp}/a $TMPDIR/b"));
-        let read = format!("cat ~/.config/tool/rc {tmp}/a $TMPDIR/b 2>/dev/null; true");
+        agent.stdout(&format!("mkdir -p ~/.config/tool; echo kept | tee ~/.config/tool/own-rc {tmp}/a $TMPDIR/b"));
+        let read = format!("cat ~/.config/tool/own-rc {tmp}/a $TMPDIR/b 2>/dev/null; true");
         assert_eq!(agent.stdout(&read), "kept\n".repeat(3));
         assert_eq!(world.agent().stdout(&read), "");
         assert_eq!(world.session(json!({ "parent": agent.session })).stdout(&read), "");
@@ -54,7 +54,7 @@ fn a_sessions_home_and_temporary_files_last_until_it_ends_and_are_no_other_sessi
         world.crash_and_restart();
         assert_eq!(agent.stdout(&read), "kept\n".repeat(3));
         world.host().post(&format!("/v1/sessions/{}/end", agent.session), json!({})).ok();
-        eventually("its files are gone", || world.sh("find ../home/sandbox -name rc 2>/dev/null; true").is_empty());
+        eventually("its files are gone", || world.sh("find ../home/sandbox -name own-rc 2>/dev/null; true").is_empty());
     });
 }
 

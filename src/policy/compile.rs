@@ -8,7 +8,9 @@ use toml::Spanned;
 use super::check::{Checker, Layer};
 use super::document::{CommandRule, Document};
 use super::error::suggest;
-use super::{BUILT_IN_TOOLS, Command, PathRule, PathRules, Policy, PolicyErrors, SandboxRules, Source, TESTS_PASSED};
+use super::{
+    BUILT_IN_TOOLS, Command, PathRule, PathRules, Patterns, Policy, PolicyErrors, SandboxRules, Source, TESTS_PASSED,
+};
 use crate::call::Digest;
 
 const MAX_LIMIT: u64 = 1_000_000_000;
@@ -80,6 +82,8 @@ impl Policy {
             sources,
             paths: PathRules::new(paths, &fixtures).map_err(too_big)?,
             targets: PathRules::new(targets, &[]).map_err(too_big)?,
+            relocated: Patterns::new(policy.sandbox.relocated.iter().map(String::as_str).enumerate())
+                .map_err(too_big)?,
             ..policy
         })
     }
@@ -196,6 +200,11 @@ impl Draft {
         self.policy.sandbox.settings.extend(check.each(rules.settings, is_in_home, hint));
         self.policy.sandbox.env.extend(rules.env);
         self.policy.sandbox.set.extend(rules.set);
+        self.policy.sandbox.derived.extend(rules.derived);
+        self.policy.sandbox.edit.extend(rules.edit);
+        self.policy.sandbox.store.extend(rules.store);
+        check.patterns(&rules.relocated);
+        self.policy.sandbox.relocated.extend(rules.relocated.into_iter().map(Spanned::into_inner));
     }
 
     fn add_command(&mut self, name: Spanned<String>, rule: CommandRule, check: &mut Checker) {

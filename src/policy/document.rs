@@ -7,6 +7,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::declarations::{ConditionRule, RoleRule, SanitizerRule};
+use super::packages::{SettingsEdit, Store};
 use super::result::ResultRule;
 use super::spanned::{SpannedStrings, with_readers};
 use super::terms::Terms;
@@ -320,11 +321,29 @@ pub struct SandboxRules<Text = String> {
     pub env: Vec<String>,
     /// Variables that are set.
     pub set: BTreeMap<String, String>,
+    /// Variables that are made of words, each left out if a `${name}` in it has no value.
+    pub derived: BTreeMap<String, Vec<String>>,
+    /// How files in `settings` are changed.
+    pub edit: BTreeMap<String, SettingsEdit>,
+    /// Where tools keep their downloads, and what of the user's is lent.
+    pub store: BTreeMap<String, Store>,
+    /// Files whose absolute paths are rewritten for a copy of the workspace.
+    pub relocated: Vec<Text>,
 }
 
 impl<Text> Default for SandboxRules<Text> {
     fn default() -> Self {
-        Self { read: Vec::new(), caches: Vec::new(), settings: Vec::new(), env: Vec::new(), set: BTreeMap::new() }
+        Self {
+            read: Vec::new(),
+            caches: Vec::new(),
+            settings: Vec::new(),
+            env: Vec::new(),
+            set: BTreeMap::new(),
+            derived: BTreeMap::new(),
+            edit: BTreeMap::new(),
+            store: BTreeMap::new(),
+            relocated: Vec::new(),
+        }
     }
 }
 

@@ -5,11 +5,8 @@ use std::collections::BTreeMap;
 use super::document::SandboxRules;
 use crate::call::secret;
 
-/// They say where the person's settings are.
-const ALWAYS_KEPT: [&str; 2] = ["HOME", "CARGO_HOME"];
-
 impl SandboxRules {
-    /// The variables that `env` lists or that an entry of `read` starts with, less any credential in them.
+    /// The variables that `env` lists or that a path in `read` or of a store starts with, less any credential in them.
     pub fn keep(&self, variables: impl IntoIterator<Item = (String, String)>) -> BTreeMap<String, String> {
         let mut kept = BTreeMap::new();
         for (name, value) in variables.into_iter().filter(|(name, _)| self.uses(name)) {
@@ -22,7 +19,8 @@ impl SandboxRules {
     }
 
     fn uses(&self, name: &str) -> bool {
-        let mut in_paths = self.read.iter().filter_map(|path| path.strip_prefix('$')?.split('/').next());
-        ALWAYS_KEPT.contains(&name) || self.env.iter().any(|listed| listed == name) || in_paths.any(|used| used == name)
+        let paths = self.read.iter().chain(self.store.values().flat_map(|store| &store.from));
+        let mut in_paths = paths.filter_map(|path| path.strip_prefix('$')?.split('/').next());
+        name == "HOME" || self.env.iter().any(|listed| listed == name) || in_paths.any(|used| used == name)
     }
 }

@@ -12,6 +12,7 @@ mod environment;
 mod error;
 mod names;
 mod outward;
+mod packages;
 mod paths;
 mod pattern;
 mod result;
@@ -37,6 +38,7 @@ pub use document::{
 };
 pub use error::{PolicyError, PolicyErrors};
 pub use outward::{OutwardRules, UNIT};
+pub use packages::{RelativePath, Store, StoreLayout};
 pub use paths::PathRules;
 pub use pattern::Patterns;
 pub use result::ResultRule;
@@ -61,6 +63,7 @@ pub struct Policy {
     tools: BTreeMap<String, ToolRule>,
     commands: BTreeMap<String, Command>,
     sandbox: SandboxRules,
+    relocated: Patterns,
     build_folders: Vec<String>,
     development_values: Vec<String>,
     schemas: BTreeMap<String, Schema>,
@@ -109,6 +112,7 @@ impl Policy {
             sources: Vec::new(),
             limits: BTreeMap::new(),
             paths: PathRules::default(),
+            relocated: Patterns::default(),
             tools: BTreeMap::new(),
             commands: BTreeMap::new(),
             sandbox: SandboxRules::default(),
@@ -194,6 +198,10 @@ impl Policy {
 
     pub fn commands(&self) -> &BTreeMap<String, Command> {
         &self.commands
+    }
+
+    pub fn relocated(&self) -> &Patterns {
+        &self.relocated
     }
 
     pub fn sandbox(&self) -> &SandboxRules {

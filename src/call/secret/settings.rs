@@ -48,6 +48,7 @@ static PUBLIC_NAME: LazyLock<Pattern> = LazyLock::new(|| {
 static REFERENCE: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(
         r"(?x)^(?: \$[{(].* | \$[A-Z_][A-Z0-9_]* | \$[a-z_]+ | %\w+% | [<{\[`].* | (?:op|vault|keyring):.* | ENC\[.*
+        | proxypass | repopwd | optional      # the examples in the settings that Maven ships, and cannot start without
         | (?i:true|false|null|none|read|write) [)}\]]* )$",
     )
 });

@@ -28,7 +28,7 @@ pub struct Proxy {
     room: Arc<Semaphore>,
     alive: watch::Sender<()>,
     /// The certificate that the command must trust, if it has hosts.
-    pub authority: Option<String>,
+    pub authority: Option<authority::Authority>,
 }
 
 struct Shared {

@@ -62,6 +62,8 @@ pub struct System {
     toolchains: Vec<Toolchain>,
     credentials: Vec<PathBuf>,
     settings: Vec<(PathBuf, String)>,
+    /// The real paths of the person's settings files that hold nothing more than a command's.
+    clean_settings: Vec<PathBuf>,
     own_programs: Vec<(PathBuf, PathBuf)>,
     environment: Vec<(String, String)>,
 }
@@ -89,10 +91,16 @@ impl System {
         let setting_files: Vec<_> = rules.settings.iter().map(|path| user_home.join(path)).collect();
         let watched = sources.iter().chain(&setting_files).map(|path| (path.clone(), stamp(path))).collect();
         let setting = |(name, file): (&String, &PathBuf)| {
-            Some((name.into(), secret::without_credentials(&fs::read_to_string(file).ok()?)))
+            Some((name.into(), super::settings::for_commands(rules, name, fs::read_to_string(file).ok())?))
         };
         let mut passed = rules.keep(variables.clone());
         passed.retain(|name, _| rules.env.contains(name));
+        let settings: Vec<(PathBuf, String)> = rules.settings.iter().zip(&setting_files).filter_map(setting).collect();
+        let as_it_is = |(name, text): &(PathBuf, String)| {
+            let file = user_home.join(name).canonicalize().ok()?;
+            (fs::read_to_string(&file).ok()? == *text).then_some(file)
+        };
+        let clean_settings = settings.iter().filter_map(as_it_is).collect();
         let mut credentials: Vec<_> = program_folders.iter().flat_map(|folder| scripts_with_tokens(folder)).collect();
         for Toolchain { path, .. } in &toolchains {
             credentials.extend(find_credentials(policy, path, !path.starts_with(&user_home)));
@@ -107,7 +115,8 @@ impl System {
             given: given.cloned(),
             toolchains,
             credentials,
-            settings: rules.settings.iter().zip(&setting_files).filter_map(setting).collect(),
+            settings,
+            clean_settings,
             own_programs: OWN_PROGRAMS.into_iter().filter_map(own_program).collect(),
             environment: passed.into_iter().chain(rules.set.clone()).collect(),
             variables,
@@ -117,11 +126,6 @@ impl System {
 
     pub fn is_for(&self, given: Option<&Variables>) -> bool {
         self.given.as_ref() == given
-    }
-
-    /// One of the environment's variables, whether or not commands get it.
-    pub fn variable(&self, name: &str) -> Option<&str> {
-        self.variables.get(name).map(String::as_str)
     }
 
     /// `~/x` and `$NAME/x`. Absent if the variable is not set.
@@ -163,6 +167,11 @@ impl System {
             {
                 home_links.push((name.into(), path.clone()));
             }
+        }
+        // A copy lies below the broker's home, and so mostly below the person's. Tools that look for settings in
+        // each folder above meet the person's own files there, and fail if they cannot read them.
+        if own_home.is_some() {
+            readable.extend(self.clean_settings.iter().filter(|file| !file.starts_with(site.workspace)).cloned());
         }
         holes.retain(|hole| readable.iter().any(|path| hole.starts_with(path)));
         for hoisted in &site.hoisted {
@@ -209,7 +218,7 @@ pub fn prefer_own_programs(environment: &mut [(String, String)], stage: &Stage) 
     }
 }
 
-fn lies_in_credentials(policy: &Policy, real: &Path) -> bool {
+pub fn lies_in_credentials(policy: &Policy, real: &Path) -> bool {
     real.ancestors().any(|path| path.metadata().is_ok_and(|entry| is_credential(policy, path, entry.file_type())))
 }
 

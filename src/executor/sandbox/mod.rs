@@ -13,12 +13,12 @@ mod launcher;
 mod layout;
 mod nursery;
 mod overlay;
-mod pre_commit;
 mod process;
 mod protocol;
 mod prune;
 mod relocate;
 mod service;
+mod settings;
 mod spares;
 mod state;
 mod toolchains;
@@ -40,6 +40,7 @@ use home::SessionFolder;
 pub use launcher::{LAUNCHER_ARGUMENT, is_open_for_writing, launch};
 pub use protocol::{Exit, LentFolder};
 use protocol::{Launch, Limits};
+use relocate::Relocation;
 pub use service::ServiceSpec;
 pub use state::{Lease, WorkspaceState, disk_usage};
 use toolchains::Variables;
@@ -74,7 +75,7 @@ pub struct Sandbox {
     systems: Mutex<Vec<Arc<layout::System>>>,
     furnished: home::Furnished,
     copies: copy::Pool,
-    lent: caches::Lent,
+    caches: caches::Caches,
     spares: spares::Spares,
     leases: state::Leases,
     /// Held while the state is pruned.
@@ -175,6 +176,8 @@ pub struct Gateway {
     pub addresses: BTreeSet<SocketAddr>,
     /// Folders of the broker's that it needs for that.
     pub readable: Vec<PathBuf>,
+    /// What the policy's derived variables can say of the proxy.
+    pub values: Vec<(String, String)>,
     /// Gets the far end of each connection.
     pub take: Box<dyn Fn(TcpStream) + Send>,
 }
@@ -200,7 +203,7 @@ impl Sandbox {
             systems: Mutex::default(),
             furnished: Default::default(),
             copies: Default::default(),
-            lent: Default::default(),
+            caches: Default::default(),
             leases: Default::default(),
             sizes: Mutex::default(),
         })
@@ -351,7 +354,7 @@ impl Sandbox {
         let ran =
             self.run_at(level, site, &StandInFiles::new(), program, interrupt, false).map(|ran| (ran.exit, ran.stdout));
         self.copies.forget(&site.state);
-        self.lent.forget(&site.state);
+        self.caches.forget(&site.state);
         ran
     }
 
@@ -367,9 +370,10 @@ impl Sandbox {
         let failed = "the sandbox could not be set up";
         let started = SystemTime::now();
         let system = self.system(site.policy, site.variables);
-        self.lent.refresh(site, &system).or_fault(Code::SandboxFailed, "cannot prepare the package caches")?;
+        let places =
+            self.caches.prepare(site, &system).or_fault(Code::SandboxFailed, "cannot prepare the package caches")?;
         let slot = (level == Level::Copy)
-            .then(|| self.copies.take(site, stand_ins))
+            .then(|| self.copies.take(site, stand_ins, &places))
             .transpose()
             .or_fault(Code::SandboxFailed, "cannot copy the workspace")?;
         // A secret may have appeared while the copy was made.
@@ -385,6 +389,8 @@ impl Sandbox {
             None => Ok(()),
         }
         .or_fault(Code::SandboxFailed, "cannot prepare the command's home")?;
+        let mirror = slot.as_ref().map(copy::Slot::mirror);
+        let provided = self.caches.provide(site, &system, &stage, &places, mirror.as_deref());
         let mut launcher = self.spares.take(&stage)?;
 
         let tree = match &slot {
@@ -406,12 +412,14 @@ impl Sandbox {
         if session.is_none() {
             layout::prefer_own_programs(&mut env, &stage);
         }
+        let for_proxy = program.gateway.as_ref().map_or_default(|gateway| gateway.values.as_slice());
+        let env = settings::with_derived(site.policy.sandbox(), env, &[for_proxy, &provided.values].concat());
         launcher.launch(&Launch {
             argv: program.argv.clone(),
             fallback: program.fallback.clone(),
             env,
             lent: site.lent.clone(),
-            lasting: home::lasting_places(session.as_ref(), &stage, site),
+            lasting: [home::lasting_places(session.as_ref(), &stage, site), provided.mounts.clone()].concat(),
             is_service: false,
             cwd: tree.join(&program.cwd),
             outer_links: site.links.iter().filter(|(path, _)| !path.starts_with(site.workspace)).cloned().collect(),
@@ -420,11 +428,11 @@ impl Sandbox {
                 .readable
                 .iter()
                 .chain(program.gateway.iter().flat_map(|gateway| &gateway.readable))
+                .chain(&provided.readable)
                 .cloned()
                 .chain(slot.iter().flat_map(copy::Slot::readable))
-                .chain(caches::lent_paths(&site.state))
                 .collect(),
-            writable: program.writable.iter().cloned().chain(cargo).collect(),
+            writable: program.writable.iter().chain(&provided.writable).cloned().chain(cargo).collect(),
             cgroup: group.as_ref().map(cgroup::Group::members),
             tree: tree.clone(),
             limits,
@@ -434,7 +442,7 @@ impl Sandbox {
         }
 
         let mut written =
-            vec![slot.as_ref().map_or_else(|| launcher.scratch().into(), copy::Slot::folder), stage.cache];
+            vec![slot.as_ref().map_or_else(|| launcher.scratch().into(), copy::Slot::folder), stage.cache.clone()];
         written.extend(session.map(|folder| folder.0));
         let interrupt = &|| {
             slot.iter().for_each(copy::Slot::keep_up);
@@ -447,10 +455,12 @@ impl Sandbox {
         }
         let layer = match slot {
             Some(slot) => {
+                let to_workspace = Relocation::outward([(tree, site.workspace.into())]).or_fault(Code::Io, failed)?;
                 for output in [&mut stdout, &mut stderr] {
-                    output.rewrite(|text| relocate::translate(text, &tree, site.workspace));
+                    output.rewrite(|text| to_workspace.text(text).into());
                 }
-                slot.into_layer()
+                let outward = provided.outward(&stage, &system, &slot.mirror());
+                outward.and_then(|outward| slot.into_layer(&outward, site.policy))
             }
             None => overlay::into_layer(launcher.scratch(), site),
         };
@@ -489,7 +499,7 @@ impl Sandbox {
         }
         self.spares.forget(&site.state);
         self.remove_later(&site.state.join("cache"));
-        self.lent.forget(&site.state);
+        self.caches.forget(&site.state);
     }
 }
 

@@ -80,7 +80,7 @@ impl Sandbox {
                 return false;
             }
             self.spares.forget(&state.folder);
-            self.lent.forget(&state.folder);
+            self.caches.forget(&state.folder);
             for (number, part) in parts.iter().enumerate() {
                 self.copies.forget(part);
                 if let Err(error) = fs::rename(part, bin.path().join(number.to_string())) {

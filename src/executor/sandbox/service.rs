@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use super::process::{DiskUse, Launcher};
 use super::protocol::{Launch, Limits, Stage};
+use super::settings::with_derived;
 use super::{Captured, Declared, Exit, Gateway, Interrupt, Level, Program, Sandbox, Site, cgroup};
 use crate::call::{Code, Context, Result};
 use crate::executor::workspace::Scratch;
@@ -40,7 +41,7 @@ pub struct Service {
 impl Sandbox {
     /// Gives the service, the far end of its standard input and output, and the paths that it got.
     pub fn start_service(&self, spec: ServiceSpec) -> Result<(Service, UnixStream, Vec<Declared>)> {
-        let ServiceSpec { name, rule, policy, own, mut env, gateway } = spec;
+        let ServiceSpec { name, rule, policy, own, env, gateway } = spec;
         let level = self.level()?;
         let system = self.system(policy, None);
         let scratch = self.scratch()?;
@@ -64,11 +65,11 @@ impl Sandbox {
         let mut launcher = Launcher::start(&self.spares.nursery, &self.folder, &stage, Some(far.into()))?;
         let limits = Limits::of(policy);
         let group = self.group(&limits)?;
-        env.insert(0, ("HOME".into(), home.display().to_string()));
+        let usual = system.environment(&stage, &[("HOME".into(), home.display().to_string())]);
         launcher.launch(&Launch {
             argv: rule.run.clone(),
             fallback: None,
-            env: system.environment(&stage, &env),
+            env: [with_derived(policy.sandbox(), usual, &gateway.values), env].concat(),
             tree: home.clone(),
             cwd: home.clone(),
             is_service: true,

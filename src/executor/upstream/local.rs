@@ -46,10 +46,8 @@ impl Local {
     ) -> Result<Self> {
         let hosts = rule.hosts.iter().filter_map(|host| Endpoint::parse(host)).collect();
         let relay = Relay::for_server(hosts, server_deps.client.clone(), server_deps.vault.clone());
-        // Node's `fetch` looks for a proxy only when it is told to.
-        let mut env = vec![("NODE_USE_ENV_PROXY".into(), "1".into())];
-        let (outlet, gateway) = Outlet::open(relay, &server_deps.sandbox, &mut env)?;
-        env.extend(rule.env.clone().into_iter().chain(secrets));
+        let (outlet, gateway) = Outlet::open(relay, &server_deps.sandbox)?;
+        let env = rule.env.clone().into_iter().chain(secrets).collect();
         let spec =
             ServiceSpec { name: &pins.name, rule, policy: &server_deps.policy, own: &server_deps.own, env, gateway };
         let (service, stream, declared) = server_deps.sandbox.start_service(spec)?;

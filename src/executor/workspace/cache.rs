@@ -12,6 +12,7 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::root::Root;
 
@@ -74,6 +75,13 @@ impl Cache {
         self.vacate(real).map(drop)
     }
 
+    /// Moves a folder of the broker's in. What stood there, if anything, takes its place.
+    pub fn swap_in(&self, real: &Path, staged: &Path) -> io::Result<()> {
+        let (folder, name) = self.0.parent(real)?;
+        let flags = if self.0.metadata(real)?.is_some() { RenameFlags::EXCHANGE } else { RenameFlags::NOREPLACE };
+        Ok(renameat_with(CWD, staged, folder, name, flags)?)
+    }
+
     pub fn put_text(&self, real: &Path, text: &str) -> io::Result<()> {
         io::Write::write_all(&mut self.create(real, 0o644)?, text.as_bytes())
     }
@@ -84,8 +92,7 @@ impl Cache {
         Ok(openat(folder, name, flags, Mode::from_bits_truncate(mode & 0o777))?.into())
     }
 
-    pub fn put_copy(&self, real: &Path, source: &Path) -> io::Result<()> {
-        let mut source = File::open(source)?;
+    pub fn put_copy(&self, real: &Path, mut source: File) -> io::Result<()> {
         let metadata = source.metadata()?;
         let mut file = self.create(real, metadata.mode())?;
         io::copy(&mut source, &mut file)?;

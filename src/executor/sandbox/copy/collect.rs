@@ -6,21 +6,29 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::manifest::{Depth, Manifest};
-use crate::executor::sandbox::relocate::retarget;
+use crate::executor::sandbox::relocate::{Relocation, is_listed};
 use crate::executor::workspace::{Changes, Layer, Root, Stamp, open_up, subtree};
+use crate::policy::Policy;
 
 struct Collector<'a> {
-    workspace: &'a Path,
+    outward: &'a Relocation,
+    policy: &'a Policy,
     manifest: &'a Manifest,
     changes: &'a Changes,
     layer: Layer,
 }
 
 /// `changes` are those reported in `tree` since it was synced.
-pub fn collect(tree: &Path, workspace: &Path, manifest: &Manifest, changes: &Changes) -> io::Result<Layer> {
+pub fn collect(
+    tree: &Path,
+    outward: &Relocation,
+    policy: &Policy,
+    manifest: &Manifest,
+    changes: &Changes,
+) -> io::Result<Layer> {
     open_up(tree)?;
     let copy = Root::open(tree)?;
-    let mut collector = Collector { workspace, manifest, changes, layer: Layer::new(tree.into(), false) };
+    let mut collector = Collector { outward, policy, manifest, changes, layer: Layer::new(tree.into(), false) };
     let mut plan = manifest.plan();
     plan.add_changes(changes);
     for (path, depth) in plan.steps() {
@@ -57,6 +65,6 @@ impl Collector<'_> {
             return Ok(());
         }
         self.layer.add(path, entry)?;
-        retarget(&self.layer.folder.join(path), true, &self.layer.folder, self.workspace)
+        self.outward.entry(&self.layer.folder.join(path), is_listed(self.policy, path))
     }
 }

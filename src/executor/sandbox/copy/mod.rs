@@ -22,8 +22,11 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::caches::Places;
+use super::relocate::Relocation;
 use super::{Site, StandInFiles};
 use crate::executor::workspace::{IDLE, Layer, WatchShortage};
+use crate::policy::Policy;
 use replica::Replica;
 
 enum State {
@@ -48,7 +51,7 @@ pub struct Slot {
 
 impl Pool {
     /// The first copy that no command is using, up to date.
-    pub fn take(&self, site: &Site, stand_ins: &StandInFiles) -> io::Result<Slot> {
+    pub fn take(&self, site: &Site, stand_ins: &StandInFiles, places: &Places) -> io::Result<Slot> {
         let mut pool = self.0.lock();
         let mut folders = (0..).map(|number| site.state.join(format!("copy{number}")));
         let folder = folders.find(|folder| !matches!(pool.get(folder), Some(State::Busy))).unwrap_or_default();
@@ -58,7 +61,7 @@ impl Pool {
         };
         drop(pool);
         let mut slot = Slot { pool: self.0.clone(), folder, tree: replica.tree.clone(), replica: Mutex::default() };
-        replica.sync(site, stand_ins)?;
+        replica.sync(site, stand_ins, places)?;
         *slot.replica.get_mut() = Some(replica);
         Ok(slot)
     }
@@ -126,6 +129,11 @@ impl Slot {
         [replica::MIRROR, replica::GIT].map(|name| self.folder.join(name))
     }
 
+    /// Holds the copy at the workspace's whole path.
+    pub fn mirror(&self) -> PathBuf {
+        self.folder.join(replica::MIRROR)
+    }
+
     pub fn tree(&self) -> PathBuf {
         self.tree.clone()
     }
@@ -138,8 +146,8 @@ impl Slot {
     }
 
     /// All that differs from the synced state.
-    pub fn into_layer(mut self) -> io::Result<Layer> {
-        let layer = self.replica.get_mut().as_mut().ok_or(io::ErrorKind::NotFound)?.collect()?;
+    pub fn into_layer(mut self, outward: &Relocation, policy: &Policy) -> io::Result<Layer> {
+        let layer = self.replica.get_mut().as_mut().ok_or(io::ErrorKind::NotFound)?.collect(outward, policy)?;
         Ok(layer.keeping(self))
     }
 }

@@ -15,9 +15,12 @@ use super::links::{OuterLinks, mirrored};
 use super::manifest::{Entry, Manifest, Plan};
 use super::marker::Marker;
 use super::sync::{Outcome, Syncer};
+use crate::executor::sandbox::caches::Places;
+use crate::executor::sandbox::relocate::Relocation;
 use crate::executor::sandbox::{Site, StandInFiles};
 use crate::executor::workspace::{Changes, Event, Layer, Recording, Root, Stamp, View, Watches, open_up, remove_tree};
 use crate::home::private_folder;
+use crate::policy::Policy;
 
 pub const HOME: &str = "home";
 const TMP: &str = "tmp";
@@ -63,8 +66,8 @@ impl Replica {
     }
 
     /// After an error, nothing that it knows can be relied on.
-    pub fn sync(&mut self, site: &Site, stand_ins: &StandInFiles) -> io::Result<()> {
-        let synced = self.try_sync(site, stand_ins);
+    pub fn sync(&mut self, site: &Site, stand_ins: &StandInFiles, places: &Places) -> io::Result<()> {
+        let synced = self.try_sync(site, stand_ins, places);
         if synced.is_err() {
             // Edits may have been copied that cargo's files were not aged for.
             remove_tree(&self.folder.join(CARGO))?;
@@ -72,7 +75,7 @@ impl Replica {
         synced
     }
 
-    fn try_sync(&mut self, site: &Site, stand_ins: &StandInFiles) -> io::Result<()> {
+    fn try_sync(&mut self, site: &Site, stand_ins: &StandInFiles, places: &Places) -> io::Result<()> {
         let began = SystemTime::now();
         let is_first = self.recording.is_none();
         let _activity = site.view.filter(|_| is_first).map(|view| view.activity.begin(COPYING));
@@ -92,6 +95,7 @@ impl Replica {
             site,
             real: &real,
             copy: &Root::open(&self.tree)?,
+            inward: places.inward(&self.workspace, &self.folder.join(MIRROR))?,
             manifest: &mut self.manifest,
             watches: self.watches.as_mut(),
             reported,
@@ -204,11 +208,11 @@ impl Replica {
 
     /// All that differs from the synced state. The next sync looks at the same paths, to keep what has landed and
     /// take back the rest.
-    pub fn collect(&mut self) -> io::Result<Layer> {
+    pub fn collect(&mut self, outward: &Relocation, policy: &Policy) -> io::Result<Layer> {
         self.note_own_changes();
         for folder in self.watches.as_ref().map_or_else(|| vec![PathBuf::new()], Watches::unwatched) {
             self.own_changes.add(&folder, Event::Unseen);
         }
-        collect(&self.tree, &self.workspace, &self.manifest, &self.own_changes)
+        collect(&self.tree, outward, policy, &self.manifest, &self.own_changes)
     }
 }

@@ -12,7 +12,7 @@ use super::manifest::{Depth, Entry, Manifest, Plan};
 use super::marker::Marker;
 use crate::executor::sandbox::Site;
 use crate::executor::sandbox::launcher::is_open_for_writing;
-use crate::executor::sandbox::relocate::{names_its_place, retarget};
+use crate::executor::sandbox::relocate::{Relocation, is_listed};
 use crate::executor::workspace::{Layer, Root, Stamp, Watches, remove_tree, subtree};
 
 /// Up to this size, reading or copying a file again is cheap.
@@ -24,6 +24,7 @@ pub struct Syncer<'a> {
     pub site: &'a Site<'a>,
     pub real: &'a Root,
     pub copy: &'a Root,
+    pub inward: Relocation,
     pub manifest: &'a mut Manifest,
     pub watches: Option<&'a mut Watches>,
     /// Files that are not judged by their stamps, since a write through a map may leave those as they were.
@@ -211,7 +212,7 @@ impl Syncer<'_> {
         };
         let has_writer = file.as_ref().is_some_and(is_open_for_writing);
         let is_same = match (&file, &visit.ours) {
-            (Some(file), Some(ours)) if looks_same(source, ours) && !names_its_place(path) => {
+            (Some(file), Some(ours)) if looks_same(source, ours) && !is_listed(self.site.policy, path) => {
                 self.is_marked(visit, source) || has_same_contents(file, &File::open(&copy)?)?
             }
             _ => false,
@@ -257,7 +258,7 @@ impl Syncer<'_> {
             // It is as closed to the command, which must not take it for absent.
             return File::options().write(true).create_new(true).mode(0o000).open(copy).map(drop);
         }
-        retarget(copy, names_its_place(path), self.real.path(), self.copy.path())
+        self.inward.entry(copy, is_listed(self.site.policy, path))
     }
 }
 

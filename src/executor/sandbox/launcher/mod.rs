@@ -6,6 +6,7 @@ mod address;
 mod caller;
 mod confine;
 mod datagrams;
+mod folders_above;
 mod forks;
 mod gateway;
 mod handle;

@@ -191,6 +191,7 @@ pub fn supervise_copy() -> Result<OwnedFd, String> {
     let mut rules = always(&supervisor::CALLS.concat());
     rules.extend(naming_a_socket().during("seccomp")?);
     rules.extend(naming_a_device().during("seccomp")?);
+    rules.extend(asking_if_a_file_exists().during("seccomp")?);
     listen_for(rules)
 }
 
@@ -232,6 +233,16 @@ fn naming_a_device() -> Result<Rules, BackendError> {
     #[cfg(not(target_arch = "x86_64"))]
     rules.insert(libc::SYS_unlinkat, vec![SeccompRule::new(vec![by_path()?])?]);
     Ok(rules)
+}
+
+/// The loader and shells ask for a right, and are left out.
+fn asking_if_a_file_exists() -> Result<Rules, BackendError> {
+    let exists = |mode| SeccompRule::new(vec![when(mode, SeccompCmpOp::Eq, libc::F_OK as u64)?]);
+    Ok(Rules::from([
+        (libc::SYS_faccessat, vec![exists(2)?]),
+        #[cfg(target_arch = "x86_64")]
+        (libc::SYS_access, vec![exists(1)?]),
+    ]))
 }
 
 fn listen_for(rules: Rules) -> Result<OwnedFd, String> {

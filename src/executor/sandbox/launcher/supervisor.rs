@@ -10,6 +10,7 @@ use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::libc::{self, c_long};
 
+use super::folders_above::FoldersAbove;
 use super::network::Network;
 use super::shared_memory::{self, name_in};
 use super::sys::{self, Answer, Request};
@@ -54,10 +55,11 @@ pub struct Supervisor<'a> {
     shared_files: shared_memory::Files,
     segments: shared_memory::Segments,
     terminals: Terminals,
+    folders_above: FoldersAbove<'a>,
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(requests: Arc<OwnedFd>, control: &'a UnixStream, stage: &Stage, launch: &'a Launch) -> Self {
+    pub fn new(requests: Arc<OwnedFd>, control: &'a UnixStream, stage: &'a Stage, launch: &'a Launch) -> Self {
         let writable = confine::writable(stage, launch);
         Self {
             network: Network::new(requests.clone(), control, &launch.gateway, writable.clone()),
@@ -66,6 +68,7 @@ impl<'a> Supervisor<'a> {
             shared_files: Default::default(),
             segments: Default::default(),
             terminals: Default::default(),
+            folders_above: FoldersAbove::new(stage, launch),
         }
     }
 
@@ -93,6 +96,10 @@ impl<'a> Supervisor<'a> {
             libc::SYS_shmget => self.segments.get(first as i32, second, third as i32),
             libc::SYS_shmat => self.segments.attach(first as i32),
             libc::SYS_shmctl => self.segments.control(first as i32, second as i32),
+
+            libc::SYS_faccessat => self.folders_above.access(request, second),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_access => self.folders_above.access(request, first),
 
             libc::SYS_openat => self.open(request, second, third),
             libc::SYS_linkat => self.link(request, first, second, fourth, fifth),

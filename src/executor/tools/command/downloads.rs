@@ -47,7 +47,7 @@ impl Downloads {
         program
             .env
             .extend(["no_proxy", "NO_PROXY"].map(|name| (name.into(), "localhost,127.0.0.1,::1,0.0.0.0".into())));
-        let (outlet, gateway) = Outlet::open(relay, sandbox, &mut program.env)?;
+        let (outlet, gateway) = Outlet::open(relay, sandbox)?;
         program.gateway = Some(gateway);
         Ok(Self(outlet))
     }
