@@ -29,6 +29,16 @@ fn a_command_runs_the_persons_browser_and_downloads_another_beside_it() {
 }
 
 #[test]
+fn what_a_command_has_downloaded_is_there_for_the_next_session() {
+    at_each_level("", |world, _| {
+        let caches = "{~/.npm,~/.bun/install/cache,~/.m2/wrapper,$YARN_GLOBAL_FOLDER,$pnpm_config_store_dir}";
+        world.agent().stdout(&format!("echo kept | tee {caches}/package"));
+        assert_eq!(world.agent().stdout(&format!("cat {caches}/package")), "kept\n".repeat(5));
+        assert_eq!(world.sh("find ~ -name package"), "");
+    });
+}
+
+#[test]
 fn crates_are_lent_to_a_rust_project_alone_and_without_a_clones_address() {
     at_each_level("", |world, _| {
         let files = ["registry/src/r/a-1/lib.rs", "git/checkouts/b/1/main.rs", "git/db/b/HEAD", "git/db/b/config"];

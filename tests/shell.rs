@@ -241,7 +241,8 @@ fn a_secret_that_comes_meanwhile_does_not_wait_in_the_sessions_files_for_the_nex
         write(&world.at("lib/src/code.txt"), "code\n");
         let agent = world.session(json!({ "read": [world.at("lib")] }));
         let keep = "until cat ../lib/src/.env > ~/kept; do :; done; tee $TMPDIR/kept ~/.cache/kept < ~/kept";
-        let script = format!("{} 600 & exec 2>/dev/null; {keep}", world.marked_sleep());
+        let script =
+            format!("echo x > $YARN_GLOBAL_FOLDER/kept; {} 600 & exec 2>/dev/null; {keep}", world.marked_sleep());
         std::thread::scope(|scope| {
             let running = scope.spawn(|| agent.shell(&script));
             eventually("it runs", || world.sleepers() == 1);
@@ -252,7 +253,7 @@ fn a_secret_that_comes_meanwhile_does_not_wait_in_the_sessions_files_for_the_nex
                 "{answer}"
             );
         });
-        assert_eq!(agent.stdout("cat ~/kept $TMPDIR/kept ~/.cache/kept ../lib/src/.env; true"), "");
+        assert_eq!(agent.stdout("cat {~,$TMPDIR,~/.cache,$YARN_GLOBAL_FOLDER}/kept ../lib/src/.env; true"), "");
     });
 }
 

@@ -498,8 +498,7 @@ impl Sandbox {
             self.end_session(session);
         }
         self.spares.forget(&site.state);
-        self.remove_later(&site.state.join("cache"));
-        self.caches.forget(&site.state);
+        self.caches.discard(site, |folder| self.remove_later(folder));
     }
 }
 

@@ -48,6 +48,8 @@ struct Known {
     recorded: place::Recorded,
     /// By the store's name and the workspace's copy.
     loans: HashMap<(String, Option<PathBuf>), Loan>,
+    /// The stores that each mirror's latest command could write. It could not write the folders above them.
+    in_mirrors: HashMap<PathBuf, Vec<PathBuf>>,
 }
 
 struct Loan {
@@ -75,6 +77,15 @@ impl Caches {
         self.0.lock().remove(state);
     }
 
+    /// Has `remove` take away every cache of a workspace that commands write.
+    pub fn discard(&self, site: &Site, remove: impl Fn(&Path)) {
+        let known = self.of(site);
+        let mut known = known.lock();
+        known.in_mirrors.values().flatten().for_each(|folder| remove(folder));
+        remove(&site.state.join(OWN_FOLDER));
+        *known = Known::default();
+    }
+
     /// Makes a workspace's caches, and says which of them take the path of the person's.
     pub fn prepare(&self, site: &Site, system: &System) -> io::Result<Places> {
         let known = self.of(site);
@@ -88,7 +99,8 @@ impl Caches {
             for name in &site.policy.sandbox().caches {
                 or_warn(cache.make_folders(Path::new(name)));
             }
-            *known = Known { policy: site.policy.digest(), folder: Some(cache.id()), ..Known::default() };
+            let in_mirrors = std::mem::take(&mut known.in_mirrors);
+            *known = Known { policy: site.policy.digest(), folder: Some(cache.id()), in_mirrors, ..Known::default() };
         }
         let Known { projects, recorded, .. } = &mut *known;
         projects.refresh(site);
@@ -149,6 +161,7 @@ impl Caches {
                 provided.aliases.extend(request.from.clone().map(|from| (request.alias.clone(), from)));
             }
         }
+        known.in_mirrors.extend(mirror.map(|mirror| (mirror.into(), provided.writable.clone())));
         provided
     }
 
