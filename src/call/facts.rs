@@ -103,8 +103,11 @@ pub enum Effect {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Touch {
-    /// The real path: relative inside the workspace, absolute outside it.
+    /// The real path: relative inside the workspace or a lent folder, absolute outside them.
     pub path: String,
+    /// The lent folder that it lies in, as the agent would write it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lent_as: Option<String>,
     pub access: Access,
     pub place: Place,
     /// Other names of the same file, through links.
@@ -128,6 +131,15 @@ pub struct Touch {
 }
 
 impl Touch {
+    /// The path as the agent would write it.
+    pub fn shown(&self) -> Cow<'_, str> {
+        match &self.lent_as {
+            None => self.path.as_str().into(),
+            Some(folder) if self.path == "." => folder.into(),
+            Some(folder) => format!("{folder}/{}", self.path).into(),
+        }
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.path).chain(&self.aliases).map(String::as_str)
     }

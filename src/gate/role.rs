@@ -24,7 +24,7 @@ pub(super) fn ask(policy: &Policy, session_facts: &SessionFacts, facts: &Facts, 
     }
     for touch in &facts.touches {
         if let Some(role) = refusing(&|role| role.may_touch(touch)) {
-            findings.refuse("role", format!("{} is not the {role}'s to touch", touch.path), Remedy::AskPerson);
+            findings.refuse("role", format!("{} is not the {role}'s to touch", touch.shown()), Remedy::AskPerson);
         }
     }
     let (is_early, when) = match facts.tool.as_str() {

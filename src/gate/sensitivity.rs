@@ -13,7 +13,7 @@ pub fn label_of(policy: &Policy, touch: &Touch) -> Label {
 /// The labels in a call, were it to go through one sanitizer or none.
 struct Flow<'a> {
     /// Each file, and what it gives.
-    files: Vec<(&'a str, Label)>,
+    files: Vec<(&'a Touch, Label)>,
     gives: Label,
     /// The session's label with all that the call handles.
     kept: Label,
@@ -31,9 +31,8 @@ impl<'a> Flow<'a> {
         };
         let touches = facts.touches.iter().filter(|_| !session_facts.by_operator);
         // A mark stays, since the agent that wrote the file could have written past any pattern.
-        let files: Vec<_> = touches
-            .map(|touch| (touch.path.as_str(), lower(Side::Result, &label_of(policy, touch)).join(&touch.mark)))
-            .collect();
+        let files: Vec<_> =
+            touches.map(|touch| (touch, lower(Side::Result, &label_of(policy, touch)).join(&touch.mark))).collect();
         let handled =
             files.iter().fold(facts.carries.join(&session_facts.sources), |label, (_, given)| label.join(given));
         Self {
@@ -73,8 +72,8 @@ pub(super) fn ask(
     }
     let flow = Flow::new(policy, session_facts, facts, sanitizer);
     let ways_in = || remedies(policy, session_facts, facts, |flow| !flow.is_restricted());
-    for (path, _) in flow.files.iter().filter(|(_, label)| label.class == Secrecy::Restricted) {
-        findings.refuse_unless("restricted", format!("{path} is restricted"), ways_in());
+    for (touch, _) in flow.files.iter().filter(|(_, label)| label.class == Secrecy::Restricted) {
+        findings.refuse_unless("restricted", format!("{} is restricted", touch.shown()), ways_in());
     }
     if facts.carries.class == Secrecy::Restricted {
         findings.refuse_unless("restricted", "it would handle restricted data".into(), ways_in());

@@ -47,8 +47,12 @@ pub fn objection(policy: &Policy, touch: &Touch) -> Option<Reason> {
 }
 
 fn judge(policy: &Policy, touch: &Touch, findings: &mut Findings) {
-    let path = &touch.path;
+    let path = &*touch.shown();
     match touch.place {
+        Place::Workspace if touch.lent_as.is_some() && touch.access != Access::Read => {
+            let message = format!("{path} is in a folder that is lent read-only");
+            findings.reject("read-only", message, Remedy::StayInWorkspace)
+        }
         Place::Workspace => {}
         Place::Broker => {
             findings.raise_for(path, Class::R4, "broker", format!("{path} belongs to the broker or its policy"))
@@ -63,7 +67,7 @@ fn judge(policy: &Policy, touch: &Touch, findings: &mut Findings) {
             rules.extend(policy.paths().passing_through(name));
         }
         for rule in rules.into_iter().filter(|rule| applies(rule, touch)) {
-            let subject = if name == path { path.clone() } else { format!("{path} (also reached as {name})") };
+            let subject = if name == touch.path { path.into() } else { format!("{path} (also reached as {name})") };
             raise_by(rule, path, &subject, findings);
         }
     }

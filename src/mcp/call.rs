@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use super::Adapter;
 use super::stdio::Arguments;
 use super::text::{self, Reply};
-use crate::broker::{Activity, Execution, Request, Ticket};
+use crate::broker::{Activity, Execution, Request};
 use crate::call::{Code, Context, Fault, Json, ProposalId, Refusal, Result};
 use crate::ledger::Stage;
 
@@ -35,7 +35,7 @@ impl Adapter {
         let (args, ticket) = take_ticket(context.extensions.get())?;
         let is_shared = ticket.is_none();
         let key = match ticket {
-            Some(ticket) => self.link.redeem(&ticket).await?,
+            Some(ticket) => self.link.redeem(ticket).await?,
             None => self.link.shared_key().await?,
         };
         let request = Request { tool: tool.into(), args, ..Request::default() };
@@ -131,7 +131,7 @@ fn with_way_on(mut fault: Fault) -> Fault {
     fault
 }
 
-fn take_ticket(arguments: Option<&Arguments>) -> Result<(Json, Option<Ticket>)> {
+fn take_ticket(arguments: Option<&Arguments>) -> Result<(Json, Option<String>)> {
     let args = arguments.map_or_else(|| Ok(Json::default()), |arguments| arguments.0.clone())?;
     if !args.text().contains(TICKET) {
         return Ok((args, None));
@@ -139,5 +139,5 @@ fn take_ticket(arguments: Option<&Arguments>) -> Result<(Json, Option<Ticket>)> 
     let mut members: BTreeMap<String, Box<RawValue>> = args.read()?;
     // What is not a string is a bad ticket like any other.
     let ticket = members.remove(TICKET).map(|value| serde_json::from_str(value.get()).unwrap_or_default());
-    Ok((Json::of(&members), ticket.map(|ticket| Ticket { ticket })))
+    Ok((Json::of(&members), ticket))
 }

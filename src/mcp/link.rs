@@ -50,8 +50,9 @@ impl Link {
         }
     }
 
-    pub async fn redeem(&self, ticket: &Ticket) -> Result<String> {
-        self.session_key("/v1/tickets", ticket).await
+    pub async fn redeem(&self, ticket: String) -> Result<String> {
+        let read = self.shared.read.clone().unwrap_or_default();
+        self.session_key("/v1/tickets", &Ticket { ticket, read }).await
     }
 
     async fn session_key(&self, path: &str, body: &impl Serialize) -> Result<String> {

@@ -85,11 +85,6 @@ impl Session {
         })
     }
 
-    /// For the audit record, as a JSON array.
-    fn lent_folders(&self) -> String {
-        Json::of(&self.read).text().into()
-    }
-
     /// A root session's name is free again once it has ended, or its worktree has been removed.
     fn holds_name(&self) -> bool {
         (self.checkout.is_none() || self.workspace.exists()) && !(self.has_ended && self.parent.is_none())
@@ -269,17 +264,12 @@ impl Family<'_> {
             }
             None => check_role(&self.rules.policy, role.as_ref())?,
         }
+        let has_changed = self.surround(id, surroundings)?;
         let session = self.session(id)?;
-        let lent_before = session.read.clone();
-        let has_changed = surroundings.give_to(session);
-        let lent_event = (session.read != lent_before).then(|| session.lent_folders());
         if session.continue_from(pasts) || has_changed || session.has_ended || session.role != role {
             session.has_ended = false;
             session.role = role;
             self.save(id);
-        }
-        if let Some(folders) = lent_event {
-            self.shared.ledger.write().event(Some(id), "folders_lent", folders);
         }
         Ok(true)
     }

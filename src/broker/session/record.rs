@@ -32,6 +32,9 @@ pub struct Session {
     /// The real paths of the folders that are lent read-only. Kept in the root, for the whole family.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub read: Vec<PathBuf>,
+    /// The folders that an adapter last asked for with a ticket, as it wrote them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) adapter_read: Vec<PathBuf>,
     /// What the policy keeps of the client's environment. Kept in the root, for the whole family.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub env: Option<Arc<BTreeMap<String, String>>>,
@@ -77,6 +80,11 @@ pub(super) struct Notice {
 impl Session {
     pub(in crate::broker) fn place(&self) -> &PathBuf {
         self.checkout.as_ref().unwrap_or(&self.workspace)
+    }
+
+    /// For the audit record, as a JSON array.
+    pub(super) fn lent_folders(&self) -> String {
+        Json::of(&self.read).text().into()
     }
 
     pub fn has_workspace(&self) -> bool {

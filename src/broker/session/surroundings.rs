@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Rules, Session};
-use crate::call::{Code, Fault, Result};
+use super::{Family, Rules, Session};
+use crate::call::{Code, Fault, Result, SessionId};
 use crate::executor::Executor;
 
 const MAX_ENV_BYTES: usize = 1 << 20;
@@ -52,9 +52,24 @@ impl Surroundings {
             && session.read != *read
         {
             session.read = read.clone();
+            session.adapter_read.clear();
             has_changed = true;
         }
         has_changed
+    }
+}
+
+impl Family<'_> {
+    /// Gives them to a session that is open already. Says whether it changed, and so must be saved.
+    pub(super) fn surround(&mut self, id: SessionId, surroundings: &Surroundings) -> Result<bool> {
+        let session = self.session(id)?;
+        let lent_before = session.read.clone();
+        let has_changed = surroundings.give_to(session);
+        if session.read != lent_before {
+            let folders = session.lent_folders();
+            self.shared.ledger.write().event(Some(id), "folders_lent", folders);
+        }
+        Ok(has_changed)
     }
 }
 
@@ -73,7 +88,7 @@ fn check_env(env: &BTreeMap<String, String>, rules: &Rules) -> Result<BTreeMap<S
     }
 }
 
-/// The real paths, sorted, less those that the session has as part of its workspace.
+/// The real paths, sorted, less those that lie in the workspace or in another.
 fn check_read(folders: &[PathBuf], session: &Session, executor: &Executor, rules: &Rules) -> Result<Vec<PathBuf>> {
     if folders.len() > MAX_LENT_FOLDERS {
         return Err(invalid(format!("`read` names more than {MAX_LENT_FOLDERS} folders. Lend one above them")));
@@ -86,6 +101,6 @@ fn check_read(folders: &[PathBuf], session: &Session, executor: &Executor, rules
         }
     }
     lent.sort();
-    lent.dedup();
+    lent.dedup_by(|inner, outer| inner.starts_with(outer));
     Ok(lent)
 }

@@ -18,7 +18,7 @@ use crate::executor::net::{Client, Clients, Endpoint, Relay};
 use crate::executor::sandbox::Sandbox;
 use crate::executor::secrets::{Detector, Placeholders, Vault};
 use crate::executor::upstream::{Server, ServerDeps, Servers};
-use crate::executor::workspace::{Repository, View, Workspaces, detector_for, dotenv, shown};
+use crate::executor::workspace::{Repository, Resolved, Target, View, Workspaces, detector_for, dotenv, shown};
 use crate::gate::{self, Admission};
 use crate::policy::Policy;
 
@@ -49,8 +49,8 @@ pub struct Names<'a> {
     view: View,
     /// The call is an agent's, and not the broker's or the operator's.
     pub(super) is_agents: bool,
-    /// The real paths of the targets so far.
-    targets: RefCell<Vec<PathBuf>>,
+    /// The targets so far.
+    targets: RefCell<Vec<Target>>,
     /// The absolute paths that the call may change.
     changed: RefCell<BTreeSet<PathBuf>>,
 }
@@ -71,26 +71,55 @@ impl<'a> Names<'a> {
         &self.view.policy
     }
 
-    /// Resolves a path that the agent wrote, and makes it one of the call's targets.
+    /// Resolves a path that the agent wrote, and makes it one of the call's targets. It must be in the workspace.
     pub fn target(&self, written: &str, follow: bool, access: Access, facts: &mut Facts) -> Result<PathBuf> {
         let resolved = self.view.locate(written, follow)?;
-        let touch = self.view.touch_unread(&resolved.real, access);
-        let is_ours = touch.place == Place::Workspace;
-        facts.targets.push(touch.path.clone());
-        facts.touches.push(touch);
-        // A protected name that leads out of the workspace has no alias there, so it is judged itself.
-        if !resolved.is_inside() {
-            let links = resolved.via.iter().filter(|link| link.is_relative());
-            facts.touches.extend(links.map(|link| self.view.name(link, access)));
+        // A change to a lent folder is judged as that, so that its refusal names the cause.
+        let lent = if access == Access::Read { None } else { self.in_lent_folder(&resolved.real)? };
+        let real = self.add_target(resolved, lent, access, facts)?.real;
+        if access != Access::Read {
+            self.changed.borrow_mut().insert(self.view.lock_for(&real));
         }
-        if !is_ours {
+        Ok(real)
+    }
+
+    /// The same for a path that is only read, and that may be in a lent folder.
+    pub fn readable(&self, written: &str, facts: &mut Facts) -> Result<Target> {
+        let resolved = self.view.locate(written, true)?;
+        let lent = self.in_lent_folder(&resolved.real)?;
+        self.add_target(resolved, lent, Access::Read, facts)
+    }
+
+    fn in_lent_folder(&self, real: &Path) -> Result<Option<Target>> {
+        self.parts.workspaces.in_lent_folder(&self.view, real)
+    }
+
+    fn add_target(
+        &self,
+        resolved: Resolved,
+        lent: Option<Target>,
+        access: Access,
+        facts: &mut Facts,
+    ) -> Result<Target> {
+        let has_left_workspace = !resolved.is_inside();
+        let target = lent.unwrap_or_else(|| Target { view: self.view.clone(), real: resolved.real });
+        let touch = target.view.touch_unread(&target.real, access);
+        let is_ours = touch.place == Place::Workspace;
+        facts.targets.push(touch.shown().into());
+        facts.touches.push(touch);
+        // A protected name that leads out of its folder may have no alias at the other end, so it is judged itself.
+        for link in &resolved.via {
+            if link.is_relative() && has_left_workspace {
+                facts.touches.push(self.view.name(link, access));
+            } else if let Some(link) = self.in_lent_folder(link)? {
+                facts.touches.push(link.view.name(&link.real, Access::Read));
+            }
+        }
+        if !is_ours || (target.view.is_lent() && access != Access::Read) {
             return Err(Fault::new(Code::Forbidden, "the path is not in the workspace"));
         }
-        self.targets.borrow_mut().push(resolved.real.clone());
-        if access != Access::Read {
-            self.changed.borrow_mut().insert(self.view.lock_for(&resolved.real));
-        }
-        Ok(resolved.real)
+        self.targets.borrow_mut().push(target.clone());
+        Ok(target)
     }
 
     /// For a call that may change any path.
@@ -127,8 +156,8 @@ impl<'a> Names<'a> {
     }
 
     /// The names that a dotenv file sets, which any command of the session could list. Absent for other files.
-    pub fn dotenv_variables(&self, real: &Path) -> Option<Vec<String>> {
-        dotenv::variables_of(&self.view, real)
+    pub fn dotenv_variables(&self, file: &Target) -> Option<Vec<String>> {
+        dotenv::variables_of(&file.view, &file.real)
     }
 
     /// Finds credentials in the call's own arguments.
@@ -180,10 +209,10 @@ impl<'a> Scope<'a> {
     /// so nothing more is read or started for it.
     pub(super) fn refuse_credentials(&self, facts: &mut Facts) -> Result<()> {
         let mut is_forbidden = facts.outward.as_ref().is_some_and(|outward| outward.credential.is_some());
-        for real in self.names.targets.borrow().iter() {
-            let path = shown(real);
-            for touch in facts.touches.iter_mut().filter(|touch| touch.path == path) {
-                touch.holds_secret = self.view.holds_secret(real, touch);
+        for Target { view, real } in self.names.targets.borrow().iter() {
+            let name = shown(&view.named(real));
+            for touch in facts.touches.iter_mut().filter(|touch| touch.shown() == name) {
+                touch.holds_secret = view.holds_secret(real, touch);
                 is_forbidden |= touch.holds_secret && gate::class_of(&self.view.policy, touch) == Some(Class::R4);
             }
         }

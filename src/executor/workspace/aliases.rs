@@ -11,7 +11,11 @@ use crate::policy::Policy;
 
 /// For each real path, the protected names that lead to it or through it.
 #[derive(Default)]
-pub struct Aliases(BTreeMap<PathBuf, BTreeSet<PathBuf>>);
+pub struct Aliases {
+    inside: BTreeMap<PathBuf, BTreeSet<PathBuf>>,
+    /// By absolute path. Such a path can be read if it lies in a lent folder.
+    outside: BTreeMap<PathBuf, BTreeSet<PathBuf>>,
+}
 
 impl Aliases {
     pub(super) fn find(
@@ -53,8 +57,9 @@ impl Aliases {
                 queue.extend(link.strip_prefix(&end.real).map(|rest| (joined(&name, rest), link.clone())));
             }
             // Of the links on the way, only the link itself redirects the name, not what is below it.
-            for real in end.via.into_iter().chain([end.real]).filter(|real| real.is_relative() && *real != name) {
-                aliases.0.entry(real).or_default().insert(name.clone());
+            for real in end.via.into_iter().chain([end.real]).filter(|real| *real != name) {
+                let found = if real.is_relative() { &mut aliases.inside } else { &mut aliases.outside };
+                found.entry(real).or_default().insert(name.clone());
             }
         }
         aliases
@@ -62,9 +67,10 @@ impl Aliases {
 
     /// The other names of a real path.
     pub fn of(&self, real: &Path) -> Vec<PathBuf> {
+        let known = if real.is_relative() { &self.inside } else { &self.outside };
         let mut names = Vec::new();
         for folder in real.ancestors() {
-            if let (Some(found), Ok(rest)) = (self.0.get(folder), real.strip_prefix(folder)) {
+            if let (Some(found), Ok(rest)) = (known.get(folder), real.strip_prefix(folder)) {
                 names.extend(found.iter().map(|name| joined(name, rest)));
             }
         }
@@ -73,12 +79,20 @@ impl Aliases {
 
     /// The names that lead to something below a path, which a link at that path would redirect.
     pub fn through(&self, real: &Path) -> impl Iterator<Item = &PathBuf> {
-        self.0.range(real.to_owned()..).take_while(move |(path, _)| path.starts_with(real)).flat_map(|(_, names)| names)
+        self.inside
+            .range(real.to_owned()..)
+            .take_while(move |(path, _)| path.starts_with(real))
+            .flat_map(|(_, names)| names)
     }
 
     /// Every real path that has another name.
     pub fn targets(&self) -> impl Iterator<Item = &PathBuf> {
-        self.0.keys()
+        self.inside.keys()
+    }
+
+    /// The same, outside the workspace.
+    pub fn outside_targets(&self) -> impl Iterator<Item = &PathBuf> {
+        self.outside.keys()
     }
 }
 

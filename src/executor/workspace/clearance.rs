@@ -17,7 +17,8 @@ pub struct Clearance {
     pub marks: Marks,
     /// The folder under which the workspace's files are marked: for a worktree, its checkout.
     pub marked_as: PathBuf,
-    /// The real paths of the folders that the host lent read-only, sorted. One may lie above the workspace.
+    /// The real paths of the folders that the host lent read-only, sorted. None lies in another, but one may
+    /// hold the workspace.
     pub lent: Arc<[PathBuf]>,
     /// What the policy keeps of the client's environment. Absent if the client gave none: the broker's serves then.
     pub env: Option<Arc<BTreeMap<String, String>>>,

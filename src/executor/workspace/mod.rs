@@ -6,6 +6,7 @@ mod cache;
 mod clearance;
 mod keys;
 mod layer;
+mod lent;
 mod marks;
 mod masks;
 mod mounts;
@@ -37,6 +38,7 @@ pub use keys::{
     Committed, Holders, Index, StandInReader, detector_for, dotenv, is_dotenv, is_scanned_path, is_text, read_text,
 };
 pub use layer::Layer;
+pub use lent::Target;
 pub use marks::Marks;
 pub use mounts::mounts_of;
 pub use owners::is_ours;

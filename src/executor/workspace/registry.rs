@@ -94,11 +94,6 @@ impl Workspaces {
         Some(view.moved_to(self.get(view.checkout()).ok()?))
     }
 
-    /// The session's views of the folders that it was lent, less those that are gone.
-    pub fn lent_to(&self, view: &View) -> Vec<View> {
-        view.clearance.lent.iter().filter_map(|folder| Some(view.lent(self.get(folder).ok()?))).collect()
-    }
-
     /// The long step that is going on for a workspace, if there is one.
     pub fn activity(&self, path: &Path) -> Option<&'static str> {
         self.open.lock().get(path)?.workspace.activity.current()

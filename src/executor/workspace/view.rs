@@ -1,5 +1,6 @@
 //! Turns real paths into the facts that the gate judges.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::fs::Metadata;
 use std::io::{self, Read};
@@ -11,13 +12,15 @@ use std::sync::{Arc, OnceLock};
 use super::clearance::Clearance;
 use super::watcher::PathIndex;
 use super::{Changes, Recording, Resolved, Workspace, identity, joined, shown};
-use crate::call::{Access, Label, Place, Result, Touch, secret};
+use crate::call::{Access, Code, Fault, Label, Place, Result, Touch, secret};
 use crate::executor::secrets::Placeholders;
 use crate::gate;
 use crate::policy::{On, Policy};
 
 /// A key file or settings file larger than this counts as holding a secret.
 const MAX_SNIFFED_BYTES: u64 = 16 << 20;
+/// Each folder on a path is judged with all those above it.
+const MAX_PATH_DEPTH: usize = 256;
 
 /// A workspace at one moment, seen through one policy.
 #[derive(Clone)]
@@ -33,6 +36,15 @@ pub struct View {
     sightings: usize,
     /// The protected files that have more than one name, found when a call meets such a file.
     hard_links: OnceLock<HashMap<(u64, u64), PathBuf>>,
+    /// Present in the view of a lent folder.
+    loan: Option<Arc<Loan>>,
+}
+
+struct Loan {
+    /// The folder, as the agent would write it.
+    name: PathBuf,
+    /// The session's view of its workspace or checkout. What is protected there is protected in the folder too.
+    borrower: View,
 }
 
 impl Deref for View {
@@ -60,6 +72,7 @@ impl View {
             marks_seen: clearance.marks.generation(),
             clearance,
             hard_links: OnceLock::new(),
+            loan: None,
             workspace,
             path_index,
             sightings,
@@ -73,6 +86,10 @@ impl View {
             sightings,
             marks_seen: self.clearance.marks.generation(),
             hard_links: OnceLock::new(),
+            loan: self
+                .loan
+                .as_ref()
+                .map(|loan| Arc::new(Loan { name: loan.name.clone(), borrower: loan.borrower.refreshed() })),
             ..self.clone()
         }
     }
@@ -85,7 +102,23 @@ impl View {
     /// The same session's view of a folder that it was lent, under all the rules of a workspace.
     pub fn lent(&self, folder: Arc<Workspace>) -> Self {
         let clearance = Clearance { marked_as: folder.path().into(), ..self.clearance.clone() };
-        Self::new(folder, self.policy.clone(), self.own.clone(), self.placeholders.clone(), clearance)
+        let loan = Loan { name: route(self.checkout(), folder.path()), borrower: self.clone() };
+        let view = Self::new(folder, self.policy.clone(), self.own.clone(), self.placeholders.clone(), clearance);
+        Self { loan: Some(Arc::new(loan)), ..view }
+    }
+
+    pub fn is_lent(&self) -> bool {
+        self.loan.is_some()
+    }
+
+    /// The lent folder that holds an absolute path, and the path inside it.
+    pub fn lent_folder_of<'a>(&'a self, path: &'a Path) -> Option<(&'a Path, &'a Path)> {
+        self.clearance.lent.iter().find_map(|folder| Some((folder.as_path(), path.strip_prefix(folder).ok()?)))
+    }
+
+    /// A real path as the agent would write it.
+    pub fn named<'a>(&self, real: &'a Path) -> Cow<'a, Path> {
+        self.loan.as_ref().map_or(real.into(), |loan| joined(&loan.name, real).into())
     }
 
     /// Whether the session has read something above the workspace's label.
@@ -204,10 +237,25 @@ impl View {
 
     /// Resolves a path as an agent wrote it. `~` is the user's home, as the agent would expect.
     pub fn locate(&self, written: &str, follow: bool) -> Result<Resolved> {
-        match (Path::new(written).strip_prefix("~"), std::env::home_dir()) {
-            (Ok(rest), Some(home)) => self.resolve(&home.join(rest), follow),
-            _ => self.resolve(Path::new(written), follow),
+        let written = Path::new(written);
+        let mut resolved = match (written.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => self.resolve(&home.join(rest), follow)?,
+            _ => self.resolve(written, follow)?,
+        };
+        // A worktree lies in the broker's home, but `../lib` is what lies beside its checkout.
+        if self.is_worktree() && written.iter().find(|part| *part != ".").is_some_and(|first| first == "..") {
+            let beside_checkout = self.resolve(&self.checkout().join(written), follow)?;
+            if self.lent_folder_of(&beside_checkout.real).is_some() {
+                resolved = beside_checkout;
+            }
         }
+        if resolved.real.iter().count() > MAX_PATH_DEPTH {
+            return Err(Fault::new(
+                Code::InvalidArguments,
+                format!("the path is more than {MAX_PATH_DEPTH} folders deep"),
+            ));
+        }
+        Ok(resolved)
     }
 
     /// The facts about a path as it stands in the workspace.
@@ -263,15 +311,29 @@ impl View {
         } else {
             Place::Workspace
         };
-        let aliases = self.path_index.aliases.of(real).iter().map(|name| shown(name)).collect();
+        let aliases = if real.is_relative() { self.aliases_of(real) } else { Vec::new() };
         Touch {
             path: shown(real),
             access,
             place,
-            aliases,
+            lent_as: self.loan.as_ref().filter(|_| real.is_relative()).map(|loan| shown(&loan.name)),
+            aliases: aliases.iter().map(|name| shown(name)).collect(),
             mark: self.clearance.marks.on(&joined(&self.clearance.marked_as, real)),
             ..Touch::default()
         }
+    }
+
+    fn aliases_of(&self, real: &Path) -> Vec<PathBuf> {
+        let mut names = self.path_index.aliases.of(real);
+        if let Some(Loan { borrower, .. }) = self.loan.as_deref() {
+            let absolute = joined(self.path(), real);
+            let there = absolute.strip_prefix(borrower.path()).unwrap_or(&absolute);
+            names.extend(borrower.path_index.aliases.of(there));
+            if there.is_relative() {
+                names.push(there.into());
+            }
+        }
+        names
     }
 
     /// Whether no mark lies above or below a folder.
@@ -336,6 +398,11 @@ impl View {
                 .any(|rule| rule.on == On::Any)
         };
         let mut reached: Vec<_> = self.path_index.aliases.targets().cloned().collect();
+        if let Some(Loan { borrower, .. }) = self.loan.as_deref() {
+            let here = |path: &PathBuf| Some(borrower.path().join(path).strip_prefix(self.path()).ok()?.to_owned());
+            paths.extend(borrower.guarded().iter().filter_map(here));
+            reached.extend(borrower.path_index.aliases.outside_targets().filter_map(here));
+        }
         while let Some(real) = reached.pop() {
             if leads_to_guarded(&real) {
                 reached.extend(self.children(&real).unwrap_or_default());
@@ -383,6 +450,18 @@ impl View {
                 |real: PathBuf| Some((identity(&joined(self.path(), &real).symlink_metadata().ok()?), real));
             self.guarded().into_iter().chain(self.keys()).filter_map(with_identity).collect()
         };
-        self.hard_links.get_or_init(find).get(&identity(metadata))
+        let known = self.hard_links.get_or_init(find).get(&identity(metadata));
+        known.or_else(|| self.loan.as_ref()?.borrower.hard_link(metadata))
     }
+}
+
+/// The way from a workspace to a folder outside it, such as `../lib`. It is absolute if it leads through `/`, or
+/// not out at all, as from a checkout to a folder that its worktree was lent.
+fn route(from: &Path, to: &Path) -> PathBuf {
+    let shared = from.iter().zip(to).take_while(|(ours, theirs)| ours == theirs).count();
+    let steps_up = from.iter().count() - shared;
+    if shared <= 1 || steps_up == 0 {
+        return to.into();
+    }
+    std::iter::repeat_n("..".as_ref(), steps_up).chain(to.iter().skip(shared)).collect()
 }

@@ -1,102 +1,100 @@
 //! `fs_list`.
 
-use std::collections::BTreeSet;
+use std::fs::FileType;
 use std::path::PathBuf;
 
-use parking_lot::Mutex;
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 
-use super::walk::Walk;
-use crate::call::{Access, Facts, Preview, Result, Touch};
+use super::first::First;
+use super::left_out::Omission;
+use super::walk::{Entry, Purpose, Walk};
+use crate::call::{Facts, Preview, Result};
 use crate::executor::tools::done::Done;
 use crate::executor::tools::progress::Progress;
 use crate::executor::tools::run::Run;
 use crate::executor::tools::scope::{Names, Scope};
 use crate::executor::tools::{Action, Arguments};
-use crate::executor::workspace::shown;
+use crate::executor::workspace::{Target, shown};
 
 const MAX_ENTRIES: usize = 2000;
 
-/// List a folder. With `glob`, find matching files at any depth below it instead. Ignored files
-/// (.gitignore) are left out, unless `path` is itself an ignored folder. At most 2,000 entries, in
-/// order; `truncated` says if there were more.
+/// List a folder. With `glob`, find matching files at any depth below it instead. At most 2,000 entries,
+/// in order. `left_out` says what was passed over, such as ignored files (.gitignore), and how to get it.
+/// Only `.git` and what a more confidential session wrote go unmentioned.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct List {
-    /// The folder. The whole workspace by default.
+    /// The folder, in the workspace or in a folder that was lent. The whole workspace by default.
     path: Option<String>,
     /// Such as `*.rs` (a name at any depth) or `src/**/*.{ts,tsx}`.
     glob: Option<String>,
+    /// Include ignored files.
+    ignored: Option<bool>,
 }
 
 struct Listing(Walk);
 
+#[derive(Serialize)]
+struct Listed {
+    entries: Vec<Described>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    left_out: Vec<Omission>,
+    truncated: bool,
+}
+
+#[derive(Serialize)]
+struct Described {
+    kind: &'static str,
+    path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    size: Option<u64>,
+}
+
 impl Arguments for List {
-    type Resolved = PathBuf;
+    type Resolved = Target;
 
     fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
-        names.target(self.path.as_deref().unwrap_or("."), true, Access::Read, facts)
+        names.readable(self.path.as_deref().unwrap_or("."), facts)
     }
 
     fn inspect(self, top: Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        Ok(Box::new(Listing(Walk::new(scope, top, self.glob.as_deref(), facts)?)))
+        let glob = self.glob.as_deref().filter(|glob| !glob.is_empty());
+        let purpose = if glob.is_some() { Purpose::Names } else { Purpose::Folder };
+        Ok(Box::new(Listing(Walk::new(scope, top, purpose, glob, self.ignored == Some(true), facts)?)))
     }
 }
 
 impl Action for Listing {
     fn preview(&self) -> Preview {
-        Preview::new(format!("List {}", shown(&self.0.top)))
+        Preview::new(format!("List {}", self.0.name()))
     }
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
-        let walk = &self.0;
-        // The first paths in order, and one more to tell whether that is all.
-        let first = Mutex::new(BTreeSet::new());
-        walk.visit((!walk.has_glob()).then_some(1), run.cancel, || {
-            |real: &std::path::Path, entry: &ignore::DirEntry| {
-                let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
-                let is_late = || {
-                    let first = first.lock();
-                    first.len() > MAX_ENTRIES && first.last().is_some_and(|last: &PathBuf| real > last)
-                };
-                // A protected file's name is shown; what is in a protected folder is not.
-                let folder_is_open = || {
-                    real.parent()
-                        .is_none_or(|folder| folder == walk.top || real == walk.top || walk.view.may_read(folder))
-                };
-                if (entry.depth() > 0 || !is_folder)
-                    && !is_late()
-                    && folder_is_open()
-                    && !walk.view.hides_name(real)
-                    && (is_folder
-                        || walk.view.refusing_role(&Touch { path: shown(real), ..Touch::default() }).is_none())
-                {
-                    let mut first = first.lock();
-                    first.insert(real.to_owned());
-                    if first.len() > MAX_ENTRIES + 1 {
-                        first.pop_last();
-                    }
+        let walk = self.0;
+        let first = First::new(MAX_ENTRIES);
+        walk.visit(run.cancel, || {
+            |entry: &Entry, kind: FileType| {
+                if !first.is_late(|last: &PathBuf| entry.absolute > last) && entry.may_be_named() {
+                    first.insert(entry.absolute.to_owned(), (entry.absolute.to_owned(), kind));
                 }
             }
         })?;
-        let first = first.into_inner();
-        let describe = |real: &PathBuf| {
-            let entry = walk.view.metadata(real).ok()??;
-            let path = shown(real);
-            Some(match entry.file_type() {
-                kind if kind.is_dir() => json!({ "path": path, "kind": "folder" }),
-                kind if kind.is_symlink() => json!({ "path": path, "kind": "link" }),
-                kind if kind.is_file() && walk.view.may_read(real) => {
-                    json!({ "path": path, "kind": "file", "size": entry.len() })
-                }
-                // Its size would tell something of what it holds.
-                kind if kind.is_file() => json!({ "path": path, "kind": "file" }),
-                _ => json!({ "path": path, "kind": "special" }),
-            })
-        };
-        let entries: Vec<Value> = first.iter().take(MAX_ENTRIES).filter_map(describe).collect();
-        Ok(Done::succeeded(&json!({ "entries": entries, "truncated": first.len() > MAX_ENTRIES })).into())
+        let (found, truncated) = first.finish();
+        let entries = found.iter().filter_map(|(path, kind)| Some(describe(&walk.entry(path)?, *kind))).collect();
+        Ok(Done::succeeded(&Listed { entries, left_out: walk.left_out.finish(truncated), truncated }).into())
     }
+}
+
+fn describe(entry: &Entry, kind: FileType) -> Described {
+    // A protected file's size would tell something of what it holds.
+    let has_size = kind.is_file() && entry.view.may_read(entry.real);
+    let metadata = has_size.then(|| entry.view.metadata(entry.real).ok().flatten()).flatten();
+    let kind = match kind {
+        kind if kind.is_dir() => "folder",
+        kind if kind.is_symlink() => "link",
+        kind if kind.is_file() => "file",
+        _ => "special",
+    };
+    Described { kind, path: shown(&entry.name()), size: metadata.map(|file| file.len()) }
 }

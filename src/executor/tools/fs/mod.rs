@@ -2,7 +2,11 @@
 
 mod edit;
 mod encoding;
+mod first;
+mod glob;
+mod left_out;
 mod list;
+mod pattern;
 mod read;
 mod search;
 mod walk;
@@ -22,9 +26,10 @@ use crate::executor::workspace::{View, io_fault, shown};
 
 /// Opens a regular file.
 pub(super) fn open(view: &View, real: &Path) -> Result<(File, std::fs::Metadata)> {
-    let file = view.open_file(real).map_err(io_fault(real))?;
-    let metadata = file.metadata().map_err(io_fault(real))?;
-    if metadata.is_file() { Ok((file, metadata)) } else { Err(not_a_file(real, metadata.is_dir())) }
+    let name = view.named(real);
+    let file = view.open_file(real).map_err(io_fault(&name))?;
+    let metadata = file.metadata().map_err(io_fault(&name))?;
+    if metadata.is_file() { Ok((file, metadata)) } else { Err(not_a_file(&name, metadata.is_dir())) }
 }
 
 fn not_a_file(real: &Path, is_folder: bool) -> Fault {

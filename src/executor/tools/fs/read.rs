@@ -3,13 +3,13 @@
 use std::io::{self, BufRead, BufReader, Read as _, Seek};
 use std::ops::Not;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{open, require_text};
-use crate::call::{Access, Class, Code, Digest, Facts, Fault, Objection, Preview, Result};
+use crate::call::{Class, Code, Digest, Facts, Fault, Objection, Preview, Result};
 use crate::executor::change::{Page, version_of};
 use crate::executor::tools::done::Done;
 use crate::executor::tools::filter::Filter;
@@ -17,7 +17,7 @@ use crate::executor::tools::progress::Progress;
 use crate::executor::tools::run::Run;
 use crate::executor::tools::scope::{Names, Scope};
 use crate::executor::tools::{Action, Arguments, filter};
-use crate::executor::workspace::{StandInReader, View, io_fault, shown};
+use crate::executor::workspace::{StandInReader, Target, View, io_fault, shown};
 
 const MAX_BYTES: usize = 256 << 10;
 /// How many of a dotenv file's variables a refusal names.
@@ -28,7 +28,7 @@ const MAX_VARIABLES: usize = 100;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Read {
-    /// Relative to the workspace, or absolute inside it.
+    /// Relative to the workspace, or absolute. It may be in a folder that was lent.
     path: String,
     /// The first line to return. Lines count from 1.
     offset: Option<u64>,
@@ -84,57 +84,60 @@ struct Unsanitized {
 }
 
 impl Arguments for Read {
-    type Resolved = PathBuf;
+    type Resolved = Target;
 
     fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<Self::Resolved> {
-        let real = names.target(&self.path, true, Access::Read, facts)?;
-        if let Some(variables) = names.dotenv_variables(&real) {
-            facts.objections.push(dotenv_objection(&real, &variables));
+        let file = names.readable(&self.path, facts)?;
+        if let Some(variables) = names.dotenv_variables(&file) {
+            facts.objections.push(dotenv_objection(&file, &variables));
         }
-        Ok(real)
+        Ok(file)
     }
 
-    fn inspect(self, real: Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let view = scope.view.clone();
+    fn inspect(self, Target { view, real }: Target, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
+        let name = view.named(&real);
         let (file, metadata) = match open(&view, &real) {
             Err(fault) if fault.code == Code::NotFound && scope.seen().has_read(&view, &real) => {
                 return Ok(Box::new(Gone { view, real, fault }));
             }
             opened => opened?,
         };
-        let source = Source { view, real: real.clone(), version: version_of(&file).map_err(io_fault(&real))? };
+        let source = Source { view, real: real.clone(), version: version_of(&file).map_err(io_fault(&name))? };
         facts.state = Digest::of_value(&(metadata.ino(), metadata.size(), metadata.mtime(), metadata.mtime_nsec()));
         let mut lines = BufReader::with_capacity(16 << 10, &file);
-        require_text(&real, lines.fill_buf().map_err(io_fault(&real))?, metadata.len())?;
-        if let Some(name) = &facts.sanitizer {
+        require_text(&name, lines.fill_buf().map_err(io_fault(&name))?, metadata.len())?;
+        if let Some(sanitizer) = &facts.sanitizer {
             if self.column.is_some() {
                 return Err(Fault::new(Code::InvalidArguments, "`column` cannot be used with `sanitizer`"));
             }
-            let filter = scope.names.filter(&facts.tool, name)?;
+            let filter = scope.names.filter(&facts.tool, sanitizer)?;
             let mut bytes = Vec::new();
             // One byte more than a sanitizer takes, so that it refuses a longer file.
-            StandInReader::new(&scope.view, &real, &file, 0)
+            StandInReader::new(&source.view, &real, &file, 0)
                 .take(filter::MAX_BYTES as u64 + 1)
                 .read_to_end(&mut bytes)
-                .map_err(io_fault(&real))?;
-            return Ok(Box::new(Unsanitized { source, read: self, path: shown(&real), bytes, filter }));
+                .map_err(io_fault(&name))?;
+            return Ok(Box::new(Unsanitized { source, read: self, path: shown(&name), bytes, filter }));
         }
-        let start = self.skip_to_start(&mut lines).map_err(io_fault(&real))?;
-        let stand_in = BufReader::new(StandInReader::new(&scope.view, &real, &file, start));
-        let excerpt = self.excerpt(stand_in, start).map_err(io_fault(&real))?;
-        Ok(Box::new(Plain { source, excerpt: Excerpt { path: shown(&real), size: metadata.len(), ..excerpt } }))
+        let start = self.skip_to_start(&mut lines).map_err(io_fault(&name))?;
+        let stand_in = BufReader::new(StandInReader::new(&source.view, &real, &file, start));
+        let excerpt = self.excerpt(stand_in, start).map_err(io_fault(&name))?;
+        Ok(Box::new(Plain { source, excerpt: Excerpt { path: shown(&name), size: metadata.len(), ..excerpt } }))
     }
 }
 
 /// Tells the agent what it most likely wanted to know, and how to go on.
-fn dotenv_objection(real: &Path, variables: &[String]) -> Objection {
+fn dotenv_objection(file: &Target, variables: &[String]) -> Objection {
     let mut names = variables.iter().take(MAX_VARIABLES).cloned().collect::<Vec<_>>().join(", ");
     if variables.len() > MAX_VARIABLES {
         names += ", and more";
     } else if variables.is_empty() {
         names += "no variable";
     }
-    let message = format!("{} sets {names}. Commands get a copy with a placeholder for each secret", shown(real));
+    let mut message = format!("{} sets {names}", shown(&file.view.named(&file.real)));
+    if !file.view.is_lent() {
+        message += ". Commands get a copy with a placeholder for each secret";
+    }
     Objection { rule: "dotenv".into(), class: Class::R4, message }
 }
 
