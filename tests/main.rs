@@ -43,6 +43,7 @@ mod levels;
 mod limits;
 mod mail;
 mod mcp;
+mod media;
 mod model;
 mod outside;
 mod own_devices;

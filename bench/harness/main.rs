@@ -63,8 +63,8 @@ enum Command {
 
 fn main() -> ExitCode {
     // Each broker is this program again, so that the harness needs no other binary.
-    if std::env::args().nth(1).is_some_and(|first| first == "serve" || first == grantgate::executor::LAUNCHER_ARGUMENT)
-    {
+    let brokers = ["serve", grantgate::executor::LAUNCHER_ARGUMENT, grantgate::executor::DECODER_ARGUMENT];
+    if std::env::args().nth(1).is_some_and(|first| brokers.contains(&first.as_str())) {
         return grantgate::cli::main();
     }
     let outcome = match std::env::args().collect::<Vec<_>>().as_slice() {

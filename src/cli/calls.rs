@@ -9,7 +9,7 @@ use super::lending::Lending;
 use super::output::{Exit, Lines, split, table};
 use crate::broker::{Answer, NewSession, Request, Verdict};
 use crate::call::{Code, Context as _, Json, ProposalId, Result, Status, parse};
-use crate::client::{Client, Part, environment, parts};
+use crate::client::{Client, Part, ShownImage, environment, parts};
 use crate::home::Key;
 
 /// The session in which the command line plays the agent.
@@ -112,6 +112,9 @@ pub(super) fn report(context: &Context, answer: &Answer) -> Exit {
 }
 
 fn describe(result: &Json) -> Lines {
+    if let Ok(shown) = serde_json::from_str::<ShownImage>(result.text()) {
+        return vec![shown.describe(), "With --json, result.image.data has it in base64.".into()];
+    }
     let lines = |part| match part {
         Part::Text(_, text) => split(&text),
         Part::Rows(_, rows) => table(rows),

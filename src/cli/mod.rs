@@ -36,7 +36,7 @@ pub use output::table;
 use output::{Exit, Output};
 
 use crate::call::{ProposalId, Result, SessionId};
-use crate::executor::{LAUNCHER_ARGUMENT, launch};
+use crate::executor::{DECODER_ARGUMENT, LAUNCHER_ARGUMENT, decode, launch};
 use crate::home::{Home, Key};
 
 /// A capability-token broker: an AI agent proposes calls, and only granted ones run.
@@ -151,8 +151,10 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|first| first == LAUNCHER_ARGUMENT) {
-        return launch();
+    match std::env::args_os().nth(1) {
+        Some(first) if first == LAUNCHER_ARGUMENT => return launch(),
+        Some(first) if first == DECODER_ARGUMENT => return decode(),
+        _ => {}
     }
     let arguments = Arguments::parse();
     let out = Output { json: arguments.json };

@@ -1,5 +1,6 @@
 //! A blocking client of the API, through which every way in reaches the broker.
 
+mod image;
 mod parts;
 mod socket;
 mod start;
@@ -12,6 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::http::{self, Method};
 
+pub use image::ShownImage;
 pub use parts::{Part, parts};
 pub use start::ensure_running;
 

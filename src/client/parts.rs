@@ -83,6 +83,9 @@ pub fn parts(result: &str) -> Vec<Part> {
             ("next_offset", offset) => {
                 parts.push(Part::Remark(format!("To read on, call again with offset={offset}.")))
             }
+            ("next_pages", Value::String(pages)) => {
+                parts.push(Part::Remark(format!("For the later pages, call again with pages=\"{pages}\".")))
+            }
             ("error" | "path" | "size" | "changed" | "exit_code", _) | (_, Value::Bool(false)) => {}
             _ => parts.push(Part::Remark(format!("{key}: {raw}"))),
         }

@@ -40,8 +40,8 @@ use sandbox::Sandbox;
 pub use sandbox::{LAUNCHER_ARGUMENT, SESSIONS_FOLDER, Support, WorkspaceState, disk_usage, launch};
 pub use secrets::{Detector, NewSecret, SecretInfo, Vault};
 pub use tools::{
-    CallContext, Done, FollowUp, Names, Performed, Prepared, Resolved, Rewind, Scope, Sequel, Suspended, ToolInfo,
-    Undo, built_in_effect, internal_tools,
+    CallContext, DECODER_ARGUMENT, Done, FollowUp, Names, Performed, Prepared, Resolved, Rewind, Scope, Sequel,
+    Suspended, ToolInfo, Undo, built_in_effect, decode, internal_tools,
 };
 use tools::{OutsideCalls, PrepareParts, RunParts};
 pub use upstream::{Definitions, Difference, ServerDeps, ServerInfo};

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use super::stdio::verbatim;
 use crate::broker::Request;
 use crate::call::{Code, Fault, Json, ProposalId};
-use crate::client::{Part, parts};
+use crate::client::{Part, ShownImage, parts};
 use crate::ledger::Stage;
 
 /// Just under the 50 KiB at which clients cut, so that a whole page of `http_fetch` fits.
@@ -37,6 +37,9 @@ struct Excerpt {
     lossy: bool,
     next_offset: Option<usize>,
     next_column: Option<usize>,
+    /// Present for a PDF.
+    pages: Option<String>,
+    next_pages: Option<String>,
 }
 
 /// Where `fs_read` was asked to start.
@@ -68,9 +71,9 @@ pub(super) fn of_reply(request: &Request, reply: &Reply) -> CallToolResult {
     let mut answer = CallToolResult::success(Vec::new());
     answer.is_error = Some(!succeeded);
     if request.tool == "fs_read"
-        && let Ok(excerpt) = serde_json::from_str::<Excerpt>(result)
+        && let Some(file) = of_file(result, &request.args)
     {
-        answer.content.push(ContentBlock::text(excerpt.page(&request.args)));
+        answer.content = file;
         let remarks: Vec<&str> = reply.warning.iter().chain(&reply.notice).map(String::as_str).collect();
         if !remarks.is_empty() {
             answer.content.push(ContentBlock::text(remarks.join(" ")));
@@ -92,6 +95,15 @@ pub(super) fn of_reply(request: &Request, reply: &Reply) -> CallToolResult {
     answer
 }
 
+/// Absent if `fs_read` failed.
+fn of_file(result: &str, args: &Json) -> Option<Vec<ContentBlock>> {
+    if let Ok(excerpt) = serde_json::from_str::<Excerpt>(result) {
+        return Some(vec![ContentBlock::text(excerpt.page(args))]);
+    }
+    let shown: ShownImage = serde_json::from_str(result).ok()?;
+    Some(vec![ContentBlock::text(shown.describe()), ContentBlock::image(shown.image.data, shown.image.media_type)])
+}
+
 impl Excerpt {
     /// The file's text alone, unless there is something to say about it.
     fn page(mut self, args: &Json) -> String {
@@ -105,7 +117,11 @@ impl Excerpt {
         }
         if let Some(offset) = self.next_offset {
             let column = self.next_column.map(|column| format!(" and column={column}")).unwrap_or_default();
-            text += &format!("\n[The file goes on. To read on, call fs_read with offset={offset}{column}.]");
+            let pages = self.pages.map(|pages| format!("pages=\"{pages}\", ")).unwrap_or_default();
+            text += &format!("\n[The file goes on. To read on, call fs_read with {pages}offset={offset}{column}.]");
+        }
+        if let Some(pages) = self.next_pages {
+            text += &format!("\n[For the later pages, call fs_read with pages=\"{pages}\".]");
         }
         text
     }

@@ -31,6 +31,7 @@ use apply_changes::ApplyChanges;
 pub use done::Done;
 use filter::Filter;
 pub use forward::upstream_info;
+pub use fs::{DECODER_ARGUMENT, decode};
 pub use perform::{OutsideCalls, Performed, Suspended, perform, rehearse};
 pub use prepare::{CallContext, Prepared, Resolved, resolve};
 use progress::Progress;

@@ -1,20 +1,25 @@
 //! The file tools.
 
+mod decoder;
 mod edit;
 mod encoding;
+mod excerpt;
 mod first;
 mod glob;
 mod left_out;
 mod list;
+mod media;
 mod pattern;
 mod read;
 mod search;
+mod source;
 mod walk;
 mod write;
 
 use std::fs::File;
 use std::path::Path;
 
+pub use decoder::{DECODER_ARGUMENT, decode};
 pub(super) use edit::Edit;
 pub(super) use list::List;
 pub(super) use read::Read;

@@ -1,30 +1,32 @@
 //! `fs_read`.
 
-use std::io::{self, BufRead, BufReader, Read as _, Seek};
-use std::ops::Not;
+use std::io::{BufRead, BufReader, Read as _};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
+use super::excerpt::{Excerpt, Lines};
+use super::media::{Medium, ReadImage, ReadPdf, page_range};
+use super::source::Source;
 use super::{open, require_text};
 use crate::call::{Class, Code, Digest, Facts, Fault, Objection, Preview, Result};
-use crate::executor::change::{Page, version_of};
+use crate::executor::change::version_of;
 use crate::executor::tools::done::Done;
 use crate::executor::tools::filter::Filter;
 use crate::executor::tools::progress::Progress;
 use crate::executor::tools::run::Run;
 use crate::executor::tools::scope::{Names, Scope};
 use crate::executor::tools::{Action, Arguments, filter};
-use crate::executor::workspace::{StandInReader, Target, View, io_fault, shown};
+use crate::executor::workspace::{StandInReader, Target, View, shown};
 
-const MAX_BYTES: usize = 256 << 10;
 /// How many of a dotenv file's variables a refusal names.
 const MAX_VARIABLES: usize = 100;
 
-/// Read a text file in the workspace. A long file comes in pages. If more remains, the result gives the
-/// next `offset` (and `column`, inside a very long line): pass them to read on.
+/// Read a text file, an image (PNG, JPEG, GIF or WebP), or the text of a PDF. A long file comes in parts. If
+/// more remains, the result gives the next `offset` (and `column`, inside a very long line), or a PDF's next
+/// `pages`: pass them to read on.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Read {
@@ -36,30 +38,17 @@ pub struct Read {
     limit: Option<std::num::NonZeroU64>,
     /// How many bytes of the first line to skip.
     column: Option<u64>,
+    /// For a PDF: such as `3`, `3-7` or `3-`. Lines then count within the text of those pages.
+    #[schemars(with = "Option<String>")]
+    pages: Option<PageNumbers>,
 }
 
-/// A snapshot of the lines that were asked for.
-#[derive(Default, Serialize)]
-struct Excerpt {
-    content: String,
-    /// Some bytes were not UTF-8, and are shown as U+FFFD.
-    #[serde(skip_serializing_if = "Not::not")]
-    lossy: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    next_column: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    next_offset: Option<u64>,
-    path: String,
-    size: u64,
-    #[serde(skip)]
-    page: Page,
-}
-
-/// The file that is read, as it was just before.
-struct Source {
-    view: View,
-    real: PathBuf,
-    version: Digest,
+/// Models write one page as a number as often as a string.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a page or a range, such as \"3-7\"")]
+enum PageNumbers {
+    Written(String),
+    One(u64),
 }
 
 struct Plain {
@@ -77,8 +66,7 @@ struct Gone {
 /// A whole file, which is paged only once it is sanitized, so that no range can cut a value in two.
 struct Unsanitized {
     source: Source,
-    read: Read,
-    path: String,
+    lines: Lines,
     bytes: Vec<u8>,
     filter: Filter,
 }
@@ -95,34 +83,57 @@ impl Arguments for Read {
     }
 
     fn inspect(self, Target { view, real }: Target, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let name = view.named(&real);
         let (file, metadata) = match open(&view, &real) {
             Err(fault) if fault.code == Code::NotFound && scope.seen().has_read(&view, &real) => {
                 return Ok(Box::new(Gone { view, real, fault }));
             }
             opened => opened?,
         };
-        let source = Source { view, real: real.clone(), version: version_of(&file).map_err(io_fault(&name))? };
+        let mut source = Source { view, real, size: metadata.len(), version: Digest::default() };
+        source.version = version_of(&file).map_err(source.io_fault())?;
         facts.state = Digest::of_value(&(metadata.ino(), metadata.size(), metadata.mtime(), metadata.mtime_nsec()));
-        let mut lines = BufReader::with_capacity(16 << 10, &file);
-        require_text(&name, lines.fill_buf().map_err(io_fault(&name))?, metadata.len())?;
-        if let Some(sanitizer) = &facts.sanitizer {
-            if self.column.is_some() {
-                return Err(Fault::new(Code::InvalidArguments, "`column` cannot be used with `sanitizer`"));
+        let invalid = |why: &str| Err(Fault::new(Code::InvalidArguments, why));
+        let filter = facts.sanitizer.as_ref().map(|name| scope.names.filter(&facts.tool, name)).transpose()?;
+        let lines = Lines { offset: self.offset, limit: self.limit, column: self.column };
+        let pages = self.pages.and_then(PageNumbers::into_text);
+        let mut reader = BufReader::with_capacity(16 << 10, &file);
+        let start = reader.fill_buf().map_err(source.io_fault())?;
+        match Medium::of(&source.real, start) {
+            Some(Medium::Pdf) => {
+                Medium::Pdf.check_size(&source)?;
+                return Ok(Box::new(ReadPdf { wanted: page_range(pages.as_deref())?, source, file, lines, filter }));
             }
-            let filter = scope.names.filter(&facts.tool, sanitizer)?;
+            _ if pages.is_some() => return invalid("`pages` is for a PDF. For a text, use `offset` and `limit`"),
+            // A sanitizer takes only text, so with one an image is refused as binary.
+            Some(Medium::Image) if filter.is_none() => {
+                Medium::Image.check_size(&source)?;
+                return Ok(Box::new(ReadImage { source, file }));
+            }
+            _ => require_text(&source.view.named(&source.real), start, source.size)?,
+        }
+        let stand_in = |position| StandInReader::new(&source.view, &source.real, &file, position);
+        if let Some(filter) = filter {
+            if lines.column.is_some() {
+                return invalid("`column` cannot be used with `sanitizer`");
+            }
             let mut bytes = Vec::new();
             // One byte more than a sanitizer takes, so that it refuses a longer file.
-            StandInReader::new(&source.view, &real, &file, 0)
-                .take(filter::MAX_BYTES as u64 + 1)
-                .read_to_end(&mut bytes)
-                .map_err(io_fault(&name))?;
-            return Ok(Box::new(Unsanitized { source, read: self, path: shown(&name), bytes, filter }));
+            stand_in(0).take(filter::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(source.io_fault())?;
+            return Ok(Box::new(Unsanitized { source, lines, bytes, filter }));
         }
-        let start = self.skip_to_start(&mut lines).map_err(io_fault(&name))?;
-        let stand_in = BufReader::new(StandInReader::new(&source.view, &real, &file, start));
-        let excerpt = self.excerpt(stand_in, start).map_err(io_fault(&name))?;
-        Ok(Box::new(Plain { source, excerpt: Excerpt { path: shown(&name), size: metadata.len(), ..excerpt } }))
+        let start = lines.skip_to_start(&mut reader).map_err(source.io_fault())?;
+        let excerpt = lines.excerpt(BufReader::new(stand_in(start)), start).map_err(source.io_fault())?;
+        Ok(Box::new(Plain { excerpt: Excerpt { path: source.name(), size: source.size, ..excerpt }, source }))
+    }
+}
+
+impl PageNumbers {
+    /// Absent if it is empty, as from a model that fills in every argument.
+    fn into_text(self) -> Option<String> {
+        match self {
+            Self::Written(range) => (!range.trim().is_empty()).then_some(range),
+            Self::One(page) => Some(page.to_string()),
+        }
     }
 }
 
@@ -141,62 +152,13 @@ fn dotenv_objection(file: &Target, variables: &[String]) -> Objection {
     Objection { rule: "dotenv".into(), class: Class::R4, message }
 }
 
-impl Read {
-    /// Gives the position at which the excerpt starts. A stand-in has its lines where the file has them.
-    fn skip_to_start(&self, file: &mut (impl BufRead + Seek)) -> io::Result<u64> {
-        for _ in 1..self.offset.unwrap_or(1) {
-            if file.skip_until(b'\n')? == 0 {
-                break;
-            }
-        }
-        io::copy(&mut file.by_ref().take(self.column.unwrap_or(0)), &mut io::sink())?;
-        file.stream_position()
+/// Gives the agent an excerpt, and records that it has seen it.
+fn deliver(source: &Source, excerpt: &Excerpt, run: &Run) -> Done {
+    source.note_read(&excerpt.page, run);
+    if excerpt.lossy {
+        run.seen().note_lossy_read(&source.view);
     }
-
-    fn excerpt(&self, mut file: impl BufRead, start: u64) -> io::Result<Excerpt> {
-        let first = self.offset.unwrap_or(1).max(1);
-        let column = self.column.unwrap_or(0);
-        let mut bytes = Vec::new();
-        let mut lines = 0;
-        let mut excerpt = Excerpt::default();
-        while lines < self.limit.map_or(u64::MAX, u64::from) {
-            let start = bytes.len();
-            if file.by_ref().take((MAX_BYTES + 1 - start) as u64).read_until(b'\n', &mut bytes)? == 0 {
-                break;
-            }
-            if bytes.len() > MAX_BYTES {
-                // End before the line that does not fit, or inside it if it is the only one.
-                let is_boundary = |end: &usize| bytes.get(*end).is_some_and(|byte| byte & 0xC0 != 0x80);
-                let end = if lines > 0 {
-                    start
-                } else {
-                    (MAX_BYTES - 3..=MAX_BYTES).rev().find(is_boundary).unwrap_or(MAX_BYTES)
-                };
-                bytes.truncate(end);
-                excerpt.next_column = (lines == 0).then(|| column.saturating_add(end as u64));
-                excerpt.next_offset = Some(first.saturating_add(lines));
-                break;
-            }
-            lines += 1;
-        }
-        if excerpt.next_offset.is_none() && !file.fill_buf()?.is_empty() {
-            excerpt.next_offset = Some(first.saturating_add(lines));
-        }
-        excerpt.page = Page { start, end: start + bytes.len() as u64, is_last: excerpt.next_offset.is_none() };
-        let content = String::from_utf8_lossy(&bytes);
-        Ok(Excerpt { lossy: matches!(content, std::borrow::Cow::Owned(_)), content: content.into_owned(), ..excerpt })
-    }
-}
-
-impl Source {
-    /// Gives the agent an excerpt, and records that it has seen it.
-    fn deliver(&self, excerpt: &Excerpt, run: &Run) -> Done {
-        run.seen().note_read(&self.view, &self.real, self.version, &excerpt.page);
-        if excerpt.lossy {
-            run.seen().note_lossy_read(&self.view);
-        }
-        Done::succeeded(excerpt)
-    }
+    Done::succeeded(excerpt)
 }
 
 impl Action for Gone {
@@ -216,31 +178,24 @@ impl Action for Plain {
     }
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
-        Ok(self.source.deliver(&self.excerpt, run).into())
+        Ok(deliver(&self.source, &self.excerpt, run).into())
     }
 }
 
 impl Action for Unsanitized {
     fn preview(&self) -> Preview {
-        Preview::new(format!("Read {} through a sanitizer", self.path))
+        Preview::new(format!("Read {} through a sanitizer", self.source.name()))
     }
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
         let raw = String::from_utf8_lossy(&self.bytes);
         let text = self.filter.text(run.sandbox(), &raw, run.cancel)?;
-        let mut lines = io::Cursor::new(text.as_bytes());
-        let excerpt = self
-            .read
-            .skip_to_start(&mut lines)
-            .and_then(|start| self.read.excerpt(lines, start))
-            .map_err(io_fault(self.path.as_ref()))?;
+        let excerpt = self.lines.of_text(&text).map_err(self.source.io_fault())?;
         if excerpt.next_column.is_some() {
             return Err(Fault::new(Code::TooLarge, "a sanitized line can have 256 KiB: skip this one with `offset`"));
         }
         let lossy = matches!(raw, std::borrow::Cow::Owned(_));
-        Ok(self
-            .source
-            .deliver(&Excerpt { path: self.path.clone(), size: text.len() as u64, lossy, ..excerpt }, run)
-            .into())
+        let excerpt = Excerpt { path: self.source.name(), size: text.len() as u64, lossy, ..excerpt };
+        Ok(deliver(&self.source, &excerpt, run).into())
     }
 }
