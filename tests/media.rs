@@ -118,6 +118,12 @@ fn a_pdf_comes_as_text_by_page() {
     for (path, pages) in [("a.pdf", "0"), ("a.pdf", "3-2"), ("a.pdf", "1,2"), ("README.md", "1")] {
         expect(&agent.call("fs_read", json!({ "path": path, "pages": pages })), "denied");
     }
+    let field = "/Annots[<</Subtype/Widget/T(Name)/V<FEFF005A006F00EB>>>]/Contents";
+    world.write("form.pdf", pdf(&[page_of("Who?")], "").replace("/Contents", field));
+    assert_eq!(
+        agent.result("fs_read", json!({ "path": "form.pdf" }))["content"],
+        "[Page 1 of 1]\nWho?\n[Field Name] Zoë\n"
+    );
     let said = world.mcp(&[]).call("fs_read", json!({ "path": "a.pdf" })).unwrap();
     assert!(said.ends_with("text 50\n\n[For the later pages, call fs_read with pages=\"51-60\".]"), "{said}");
 }
@@ -153,6 +159,9 @@ fn a_file_that_cannot_be_shown_says_why() {
     let png = encoded(&flag(64, 64), ImageFormat::Png);
     let mut vast = encoded(&flag(2, 2), ImageFormat::Gif);
     vast[6..10].fill(0xFF);
+    // Each round of run-length decoding makes these two bytes 64 times as many.
+    let filters = format!("<</Filter[/ASCIIHexDecode{}]/Length", "/RunLengthDecode".repeat(6));
+    let bomb = pdf(&["8181>".into()], "").replace("<</Length", &filters);
     let hash = "ab".repeat(32);
     let lock = format!("/ID[<00><00>]/Encrypt<</Filter/Standard/V 1/R 2/P -4/O<{hash}>/U<{hash}>>>");
     let agent = world.agent();
@@ -161,6 +170,7 @@ fn a_file_that_cannot_be_shown_says_why() {
         ("vast.gif", vast, "65535 x 65535"),
         ("junk.pdf", b"%PDF-1.7\n\xff\0junk".to_vec(), "damaged"),
         ("locked.pdf", pdf(&[page_of("a")], &lock).into(), "needs a password"),
+        ("bomb.pdf", bomb.into(), "1024 MiB of memory"),
         ("a.bmp", b"BM\0\0".to_vec(), "a binary file"),
     ] {
         world.write(path, bytes);

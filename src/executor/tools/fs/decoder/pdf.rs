@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use hayro_interpret::hayro_syntax::object::{self, Array, Dict};
 use hayro_interpret::hayro_syntax::page::Page;
 use hayro_interpret::hayro_syntax::{DecryptionError, LoadPdfError, Pdf};
 use hayro_interpret::kurbo::Affine;
@@ -77,5 +78,27 @@ fn text_of<'a>(page: &Page<'a>, pdf: &'a Pdf, cache: &InterpreterCache<'a>) -> P
     let mut context = Context::new(Affine::IDENTITY, area, cache, pdf.xref(), InterpreterSettings::default());
     let mut layout = Layout::new(MAX_PAGE_BYTES);
     interpret_page(page, &mut context, &mut layout);
-    PageText { has_image: layout.has_image, text: layout.finish() }
+    PageText { has_image: layout.has_image, text: layout.finish() + &form_fields(page) }
+}
+
+/// What was typed into a form need not be drawn by the file, and where it is drawn it has no name.
+fn form_fields(page: &Page) -> String {
+    let mut lines = String::new();
+    for widget in page.raw().get::<Array>("Annots").iter().flat_map(Array::filter_iter::<Dict>) {
+        let text = |key: &str| {
+            let inherited = || widget.get::<Dict>("Parent")?.get(key);
+            widget.get::<object::String>(key).or_else(inherited).map(|text| plain_text(text.as_bytes()))
+        };
+        if let (Some(name), Some(value)) = (text("T"), text("V"))
+            && !value.is_empty()
+        {
+            lines += &format!("[Field {name}] {value}\n");
+        }
+    }
+    lines
+}
+
+/// Without a byte order mark, such a string has the letters where Windows-1252 has them.
+fn plain_text(bytes: &[u8]) -> String {
+    encoding_rs::WINDOWS_1252.decode(bytes).0.replace(char::is_control, " ")
 }
