@@ -159,9 +159,9 @@ fn a_file_that_cannot_be_shown_says_why() {
     let png = encoded(&flag(64, 64), ImageFormat::Png);
     let mut vast = encoded(&flag(2, 2), ImageFormat::Gif);
     vast[6..10].fill(0xFF);
-    // Each round of run-length decoding makes these two bytes 64 times as many.
+    // Each round of run-length decoding makes the first two bytes 64 times as many, and unwraps its own end mark.
     let filters = format!("<</Filter[/ASCIIHexDecode{}]/Length", "/RunLengthDecode".repeat(6));
-    let bomb = pdf(&["8181>".into()], "").replace("<</Length", &filters);
+    let bomb = pdf(&["8181 0806040200 808080808080>".into()], "").replace("<</Length", &filters);
     let hash = "ab".repeat(32);
     let lock = format!("/ID[<00><00>]/Encrypt<</Filter/Standard/V 1/R 2/P -4/O<{hash}>/U<{hash}>>>");
     let agent = world.agent();
@@ -170,13 +170,16 @@ fn a_file_that_cannot_be_shown_says_why() {
         ("vast.gif", vast, "65535 x 65535"),
         ("junk.pdf", b"%PDF-1.7\n\xff\0junk".to_vec(), "damaged"),
         ("locked.pdf", pdf(&[page_of("a")], &lock).into(), "needs a password"),
-        ("bomb.pdf", bomb.into(), "1024 MiB of memory"),
+        ("bomb.pdf", bomb.into(), "takes more than"),
         ("a.bmp", b"BM\0\0".to_vec(), "a binary file"),
     ] {
         world.write(path, bytes);
         let message = agent.fails("fs_read", json!({ "path": path }), "binary_file");
         assert!(message.contains(cause), "{message}");
     }
+    world.write("page.pdf", pdf(&["zz".into()], "").replace("<</Length", "<</Filter/ASCIIHexDecode/Length"));
+    let content = agent.result("fs_read", json!({ "path": "page.pdf" }))["content"].take();
+    assert_eq!(content, "[Page 1 of 1 is damaged, so text may be missing]\n");
     for note in ["GIF89a is a format\n", "%PDF-1.7 opens a PDF\n"] {
         world.write("note", note);
         assert_eq!(agent.result("fs_read", json!({ "path": "note" }))["content"], note);

@@ -172,6 +172,7 @@ fn put_placeholders(pages: &mut Pages, source: &Source) {
 
 fn remark_on(page: &PageText) -> &'static str {
     match (page.text.is_empty(), page.has_image) {
+        _ if page.is_damaged => " is damaged, so text may be missing",
         (true, true) => " has only images, as a scan does. To see it, make a PNG of it with a command such as pdftoppm",
         (true, false) => " has no text",
         _ if page.text.contains(char::REPLACEMENT_CHARACTER) => {

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use hayro_interpret::hayro_syntax::object::{self, Array, Dict};
+use hayro_interpret::hayro_syntax::object::{self, Array, Dict, Stream};
 use hayro_interpret::hayro_syntax::page::Page;
 use hayro_interpret::hayro_syntax::{DecryptionError, LoadPdfError, Pdf};
 use hayro_interpret::kurbo::Affine;
@@ -34,6 +34,7 @@ pub struct Pages {
 pub struct PageText {
     pub text: String,
     pub has_image: bool,
+    pub is_damaged: bool,
 }
 
 pub fn is_pdf(start: &[u8]) -> bool {
@@ -78,7 +79,18 @@ fn text_of<'a>(page: &Page<'a>, pdf: &'a Pdf, cache: &InterpreterCache<'a>) -> P
     let mut context = Context::new(Affine::IDENTITY, area, cache, pdf.xref(), InterpreterSettings::default());
     let mut layout = Layout::new(MAX_PAGE_BYTES);
     interpret_page(page, &mut context, &mut layout);
-    PageText { has_image: layout.has_image, text: layout.finish() + &form_fields(page) }
+    PageText { has_image: layout.has_image, is_damaged: is_damaged(page), text: layout.finish() + &form_fields(page) }
+}
+
+/// The interpreter passes over contents that are missing or cannot be decoded.
+fn is_damaged(page: &Page) -> bool {
+    match page.raw().get::<Array>("Contents") {
+        Some(parts) => {
+            let sound = parts.filter_iter::<Stream>().filter(|part| part.decoded_data().is_ok());
+            sound.count() < parts.raw_iter().count()
+        }
+        None => page.raw().contains_key("Contents") && page.page_stream().is_none(),
+    }
 }
 
 /// What was typed into a form need not be drawn by the file, and where it is drawn it has no name.
