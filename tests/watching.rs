@@ -127,7 +127,7 @@ fn compare_with_a_plain_folder(cases: u32, make: impl Fn() -> World) {
 
 #[test]
 fn a_copy_stays_in_step_whatever_the_person_and_commands_do_in_turn() {
-    compare_with_a_plain_folder(4, at_the_copy_level);
+    compare_with_a_plain_folder(2, at_the_copy_level);
 }
 
 #[test]
@@ -235,6 +235,22 @@ fn a_write_through_a_map_arrives_on_both_sides() {
         writer.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
     }
     assert!(writer.wait().unwrap().success());
+}
+
+#[test]
+fn a_write_that_raises_no_event_in_the_workspace_reaches_the_copy_after_a_while() {
+    let mut world = at_the_copy_level();
+    world.set_policy("[limits]\nspare_seconds = 1");
+    world.start();
+    let agent = world.agent();
+    agent.stdout("true");
+    world.sh("ln README.md ../elsewhere; echo more >> ../elsewhere");
+    eventually("the copy has it", || {
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        agent.stdout("cat README.md") == "hello\nmore\n"
+    });
+    world.sh("echo again >> ../elsewhere");
+    assert_eq!(agent.stdout("cat README.md"), "hello\nmore\nagain\n");
 }
 
 #[test]

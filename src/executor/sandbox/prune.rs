@@ -37,7 +37,7 @@ impl Sandbox {
     pub fn prune(&self, policy: &Policy, release: Release) {
         self.prune_sessions(policy);
         let rest = policy.seconds(Limit::SpareSeconds);
-        self.copies.make_room();
+        self.copies.tend();
         let mut sizes = self.sizes.lock();
         for state in WorkspaceState::all(&self.folder) {
             let idle = age(state.last_used);

@@ -4,6 +4,7 @@
 //! Watchers on the workspace and on the copy say where to look, so a command costs the same among any
 //! number of files. Only what they could not see is walked.
 
+mod audit;
 mod cargo;
 mod collect;
 mod git_index;
@@ -18,7 +19,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -28,6 +29,9 @@ use super::{Site, StandInFiles};
 use crate::executor::workspace::{IDLE, Layer, WatchShortage};
 use crate::policy::Policy;
 use replica::Replica;
+
+/// A copy that no command has used for this long is no longer watched, so its next sync walks it.
+const ABANDONED: Duration = Duration::from_secs(24 * 3600);
 
 enum State {
     Busy,
@@ -70,10 +74,30 @@ impl Pool {
         self.forget_if(|folder, _| folder.starts_with(state));
     }
 
-    /// Has the idle copies give up their watches, if others lack some.
-    pub fn make_room(&self) {
-        if !WatchShortage::all().is_empty() {
-            self.forget_if(|_, state| matches!(state, State::Free { since, .. } if since.elapsed() > IDLE));
+    /// For a thread that no call waits for. Idle copies give up their watches, at once if others lack some,
+    /// and the rest are audited.
+    pub fn tend(&self) {
+        let longest = if WatchShortage::all().is_empty() { ABANDONED } else { IDLE };
+        self.forget_if(|_, state| matches!(state, State::Free { since, .. } if since.elapsed() > longest));
+        let folders: Vec<_> = self.0.lock().keys().cloned().collect();
+        for folder in folders {
+            self.audit(&folder);
+        }
+    }
+
+    /// The pool is locked only between batches, so no command waits for it. It pauses while one uses the copy.
+    fn audit(&self, folder: &Path) -> Option<()> {
+        while let Some(batch) = self.if_free(folder, |replica| replica.next_to_audit())? {
+            let checked = batch.check();
+            self.if_free(folder, |replica| replica.note_audited(checked))?;
+        }
+        Some(())
+    }
+
+    fn if_free<T>(&self, folder: &Path, work: impl FnOnce(&mut Replica) -> T) -> Option<T> {
+        match self.0.lock().get_mut(folder)? {
+            State::Free { replica, .. } => Some(work(replica)),
+            State::Busy => None,
         }
     }
 

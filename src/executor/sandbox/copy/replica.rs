@@ -8,6 +8,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use super::audit::{Audit, Batch, Checked};
 use super::cargo::Edits;
 use super::collect::collect;
 use super::git_index::{Files, GitFolders};
@@ -46,6 +47,7 @@ pub struct Replica {
     watches: Option<Watches>,
     /// What has changed in the copy since the last sync.
     own_changes: Changes,
+    audit: Audit,
 }
 
 impl Replica {
@@ -62,6 +64,7 @@ impl Replica {
             recording: None,
             watches: None,
             own_changes: Changes::unknown(),
+            audit: Audit::default(),
         }
     }
 
@@ -143,6 +146,18 @@ impl Replica {
         if let Some(watches) = &mut self.watches {
             watches.drain(|path, event| self.own_changes.add(path, event));
         }
+    }
+
+    pub fn next_to_audit(&mut self) -> Option<Batch> {
+        self.audit.next_batch(&self.workspace, &self.manifest)
+    }
+
+    /// The next sync looks at the files that were found changed.
+    pub fn note_audited(&mut self, checked: Checked) {
+        for path in &checked.changed {
+            self.own_changes.add(path, Event::Unseen);
+        }
+        self.audit.advance(checked);
     }
 
     /// Each is written anew, since its access time tells whether this command read it.
