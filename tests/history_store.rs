@@ -73,3 +73,17 @@ fn a_client_is_told_that_the_history_is_being_looked_through() {
     assert!(mcp.finish(call).unwrap().contains("ran"));
     assert_eq!(world.agent().get("/v1/activity").ok()["message"], Value::Null);
 }
+
+#[test]
+fn the_persons_git_status_does_not_have_the_repository_prepared_again() {
+    let world = World::new();
+    world.sh("touch -d 2020-01-01 README.md; git status");
+    let agent = world.agent();
+    let prepared = || agent.stdout("readlink -f .git/config");
+    let first = prepared();
+    world.git("status");
+    assert_eq!(prepared(), first);
+    world.sh("echo more >> README.md; git add README.md");
+    assert_eq!(agent.stdout("git status --short"), "M  README.md\n");
+    assert_ne!(prepared(), first);
+}

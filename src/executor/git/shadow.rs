@@ -294,17 +294,13 @@ fn cleaned_log(log: &str) -> String {
     }))
 }
 
-/// Git changes a file by renaming a new one into place, which shows in the folder's time.
+/// Git changes a ref by renaming a new file into place, which shows in the folder's time. The time of git's own
+/// folder would not do: every `git status` of the person's editor takes a lock there.
 fn sources(repository: &Repository) -> Vec<PathBuf> {
     let Repository { folder, common, .. } = repository;
-    let mut sources = vec![
-        folder.clone(),
-        common.clone(),
-        common.join("info/exclude"),
-        common.join("reftable"),
-        common.join(STASH_LOG),
-        common.join("objects/pack"),
-    ];
+    let own = OWN_FILES.iter().chain(&["logs/HEAD", "reftable"]).map(|name| folder.join(name));
+    let shared = COMMON_FILES.iter().chain(&["HEAD", "info/exclude", STASH_LOG, "objects/pack", "worktrees"]);
+    let mut sources: Vec<_> = own.chain(shared.map(|name| common.join(name))).collect();
     let mut ahead = vec![common.join("refs")];
     while let Some(folder) = ahead.pop() {
         ahead.extend(
@@ -318,7 +314,7 @@ fn sources(repository: &Repository) -> Vec<PathBuf> {
         sources.push(folder);
     }
     // A commit on a detached `HEAD` in another worktree moves no ref.
-    sources.extend(fs::read_dir(common.join("worktrees")).into_iter().flatten().flatten().map(|entry| entry.path()));
+    sources.extend(repository.linked().flat_map(|other| ["HEAD", "reftable"].map(|name| other.join(name))));
     sources
 }
 
