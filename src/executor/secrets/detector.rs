@@ -4,10 +4,11 @@ use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD_INDIFFERENT;
+use parking_lot::Mutex;
 
 use super::forms::Forms;
 use super::vault::Vault;
-use crate::call::secret;
+use crate::call::{Digest, secret};
 
 static ENCODED: LazyLock<Option<regex::bytes::Regex>> =
     LazyLock::new(|| regex::bytes::Regex::new(r"(?-u)(?:[A-Za-z0-9+/]\r?\n?){24,}").ok());
@@ -22,13 +23,26 @@ pub struct Detector {
     declared: Option<Forms>,
 }
 
+/// The matcher for a workspace's guarded values, by their digest. Building it takes longer than a short command.
+#[derive(Default)]
+pub struct LastMatcher(Mutex<Option<(Digest, Option<Forms>)>>);
+
+impl LastMatcher {
+    fn of(&self, values: &[String]) -> Option<Forms> {
+        let digest = Digest::of_value(&values);
+        let mut last = self.0.lock();
+        last.take_if(|(known, _)| *known != digest);
+        last.get_or_insert_with(|| (digest, Forms::of(values).ok())).1.clone()
+    }
+}
+
 impl Detector {
     /// `guarded` has the values of credential files, each after the name of its file.
-    pub fn new(vault: &Vault, guarded: Vec<(String, String)>, mut declared: Vec<String>) -> Self {
+    pub fn new(vault: &Vault, guarded: Vec<(String, String)>, mut declared: Vec<String>, last: &LastMatcher) -> Self {
         let (files, guarded): (Vec<_>, Vec<_>) = guarded.into_iter().unzip();
         declared.retain(|value| secret::has_key(value.as_bytes()));
         let declared = if declared.is_empty() { None } else { Forms::of(declared).ok() };
-        Self { own: vault.forms(), masked: Forms::of(guarded).ok(), files, declared }
+        Self { own: vault.forms(), masked: last.of(&guarded), files, declared }
     }
 
     /// What kind of credential the bytes hold, if any.

@@ -8,7 +8,7 @@ mod stand_in;
 pub mod values;
 mod vault;
 
-pub use detector::Detector;
+pub use detector::{Detector, LastMatcher};
 pub use placeholder::{Found, Key, Placeholders, is_block};
 pub use stand_in::{StandIn, write_new};
 pub use vault::{NewSecret, SecretInfo, Vault};

@@ -60,6 +60,7 @@ pub use watches::Watches;
 pub use writer::Writer;
 
 use crate::call::{Code, Context, Fault, Result};
+use crate::executor::secrets::LastMatcher;
 use crate::policy::Policy;
 
 pub struct Workspace {
@@ -69,6 +70,7 @@ pub struct Workspace {
     pub secrets: Mutex<Index>,
     pub committed: Mutex<Committed>,
     pub activity: Activity,
+    matcher: LastMatcher,
 }
 
 impl Workspace {
@@ -81,6 +83,7 @@ impl Workspace {
             secrets: Mutex::default(),
             committed: Mutex::default(),
             activity: Activity::default(),
+            matcher: LastMatcher::default(),
         })
     }
 

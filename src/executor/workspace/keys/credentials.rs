@@ -35,7 +35,7 @@ pub fn detector_for(view: &View, workspaces: &Workspaces, vault: &Vault) -> Dete
     for lent in workspaces.lent_to(view) {
         add_values_inside(&lent, &mut values);
     }
-    Detector::new(vault, values.guarded, values.declared)
+    Detector::new(vault, values.guarded, values.declared, &view.matcher)
 }
 
 /// The values of the workspace's credential files.
