@@ -2,10 +2,11 @@
 //! them and another clears used ones away, both out of any caller's time.
 
 use std::collections::VecDeque;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
@@ -25,10 +26,27 @@ pub struct Spares {
     folder: PathBuf,
     pub nursery: Arc<Nursery>,
     /// The oldest first.
-    ready: Arc<Mutex<VecDeque<(Stage, Launcher)>>>,
+    ready: Arc<Mutex<VecDeque<Spare>>>,
     last_taken: Mutex<Option<Instant>>,
     starts: Sender<Chore>,
     removals: Sender<Chore>,
+}
+
+struct Spare {
+    stage: Stage,
+    /// From before the launcher started.
+    mounted: Vec<Option<Identity>>,
+    launcher: Launcher,
+}
+
+/// A device, an inode, and the time that tells a file from a later one with its number.
+type Identity = (u64, u64, Option<SystemTime>);
+
+/// What stands at each path that a launcher mounts or hides. A mount belongs to a file and not to its name: a
+/// toolchain that is made anew is missing from an older launcher, and a hidden file that is saved anew shows there.
+fn mounted_by(stage: &Stage) -> Vec<Option<Identity>> {
+    let identity = |path: &PathBuf| path.metadata().ok().map(|file| (file.dev(), file.ino(), file.created().ok()));
+    stage.readable.iter().chain(&stage.holes).map(identity).collect()
 }
 
 /// Hands what it holds to the thread that clears away, when it is dropped.
@@ -61,11 +79,19 @@ impl Spares {
 
     /// A spare one, or else a new one.
     pub fn take(&self, stage: &Stage) -> Result<Launcher> {
+        while let Some(spare) = self.take_oldest(stage) {
+            if spare.launcher.is_alive() && spare.mounted == mounted_by(stage) {
+                return Ok(spare.launcher);
+            }
+            self.used(spare);
+        }
+        Launcher::start(&self.nursery, &self.folder, stage, None)
+    }
+
+    fn take_oldest(&self, stage: &Stage) -> Option<Spare> {
         let mut ready = self.ready.lock();
-        let place = ready.iter().position(|(staged, launcher)| staged == stage && launcher.is_alive());
-        let spare = place.and_then(|place| ready.remove(place));
-        drop(ready);
-        spare.map_or_else(|| Launcher::start(&self.nursery, &self.folder, stage, None), |(_, launcher)| Ok(launcher))
+        let place = ready.iter().position(|spare| spare.stage == *stage)?;
+        ready.remove(place)
     }
 
     pub fn replenish(&self, stage: Stage) {
@@ -76,14 +102,15 @@ impl Spares {
         let nursery = self.nursery.clone();
         let _ = self.starts.send(Box::new(move || {
             std::thread::sleep(if is_busy { Duration::ZERO } else { PAUSE });
-            let have = ready.lock().iter().filter(|(staged, _)| *staged == stage).count();
+            let have = ready.lock().iter().filter(|spare| spare.stage == stage).count();
+            let mounted = mounted_by(&stage);
             for launcher in (have..if is_busy { KEPT } else { 1 })
                 .filter_map(|_| Launcher::start(&nursery, &folder, &stage, None).ok())
             {
                 let mut ready = ready.lock();
-                ready.push_back((stage.clone(), launcher));
+                ready.push_back(Spare { stage: stage.clone(), mounted: mounted.clone(), launcher });
                 let oldest = (ready.len() > KEPT).then(|| ready.pop_front()).flatten();
-                drop(oldest.map(|(_, launcher)| Used(Some(Box::new(launcher)), removals.clone())));
+                drop(oldest.map(|spare| Used(Some(Box::new(spare)), removals.clone())));
             }
         }));
     }
@@ -96,7 +123,7 @@ impl Spares {
     pub fn forget(&self, state: &Path) {
         wait_for(&self.starts);
         let mut ready = self.ready.lock();
-        let (stale, others) = ready.drain(..).partition::<VecDeque<_>, _>(|(stage, _)| stage.cache.starts_with(state));
+        let (stale, others) = ready.drain(..).partition::<VecDeque<_>, _>(|spare| spare.stage.cache.starts_with(state));
         *ready = others;
         self.used(stale);
     }
