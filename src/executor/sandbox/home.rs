@@ -130,11 +130,22 @@ pub fn furnish(home: &Cache, stage: &Stage) -> io::Result<()> {
         // A session whose label has risen has other caches than before.
         let is_due = match home.read_link(name) {
             Ok(now) => now != *target,
-            Err(error) => error.kind() == io::ErrorKind::NotFound,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => true,
+            // Another owner's file can send a session from the overlay level to a copy at any time.
+            Err(_) => stage.level == Level::Copy && is_unused_mount_point(home, name),
         };
         if is_due {
             put(name, &|| home.put_link(name, target));
         }
     }
     outcome
+}
+
+/// What the overlay level leaves in a home where it has mounted something: an empty folder or file.
+fn is_unused_mount_point(home: &Cache, name: &Path) -> bool {
+    match home.metadata(name) {
+        Ok(Some(entry)) if entry.is_dir() => home.children(name).is_ok_and(|children| children.is_empty()),
+        Ok(Some(entry)) => entry.is_file() && entry.len() == 0,
+        _ => false,
+    }
 }
