@@ -41,7 +41,9 @@ pub fn restrict_files(stage: &Stage, launch: &Launch) -> Result<(), String> {
         // The launcher has no terminal, so this can only be one that the command has made.
         write.push("/dev/tty".into());
         read.extend(launch.readable.iter().cloned().chain(["/proc".into()]));
-        stage.readable.iter().for_each(|path| around_holes(path, &stage.holes, &mut read, &mut list));
+        // A lent folder has rules of its own, even if it lies in the system, as `/opt/lib` does.
+        let holes: Vec<_> = stage.holes.iter().chain(launch.lent.iter().map(|lent| &lent.top)).cloned().collect();
+        stage.readable.iter().for_each(|path| around_holes(path, &holes, &mut read, &mut list));
         ABI::V3
     };
     let restrict = || {
