@@ -191,6 +191,60 @@ fn toolchains_on_path_work_read_only_and_less_their_credentials() {
 }
 
 #[test]
+fn a_token_that_the_person_wrote_into_a_toolchain_is_hidden() {
+    at_each_level("", |world, _| {
+        let private = [
+            "user/dotfiles/scripts/deploy.sh",
+            "user/bin/more/ship",
+            "user/envs/app/bin/postactivate",
+            "user/miniconda3/envs/app/etc/conda/activate.d/env.sh",
+            "user/miniconda3/envs/app/conda-meta/state",
+            "user/sdks/lang/conf/app.conf",
+        ];
+        let open = ["user/bin/tool", "user/envs/app/pyvenv.cfg", "user/sdks/lang/bin/lang", "user/sdks/lang/conf/log"];
+        private.iter().for_each(|path| program(world, path, &format!("export TOKEN={}", token())));
+        open.iter().for_each(|path| program(world, path, "true"));
+        symlink(world.at(private[0]), world.at("user/bin/deploy")).unwrap();
+        let path = path_with(world, &["user/bin", "user/envs/app/bin", "user/sdks/lang/bin"]);
+        let agent = world.session(json!({ "env": { "PATH": path } }));
+
+        assert_eq!(readable(&agent, world, &[&private[..], &open, &["user/bin/deploy"]].concat()), open);
+    });
+}
+
+#[test]
+fn a_toolchain_that_is_made_anew_works_and_a_hidden_script_that_is_saved_anew_stays_hidden() {
+    at_each_level("", |world, _| {
+        program(world, "user/.local/bin/deploy", &format!("echo {}", token()));
+        program(world, "user/envs/app/bin/tool", "echo old");
+        let path = path_with(world, &["user/.local/bin", "user/envs/app/bin"]);
+        let agent = world.session(json!({ "env": { "PATH": path } }));
+        // The launcher for the next command is set up while this one runs.
+        assert_eq!(agent.stdout("tool; sleep 0.5"), "old\n");
+
+        fs::remove_dir_all(world.at("user/envs/app")).unwrap();
+        program(world, "user/envs/app/bin/tool", "echo new");
+        assert_eq!(agent.stdout("tool; sleep 0.5"), "new\n");
+        world.sh("sed -i s/echo/printf/ ~/.local/bin/deploy");
+        assert_eq!(readable(&agent, world, &["user/.local/bin/deploy"]), [""; 0]);
+    });
+}
+
+#[test]
+fn a_session_keeps_its_toolchains_when_its_level_changes() {
+    let mut world = World::stopped();
+    program(&world, "user/.cargo/bin/tool", "echo tool");
+    program(&world, "user/Downloads/single", "echo single");
+    world.start();
+    let agent = world.session(json!({ "env": { "PATH": path_with(&world, &["user/Downloads"]) } }));
+    for level in ["overlay", "copy", "overlay"] {
+        world.env.push(("GRANTGATE_SANDBOX".into(), level.into()));
+        world.crash_and_restart();
+        assert_eq!(agent.stdout("~/.cargo/bin/tool; ~/Downloads/single"), "tool\nsingle\n", "{level}");
+    }
+}
+
+#[test]
 fn no_variable_makes_the_home_or_a_wide_folder_readable() {
     at_each_level("", |world, _| {
         let private = ["user/diary", "user/.config/app/state", "user/.ssh/config", "user/share/photo", "beside"];
@@ -232,6 +286,17 @@ fn a_command_reads_a_lent_folder_less_its_secrets_and_cannot_change_it() {
         fs::remove_file(world.at("lib/README")).unwrap();
         assert_eq!(agent.stdout("test -e ../lib/README || echo gone"), "gone\n");
         assert_eq!(world.agent().stdout("cat ../lib/src/code.txt || echo unlent"), "unlent\n");
+    });
+}
+
+#[test]
+fn a_lent_folder_keeps_its_secrets_where_all_around_it_is_readable() {
+    at_each_level("[sandbox]\nread = [\"~/opt\"]\n", |world, _| {
+        let all = ["user/opt/tool", "user/opt/lib/README", "user/opt/lib/.env", "user/opt/lib/src/deploy.txt"];
+        let texts = ["tool".into(), "read me".into(), "PASSWORD=hunter2hunter2".into(), token()];
+        all.iter().zip(texts).for_each(|(path, text): (_, String)| write(&world.at(path), text));
+        let agent = world.session(json!({ "read": [world.at("user/opt/lib")] }));
+        assert_eq!(readable(&agent, world, &all), ["user/opt/tool", "user/opt/lib/README"]);
     });
 }
 

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::protocol::Stage;
+use super::scripts::{files_with_tokens, is_written_by_people};
 use super::toolchains::{Toolchain, Toolchains, Variables, expand};
 use super::{Level, Site};
 use crate::call::{Digest, secret};
@@ -20,8 +21,6 @@ const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// name a folder that the agent writes.
 const OWN_PROGRAMS: [&str; 4] = ["git", "sh", "cp", "mkdir"];
 const OWN_PROGRAMS_FOLDER: &str = ".grantgate/bin";
-/// A larger file on `PATH` is not a script that somebody wrote a token into.
-const MAX_SCRIPT_BYTES: u64 = 64 << 10;
 /// The scan is repeated this often, and whenever a folder at the top of a readable path changes.
 const MAX_AGE: Duration = Duration::from_secs(60);
 /// How deep below a readable path credentials are looked for.
@@ -84,8 +83,7 @@ impl System {
             std::env::vars_os().filter_map(as_text).collect()
         });
         variables.entry("PATH".into()).or_insert_with(|| USUAL_PATH.into());
-        let Toolchains { found: mut toolchains, program_folders, sources, .. } =
-            Toolchains::find(policy, &variables, &user_home);
+        let Toolchains { found: mut toolchains, sources, .. } = Toolchains::find(policy, &variables, &user_home);
         toolchains.retain(|toolchain| toolchain.way.is_empty() || !lies_in_credentials(policy, &toolchain.real));
 
         let setting_files: Vec<_> = rules.settings.iter().map(|path| user_home.join(path)).collect();
@@ -101,9 +99,15 @@ impl System {
             (fs::read_to_string(&file).ok()? == *text).then_some(file)
         };
         let clean_settings = settings.iter().filter_map(as_it_is).collect();
-        let mut credentials: Vec<_> = program_folders.iter().flat_map(|folder| scripts_with_tokens(folder)).collect();
-        for Toolchain { path, .. } in &toolchains {
-            credentials.extend(find_credentials(policy, path, !path.starts_with(&user_home)));
+        let mut credentials = Vec::new();
+        for Toolchain { path, way, .. } in &toolchains {
+            let is_in_home = path.starts_with(&user_home);
+            let (found, written) = find_credentials(policy, path, !is_in_home);
+            credentials.extend(found);
+            // The system's own programs and settings came in packages.
+            if is_in_home || !way.is_empty() {
+                credentials.extend(written.iter().flat_map(|place| files_with_tokens(place)));
+            }
         }
         credentials.sort();
         credentials.dedup();
@@ -222,23 +226,23 @@ pub fn lies_in_credentials(policy: &Policy, real: &Path) -> bool {
     real.ancestors().any(|path| path.metadata().is_ok_and(|entry| is_credential(policy, path, entry.file_type())))
 }
 
-fn scripts_with_tokens(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let is_small =
-        |entry: &fs::DirEntry| entry.metadata().is_ok_and(|file| file.is_file() && file.len() < MAX_SCRIPT_BYTES);
-    let files = fs::read_dir(folder).into_iter().flatten().flatten().filter(is_small).map(|entry| entry.path());
-    files.filter(|path| fs::read(path).is_ok_and(|text| !text.contains(&0) && secret::has_key(&text)))
-}
-
 /// Credential files below a path. In the system's folders, so is all that other users may not read:
-/// root could.
-fn find_credentials(policy: &Policy, top: &Path, is_system: bool) -> Vec<PathBuf> {
+/// root could. Also gives the places in which a person may have written a token into any file.
+fn find_credentials(policy: &Policy, top: &Path, is_system: bool) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let mut found = Vec::new();
+    let mut written = Vec::new();
+    if top.is_file() || is_written_by_people(top) {
+        written.push(top.to_owned());
+    }
     let mut ahead = vec![(top.to_owned(), 1)];
     while let Some((folder, depth)) = ahead.pop() {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             let (path, Some(kind)) = (entry.path(), entry.file_type().ok().filter(|kind| !kind.is_symlink())) else {
                 continue;
             };
+            if is_written_by_people(&path) {
+                written.push(path.clone());
+            }
             let is_closed = || entry.metadata().is_ok_and(|metadata| metadata.mode() & 0o004 == 0);
             let is_config = is_system && path.iter().any(|part| part == "etc");
             if is_credential(policy, &path, kind) || (is_config && is_closed()) {
@@ -248,7 +252,7 @@ fn find_credentials(policy: &Policy, top: &Path, is_system: bool) -> Vec<PathBuf
             }
         }
     }
-    found
+    (found, written)
 }
 
 /// For walks, which have asked about the folders above already.

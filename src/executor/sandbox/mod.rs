@@ -17,6 +17,7 @@ mod process;
 mod protocol;
 mod prune;
 mod relocate;
+mod scripts;
 mod service;
 mod settings;
 mod spares;

@@ -37,8 +37,6 @@ pub struct Toolchains<'a> {
     /// The real paths of the system and of the toolchains that the policy names outright.
     listed: Vec<PathBuf>,
     pub found: Vec<Toolchain>,
-    /// The folders of programs among them that are the person's own, and may hold their scripts.
-    pub program_folders: BTreeSet<PathBuf>,
     /// The paths whose change may change what is found.
     pub sources: BTreeSet<PathBuf>,
 }
@@ -50,7 +48,6 @@ impl<'a> Toolchains<'a> {
             landmarks: landmarks(policy, variables, user_home),
             listed: Vec::new(),
             found: Vec::new(),
-            program_folders: BTreeSet::new(),
             sources: BTreeSet::new(),
         };
         for entry in &policy.sandbox().read {
@@ -93,7 +90,6 @@ impl<'a> Toolchains<'a> {
             for program in programs.take(MAX_SINGLE_PROGRAMS) {
                 self.add(&program, folder);
             }
-            self.program_folders.insert(folder.into());
         }
     }
 
@@ -111,15 +107,11 @@ impl<'a> Toolchains<'a> {
     fn add_program_folder(&mut self, folder: &Path, origin: &Path) {
         let Some(prefix) = folder.parent() else { return };
         self.add(folder, origin);
-        let is_installation = MARKERS.iter().any(|marker| prefix.join(marker).exists());
-        if !is_installation {
-            self.program_folders.insert(folder.into());
-        }
         // A project of the person's is not a toolchain, and has to be lent.
         if prefix.join(".git").exists() || !prefix.canonicalize().is_ok_and(|real| self.is_narrow(&real)) {
             return;
         }
-        if is_installation {
+        if MARKERS.iter().any(|marker| prefix.join(marker).exists()) {
             return self.add(prefix, origin);
         }
         for beside in BESIDE.iter().map(|name| prefix.join(name)) {
@@ -168,7 +160,7 @@ fn landmarks(policy: &Policy, variables: &Variables, user_home: &Path) -> Vec<Pa
     landmarks
 }
 
-fn holds_programs(folder: &Path) -> bool {
+pub fn holds_programs(folder: &Path) -> bool {
     PROGRAM_FOLDERS.iter().any(|name| folder.ends_with(name))
 }
 
