@@ -74,6 +74,37 @@ fn whatever_is_left_out_is_named_and_the_advice_works() {
 }
 
 #[test]
+fn a_link_that_a_glob_names_is_reported_if_its_end_is_not_searched() {
+    let world = World::new();
+    world.write("src/notes.md", "needle\n");
+    world.sh("ln -s src/notes.md GUIDE.md; ln -s src same");
+    let agent = world.agent();
+    let search = |glob| agent.result("fs_search", json!({ "pattern": "needle", "glob": glob }));
+    assert_eq!(left_out(&search("GUIDE.md")), json!({ "link": ["GUIDE.md"] }));
+    assert_eq!(left_out(&search("same/**")), json!({ "link": ["same"] }));
+    assert_eq!(left_out(&search("**/*.md")), json!({}));
+    let named = json!({ "pattern": "needle", "glob": "GUIDE.md", "path": "GUIDE.md", "output": "files" });
+    assert_eq!(agent.result("fs_search", named)["files"], json!(["src/notes.md"]));
+}
+
+#[test]
+fn ignore_rules_stop_at_the_top_of_a_repository_and_hold_where_there_is_none() {
+    let world = World::new();
+    write(&world.at(".gitignore"), "*\n");
+    world.write(".gitignore", "*.log\n");
+    for path in ["src/a.js", "src/b.log"] {
+        world.write(path, "needle\n");
+    }
+    let files = |path| {
+        world.agent().result("fs_search", json!({ "pattern": "needle", "path": path, "output": "files" }))["files"]
+            .take()
+    };
+    assert_eq!([files("."), files("src")], [json!(["src/a.js"]), json!(["src/a.js"])]);
+    world.sh("rm -rf .git ../.gitignore");
+    assert_eq!(files("."), json!(["src/a.js"]));
+}
+
+#[test]
 fn what_is_left_out_tells_nothing_of_what_is_above_the_session() {
     let world = World::new();
     world.write(".gitignore", "*.log\n");
@@ -125,6 +156,7 @@ fn a_huge_pattern_or_a_very_deep_path_is_refused_and_large_real_ones_work() {
         ("fs_search", json!({ "pattern": "a", "context": 101 }), "at most 100"),
         ("fs_list", json!({ "glob": "{a,b}".repeat(300) }), "1,024 bytes"),
         ("fs_list", json!({ "glob": "../lib/*" }), "as `path`"),
+        ("fs_search", json!({ "pattern": "a", "glob": "src/" }), "add `**`"),
         ("fs_read", json!({ "path": deep }), "256 folders"),
         ("fs_list", json!({ "path": deep }), "256 folders"),
         ("fs_write", json!({ "path": deep, "content": "" }), "256 folders"),

@@ -25,6 +25,9 @@ impl Glob {
         if written.len() > MAX_BYTES || written.starts_with('!') {
             return Err(invalid("it is at most 1,024 bytes, and cannot be negated with `!`".into()));
         }
+        if written.ends_with('/') {
+            return Err(invalid("it cannot end in `/`. For all that is in a folder, add `**`".into()));
+        }
         let leads_out = written.starts_with("../") || view.lent_folder_of(written.as_ref()).is_some();
         let text = match Path::new(written).strip_prefix(view.path()) {
             Ok(inside) => view.named(inside).to_string_lossy().into_owned(),

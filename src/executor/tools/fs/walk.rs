@@ -146,13 +146,14 @@ impl Walk {
         visit: &mut impl FnMut(&Entry, FileType),
     ) -> WalkState {
         let (Some(entry), Some(kind)) = (self.entry(found.path()), found.file_type()) else { return WalkState::Skip };
-        let is_match = self.glob.as_ref().is_none_or(|glob| glob.matches(&entry.name(), entry.below_top));
+        // A file that was named is not asked for its name again: the agent may know it by a link's.
         if entry.is_top() {
-            if is_match && !kind.is_dir() {
+            if !kind.is_dir() {
                 visit(&entry, kind);
             }
             return WalkState::Continue;
         }
+        let is_match = self.is_match(&entry);
         let may_hold_match = (kind.is_dir() || kind.is_symlink()) && self.may_hold_match(&entry);
         let is_wanted = is_match && (!kind.is_dir() || self.purpose != Purpose::Contents);
         if !is_wanted && !may_hold_match {
@@ -170,7 +171,7 @@ impl Walk {
         }
         let needs_inside = may_hold_match || self.purpose == Purpose::Contents;
         if needs_inside && kind.is_symlink() {
-            if !self.leads_below_top(&entry) {
+            if !self.reaches_end_of(&entry) {
                 self.leave_out(Kind::Link, &entry);
             }
         } else if needs_inside && guarded.contains(entry.absolute.as_os_str()) && !entry.view.may_read(entry.real) {
@@ -194,15 +195,23 @@ impl Walk {
         Some(Entry { view, real: absolute.strip_prefix(view.path()).ok()?, absolute, below_top })
     }
 
+    fn is_match(&self, entry: &Entry) -> bool {
+        self.glob.as_ref().is_none_or(|glob| glob.matches(&entry.name(), entry.below_top))
+    }
+
     fn may_hold_match(&self, folder: &Entry) -> bool {
         self.purpose != Purpose::Folder
             && self.glob.as_ref().is_none_or(|glob| glob.may_match_below(&folder.name(), folder.below_top))
     }
 
-    /// The walk reaches the end of such a link by itself.
-    fn leads_below_top(&self, link: &Entry) -> bool {
-        let end = link.view.resolve(link.real, true);
-        end.is_ok_and(|end| link.view.path().join(end.real).starts_with(&self.absolute_top))
+    /// Whether the walk comes by itself to what it would find through a link. A glob may name only the link.
+    fn reaches_end_of(&self, link: &Entry) -> bool {
+        let Ok(end) = link.view.resolve(link.real, true) else { return false };
+        let absolute = link.view.path().join(end.real);
+        let Some(end) = self.entry(&absolute) else { return false };
+        let misses_file = self.purpose == Purpose::Contents && self.is_match(link) && !self.is_match(&end);
+        let misses_folder = self.may_hold_match(link) && !self.may_hold_match(&end);
+        !misses_file && !misses_folder
     }
 
     fn views(&self) -> impl Iterator<Item = &View> {
@@ -223,7 +232,9 @@ impl Walk {
             return None;
         }
         let mut builder = WalkBuilder::new(&self.absolute_top);
-        builder.hidden(false).require_git(false);
+        // Only then do the rules stop at a repository's top, as git's do. A home's `.gitignore` often says `*`.
+        let is_in_repository = self.absolute_top.ancestors().any(|folder| folder.join(".git").exists());
+        builder.hidden(false).require_git(is_in_repository);
         if self.views().any(View::has_hidden_ignore_rules) {
             builder.git_ignore(false).ignore(false);
         }
