@@ -125,6 +125,62 @@ fn a_login_that_spans_lines_stays_out_of_a_commands_settings() {
 }
 
 #[test]
+fn settings_keep_their_registries_and_lose_logins_in_inline_tables() {
+    at_each_level("", |world, _| {
+        let bun = r#"registry = { url = "https://a.test", token = "swordfish" }
+b = { username = "me", password = 'swordfish', url = "https://b.test" }
+"#;
+        let cargo = r#"c = { token = "swordfish", index = "https://c.test" }
+API_TOKEN = { force = true, value = "swordfish" }
+LEVEL = { value = "debug" }
+"#;
+        let mise = "LOGIN = { value = 'swordfish', redact = true }\nGH_TOKEN = { value = 'swordfish' }\nnode = '26'\n";
+        for (name, text) in [(".bunfig.toml", bun), (".cargo/config.toml", cargo), (".config/mise/config.toml", mise)] {
+            write(&world.at("user").join(name), text);
+        }
+        write(&world.at("user/.npmrc"), b"; caf\xe9\nregistry=https://d.test\n");
+        let seen = world.agent().stdout("cd; cat .bunfig.toml .cargo/config.toml .config/mise/config.toml .npmrc");
+        let kept = ["{ url = \"https://a.test\" }", "b.test", "c.test", "debug", "node = '26'", "d.test"];
+        assert!(!seen.contains("swordfish") && kept.iter().all(|text| seen.contains(text)), "{seen}");
+    });
+}
+
+#[test]
+fn a_variable_from_which_settings_take_a_token_is_set_and_empty() {
+    at_each_level("", |world, _| {
+        write(&world.at("user/.npmrc"), "//a.test/:_authToken=${NPM_TOKEN}\r\nregistry=${REGISTRY}\r\n");
+        world.write(".yarnrc.yml", "npmAuthToken: \"${GITHUB_PAT}\"\n");
+        let agent = world.session(json!({ "env": { "NPM_TOKEN": "swordfish" } }));
+        assert_eq!(agent.stdout("echo [${NPM_TOKEN-unset}] [${GITHUB_PAT-unset}] ${REGISTRY-unset}"), "[] [] unset\n");
+    });
+}
+
+#[test]
+fn a_login_while_a_command_runs_does_not_reach_the_agent_and_a_harmless_change_stops_nothing() {
+    let mut world = World::stopped();
+    world.env.push(("GRANTGATE_SANDBOX".into(), "copy".into()));
+    world.start();
+    let (agent, file) = (world.agent(), world.at("user/.npmrc"));
+    write(&file, "fund=false\n");
+    let while_it_runs = |new: &str| {
+        let wait = format!("until grep -v fund {} > ~/kept; do sleep 0.01; done", file.display());
+        let script = format!("{} 600 > /dev/null 2>&1 & {wait}; kill $!; cat ~/kept", world.marked_sleep());
+        std::thread::scope(|scope| {
+            let running = scope.spawn(|| agent.shell(&script));
+            eventually("it runs", || world.sleepers() == 1);
+            write(&file, new);
+            running.join().unwrap()
+        })
+    };
+    let answer = while_it_runs("audit=false\n");
+    assert_eq!(answer["result"]["stdout"], "audit=false\n", "{answer}");
+    write(&file, "fund=false\n");
+    let answer = while_it_runs("//a.test/:_authToken=swordfish\n");
+    assert!(answer["result"]["error"]["code"] == "clash" && !answer.to_string().contains("swordfish"), "{answer}");
+    assert_eq!(agent.stdout(&format!("cat ~/kept {} 2> /dev/null; :", file.display())), "");
+}
+
+#[test]
 fn a_file_that_a_command_writes_names_the_persons_folders_and_none_of_the_brokers() {
     at_each_level("", |world, _| {
         let script = "echo $PWD/a $HOME/b $TMPDIR/c $pnpm_config_store_dir > paths; ln -s $PWD/d link";

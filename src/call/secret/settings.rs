@@ -19,7 +19,8 @@ const KEY_NAME: &str =
 
 /// The ways in which files give `NAME` a `VALUE`.
 const SYNTAX: &str = r#"(?xim)
-      NAME ["']?\]? [\x20\t]* (?:=>|[:?]?=|:) [\x20\t]* (?:[|>]-?\s+ | """\s* | ["'])? VALUE  # INI, TOML, YAML, JSON, shell
+      NAME ["']? (?:\]\s+ | \s*=\s*\{[^{}\n]*?\b) value \s*=\s* ["'] VALUE                  # cargo's and mise's `[env]`
+    | NAME ["']?\]? [\x20\t]* (?:=>|[:?]?=|:) [\x20\t]* (?:[|>]-?\s+ | """\s* | ["'])? VALUE  # INI, TOML, YAML, JSON, shell
     | ^[\x20\t]* (?:set\x20-\w+\x20|setenv\x20)? ["']?[^\s"'=]* NAME ["']? [\x20\t]+ ["']? VALUE ["']?[\x20\t]*\r?$  # Yarn
     | <[\w.:-]* NAME > \s* (?:<!\[CDATA\[)? VALUE                                            # Maven
     | NAME ["']\s+ value\s*=\s*["'] VALUE                                                    # NuGet

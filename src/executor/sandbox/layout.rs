@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::open_settings::CleanFile;
 use super::protocol::Stage;
 use super::scripts::{files_with_tokens, is_written_by_people};
 use super::toolchains::{Toolchain, Toolchains, Variables, expand};
@@ -60,9 +61,8 @@ pub struct System {
     /// Outer paths first.
     toolchains: Vec<Toolchain>,
     credentials: Vec<PathBuf>,
-    settings: Vec<(PathBuf, String)>,
-    /// The real paths of the person's settings files that hold nothing more than a command's.
-    clean_settings: Vec<PathBuf>,
+    pub settings: Vec<(PathBuf, String)>,
+    pub clean_settings: Vec<CleanFile>,
     own_programs: Vec<(PathBuf, PathBuf)>,
     environment: Vec<(String, String)>,
 }
@@ -89,14 +89,17 @@ impl System {
         let setting_files: Vec<_> = rules.settings.iter().map(|path| user_home.join(path)).collect();
         let watched = sources.iter().chain(&setting_files).map(|path| (path.clone(), stamp(path))).collect();
         let setting = |(name, file): (&String, &PathBuf)| {
-            Some((name.into(), super::settings::for_commands(rules, name, fs::read_to_string(file).ok())?))
+            // A comment in another encoding must not cost a command the address of its registry.
+            let text = fs::read(file).ok().map(String::from_utf8_lossy_owned);
+            Some((name.into(), super::settings::for_commands(rules, name, text)?))
         };
         let mut passed = rules.keep(variables.clone());
         passed.retain(|name, _| rules.env.contains(name));
         let settings: Vec<(PathBuf, String)> = rules.settings.iter().zip(&setting_files).filter_map(setting).collect();
         let as_it_is = |(name, text): &(PathBuf, String)| {
-            let file = user_home.join(name).canonicalize().ok()?;
-            (fs::read_to_string(&file).ok()? == *text).then_some(file)
+            let real = user_home.join(name).canonicalize().ok()?;
+            let is_same = fs::read_to_string(&real).ok()? == *text;
+            is_same.then(|| CleanFile { name: name.display().to_string(), real, text: text.clone() })
         };
         let clean_settings = settings.iter().filter_map(as_it_is).collect();
         let mut credentials = Vec::new();
@@ -171,11 +174,6 @@ impl System {
             {
                 home_links.push((name.into(), path.clone()));
             }
-        }
-        // A copy lies below the broker's home, and so mostly below the person's. Tools that look for settings in
-        // each folder above meet the person's own files there, and fail if they cannot read them.
-        if own_home.is_some() {
-            readable.extend(self.clean_settings.iter().filter(|file| !file.starts_with(site.workspace)).cloned());
         }
         holes.retain(|hole| readable.iter().any(|path| hole.starts_with(path)));
         for hoisted in &site.hoisted {

@@ -12,6 +12,7 @@ mod home;
 mod launcher;
 mod layout;
 mod nursery;
+mod open_settings;
 mod overlay;
 mod process;
 mod protocol;
@@ -39,6 +40,7 @@ pub use declared::Declared;
 pub use home::SESSIONS_FOLDER;
 use home::SessionFolder;
 pub use launcher::{LAUNCHER_ARGUMENT, is_open_for_writing, launch};
+use open_settings::OpenSettings;
 pub use protocol::{Exit, LentFolder};
 use protocol::{Launch, Limits};
 use relocate::Relocation;
@@ -191,6 +193,8 @@ pub struct Ran {
     pub layer: Layer,
     /// The stand-ins that it may have read.
     pub stand_ins_read: BTreeSet<PathBuf>,
+    /// Present if it may have read a credential in the person's settings. Nothing of it may be used then.
+    pub exposure: Option<Fault>,
 }
 
 impl Sandbox {
@@ -352,8 +356,8 @@ impl Sandbox {
     /// For a site that is never used again, and whose changes are dropped. Gives the standard output.
     pub fn run_once(&self, site: &Site, program: &Program, interrupt: Interrupt) -> Result<(Exit, Captured)> {
         let level = self.level_for(site.workspace, None)?;
-        let ran =
-            self.run_at(level, site, &StandInFiles::new(), program, interrupt, false).map(|ran| (ran.exit, ran.stdout));
+        let ran = self.run_at(level, site, &StandInFiles::new(), program, interrupt, false);
+        let ran = ran.and_then(|ran| ran.exposure.map_or(Ok((ran.exit, ran.stdout)), Err));
         self.copies.forget(&site.state);
         self.caches.forget(&site.state);
         ran
@@ -415,6 +419,8 @@ impl Sandbox {
         }
         let for_proxy = program.gateway.as_ref().map_or_default(|gateway| gateway.values.as_slice());
         let env = settings::with_derived(site.policy.sandbox(), env, &[for_proxy, &provided.values].concat());
+        let env = settings::with_empty_logins(site, &system.settings, env);
+        let open_settings = OpenSettings::new(site, if level == Level::Copy { &system.clean_settings } else { &[] });
         launcher.launch(&Launch {
             argv: program.argv.clone(),
             fallback: program.fallback.clone(),
@@ -432,6 +438,7 @@ impl Sandbox {
                 .chain(&provided.readable)
                 .cloned()
                 .chain(slot.iter().flat_map(copy::Slot::readable))
+                .chain(open_settings.paths())
                 .collect(),
             writable: program.writable.iter().chain(&provided.writable).cloned().chain(cargo).collect(),
             cgroup: group.as_ref().map(cgroup::Group::members),
@@ -447,10 +454,11 @@ impl Sandbox {
         written.extend(session.map(|folder| folder.0));
         let interrupt = &|| {
             slot.iter().for_each(copy::Slot::keep_up);
-            interrupt()
+            open_settings.exposure().or_else(interrupt)
         };
         let (mut exit, mut stdout, mut stderr) =
             launcher.watch(program, interrupt, &process::DiskUse::new(&written, started, limits.disk_bytes))?;
+        let exposure = open_settings.exposure();
         if let Some(breach) = group.and_then(|group| group.breach()) {
             exit = Exit::Killed(breach);
         }
@@ -470,7 +478,7 @@ impl Sandbox {
         if layer.bytes > limits.disk_bytes {
             exit = Exit::Killed(limits.disk_breach());
         }
-        Ok(Ran { level, exit, stdout, stderr, layer, stand_ins_read: BTreeSet::new() })
+        Ok(Ran { level, exit, stdout, stderr, layer, stand_ins_read: BTreeSet::new(), exposure })
     }
 
     fn group(&self, limits: &Limits) -> Result<Option<cgroup::Group>> {

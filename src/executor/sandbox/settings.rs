@@ -1,8 +1,17 @@
 //! Tells package managers about the sandbox: the person's settings files less their credentials, and the
 //! policy's derived variables.
 
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::Site;
 use crate::call::secret;
+use crate::executor::workspace::Root;
 use crate::policy::SandboxRules;
+
+/// How much of a project's settings file is searched for variables.
+const MAX_PROJECT_BYTES: u64 = 16 << 10;
 
 type Pairs = Vec<(String, String)>;
 
@@ -34,6 +43,32 @@ pub fn with_derived(rules: &SandboxRules, mut environment: Pairs, values: &[(Str
         }
     }
     environment.extend(derived);
+    environment
+}
+
+/// Settings often take a token from a variable, as `${NPM_TOKEN}`. No command gets the token, and Yarn does
+/// not start if the variable is unset. So each such variable is set to nothing. `of_home` are the home's files,
+/// and the workspace may have its own under the same names.
+pub fn with_empty_logins(site: &Site, of_home: &[(PathBuf, String)], mut environment: Pairs) -> Pairs {
+    let workspace = Root::open(site.workspace).ok();
+    let read = |name: &Path| {
+        let mut bytes = Vec::new();
+        workspace.as_ref()?.open_file(name).ok()?.take(MAX_PROJECT_BYTES).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy_owned(bytes))
+    };
+    let is_seen = |name: &&Path| !name.ancestors().any(|path| site.masks.contains(path));
+    let names = site.policy.sandbox().settings.iter().map(Path::new);
+    let of_project: Vec<_> = names.filter(is_seen).filter_map(read).collect();
+
+    let texts = of_home.iter().map(|(_, text)| text).chain(&of_project);
+    let pieces = texts.flat_map(|text| text.split("${").skip(1));
+    let mut variables: BTreeSet<_> = pieces.filter_map(|piece| Some(piece.split_once('}')?.0)).collect();
+    variables.retain(|name| {
+        name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+            && !environment.iter().any(|(set, _)| set == name)
+            && secret::in_settings(format!("{name}=any-value").as_bytes())
+    });
+    environment.extend(variables.into_iter().map(|name| (name.into(), String::new())));
     environment
 }
 

@@ -144,6 +144,9 @@ impl Confined {
         };
         let mut ran = self.sandbox.run(&self.token, level, &site, &self.stand_ins.files, &program, &interrupt)?;
         let mut unexposed = exposures.borrow_mut().iter_mut().try_for_each(Exposure::conclude);
+        if let Some(fault) = ran.exposure.take() {
+            unexposed = Err(fault);
+        }
         if self.shadows.iter().any(|shadow| shadow.repository.is_above(&self.view)) {
             let message = "a repository became protected while the command ran, so its output and changes are dropped";
             unexposed = Err(Fault::new(Code::Clash, message));
