@@ -99,6 +99,7 @@ fn no_crash_repeats_hides_loses_or_halves_anything() {
     let mut workers: Vec<_> = (0..5).map(|kind| (kind, world.agent(), None)).collect();
     for round in 0..rounds(25) {
         let is_over = AtomicBool::new(false);
+        let have_worked = Mutex::new(std::collections::BTreeSet::new());
         std::thread::scope(|scope| {
             for (kind, agent, unanswered) in &mut workers {
                 scope.spawn(|| {
@@ -106,8 +107,13 @@ fn no_crash_repeats_hides_loses_or_halves_anything() {
                         if work.step(*kind, agent, &operator, unanswered).is_none() {
                             return;
                         }
+                        have_worked.lock().unwrap().insert(*kind);
                     }
                 });
+            }
+            // On a busy machine, every kill could come before the first call has ended.
+            if round % 8 == 7 {
+                eventually("each kind of work has been done", || have_worked.lock().unwrap().len() == 5);
             }
             std::thread::sleep(Duration::from_micros(round * 7919 * 13 % 160_000));
             world.signal(Signal::SIGKILL);
