@@ -66,6 +66,18 @@ fn only_the_archives_that_a_project_names_are_copied_and_a_name_leads_nowhere_el
 }
 
 #[test]
+fn the_copy_of_poetrys_environment_has_no_token_that_the_person_added_to_its_activation() {
+    at_each_level("", |world, _| {
+        world.write("pyproject.toml", "");
+        world.sh(r#"tag=$(python3 -c 'import base64, hashlib, os
+print(base64.urlsafe_b64encode(hashlib.sha256(os.getcwdb()).digest())[:8].decode())')
+            venv=~/.cache/pypoetry/virtualenvs/a-$tag-py3; mkdir -p $venv/bin $venv/lib/python3/site-packages
+            printf 'export MODE=test\nexport API_TOKEN=swordfish\n' > $venv/bin/activate"#);
+        assert_eq!(world.agent().stdout("cat ~/.cache/pypoetry/virtualenvs/*/bin/activate"), "export MODE=test\n");
+    });
+}
+
+#[test]
 fn a_link_that_a_command_leaves_in_its_caches_is_never_followed_from_outside() {
     at_each_level("", |world, _| {
         download(world, &["private/key"]);

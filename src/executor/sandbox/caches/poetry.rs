@@ -14,6 +14,7 @@ use super::lend::{Request, all_below, find};
 use super::place::mirrored;
 use super::projects;
 use super::watched::Watched;
+use crate::call::secret;
 use crate::executor::sandbox::Site;
 use crate::executor::sandbox::layout::is_credential;
 use crate::executor::sandbox::relocate::{self, Relocation};
@@ -79,6 +80,8 @@ fn copy_environment(site: &Site, source: &Root, copy: &Path, relocation: &Reloca
             own.make_folders(&path)?;
         } else if entry.is_symlink() {
             symlink(source.read_link(&path)?, copy.join(&path))?;
+        } else if entry.is_file() && is_activation_script(&path) {
+            own.put_text(&path, &secret::without_credentials(&projects::read(source.path(), &path)))?;
         } else if entry.is_file() {
             own.put_copy(&path, source.open_file(&path)?)?;
         } else {
@@ -87,6 +90,11 @@ fn copy_environment(site: &Site, source: &Root, copy: &Path, relocation: &Reloca
         relocation.entry(&copy.join(&path), relocate::is_listed(site.policy, &Path::new(".venv").join(&path)))?;
     }
     Ok(())
+}
+
+/// People add their project's variables to these.
+fn is_activation_script(path: &Path) -> bool {
+    ["bin/activate", "bin/activate.fish", "bin/activate.csh", "bin/postactivate"].iter().any(|name| path == *name)
 }
 
 fn copy_choice(theirs: &Root, own: &Cache, their_tag: &str, own_tag: &str) -> io::Result<()> {
