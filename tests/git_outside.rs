@@ -296,7 +296,8 @@ fn a_clean_pack_is_shared_and_later_commits_do_not_pile_up_packs() {
         let pack = world.ws(world.sh("ls .git/objects/pack/*.pack").trim());
         let agent = world.agent();
         assert!(readable(&agent).contains("hello"));
-        assert_eq!(pack.metadata().unwrap().nlink(), 2);
+        // In the repository, in the store that its worktrees share, and in this workspace's.
+        assert_eq!(pack.metadata().unwrap().nlink(), 3);
         for round in 0..30 {
             world.write("counter", format!("{round}\n"));
             world.commit("count");

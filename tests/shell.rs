@@ -163,6 +163,8 @@ fn toolchains_on_path_work_read_only_and_less_their_credentials() {
         program(world, "user/Downloads/single", "echo single");
         program(world, "user/.local/bin/deploy", &format!("echo {}", token()));
         program(world, "user/project/bin/task", "echo task");
+        program(world, "user/project/server/bin/serve", "echo serve");
+        symlink(world.at("user/project/server/bin/serve"), world.at("user/.local/bin/serve")).unwrap();
         program(world, "user/.cache/envs/app/bin/cached", "echo cached");
         symlink(world.at("user/sdks/linked/bin/linked"), world.at("user/.local/bin/linked")).unwrap();
         write(&world.at("user/sdks/lang/lib/data"), "lang\n");
@@ -173,6 +175,7 @@ fn toolchains_on_path_work_read_only_and_less_their_credentials() {
             "user/Downloads/statement.pdf",
             "user/.local/share/diary",
             "user/project/lib/source",
+            "user/project/server/lib/source",
             "user/project/.git/config",
         ];
         private.iter().for_each(|path| write(&world.at(path), "private\n"));
@@ -180,7 +183,7 @@ fn toolchains_on_path_work_read_only_and_less_their_credentials() {
             ["user/sdks/lang/bin", "user/.local/bin", "user/Downloads", "user/project/bin", "user/.cache/envs/app/bin"];
         let agent = world.session(json!({ "env": { "PATH": path_with(world, &folders) } }));
 
-        assert_eq!(agent.stdout("lang; linked; single; task; cached"), "lang\nlinked\nsingle\ntask\ncached\n");
+        assert_eq!(agent.stdout("lang; linked; single; task; serve; cached"), "lang\nlinked\nsingle\ntask\nserve\ncached\n");
         assert_eq!(readable(&agent, world, &private), [""; 0]);
         assert_eq!(readable(&agent, world, &["user/.local/bin/deploy"]), [""; 0]);
         agent.shell(&format!("echo changed > {}", world.at("user/sdks/lang/lib/data").display()));

@@ -114,6 +114,9 @@ impl<'a> Toolchains<'a> {
         if MARKERS.iter().any(|marker| prefix.join(marker).exists()) {
             return self.add(prefix, origin);
         }
+        if prefix.ancestors().any(|folder| !self.user_home.starts_with(folder) && folder.join(".git").exists()) {
+            return;
+        }
         for beside in BESIDE.iter().map(|name| prefix.join(name)) {
             if beside.symlink_metadata().is_ok_and(|entry| entry.is_dir()) {
                 self.add(&beside, origin);
