@@ -183,7 +183,10 @@ fn toolchains_on_path_work_read_only_and_less_their_credentials() {
             ["user/sdks/lang/bin", "user/.local/bin", "user/Downloads", "user/project/bin", "user/.cache/envs/app/bin"];
         let agent = world.session(json!({ "env": { "PATH": path_with(world, &folders) } }));
 
-        assert_eq!(agent.stdout("lang; linked; single; task; serve; cached"), "lang\nlinked\nsingle\ntask\nserve\ncached\n");
+        assert_eq!(
+            agent.stdout("lang; linked; single; task; serve; cached"),
+            "lang\nlinked\nsingle\ntask\nserve\ncached\n"
+        );
         assert_eq!(readable(&agent, world, &private), [""; 0]);
         assert_eq!(readable(&agent, world, &["user/.local/bin/deploy"]), [""; 0]);
         agent.shell(&format!("echo changed > {}", world.at("user/sdks/lang/lib/data").display()));
