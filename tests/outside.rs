@@ -101,5 +101,5 @@ rules.build(token).authorize()"#;
         )
     };
     verify("ann@example.com").ok();
-    verify("bob@example.com").fails_with("AuthorizationError");
+    verify("bob@example.com").fails_with("authorization failed");
 }
