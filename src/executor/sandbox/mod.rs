@@ -24,6 +24,7 @@ mod run;
 mod scripts;
 mod service;
 mod settings;
+mod setup;
 mod site;
 mod spares;
 mod state;

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use super::process::{DiskUse, Launcher};
 use super::protocol::{Launch, Limits, Stage};
+use super::run::SETUP_FAILED;
 use super::settings::with_derived;
 use super::{Captured, Declared, Exit, Gateway, Interrupt, Level, Program, Sandbox, Site, cgroup};
 use crate::call::{Code, Context, Result};
@@ -46,9 +47,8 @@ impl Sandbox {
         let system = self.system(policy, None);
         let scratch = self.scratch()?;
         let home = self.folder.join("services").join(name);
-        let failed = "the sandbox could not be set up";
         for folder in [&home, &scratch.path().join("home"), &scratch.path().join("tmp")] {
-            private_folder(folder).or_fault(Code::SandboxFailed, failed)?;
+            private_folder(folder).or_fault(Code::SandboxFailed, SETUP_FAILED)?;
         }
         let site = Site::bare(policy, &home, home.clone(), own);
         let stage = system.stage(&site, level, (level == Level::Copy).then(|| scratch.path().join("home")));
@@ -61,7 +61,7 @@ impl Sandbox {
         }
         declared.iter().for_each(|declared| declared.add_to(&mut stage));
 
-        let (near, far) = UnixStream::pair().or_fault(Code::SandboxFailed, failed)?;
+        let (near, far) = UnixStream::pair().or_fault(Code::SandboxFailed, SETUP_FAILED)?;
         let mut launcher = Launcher::start(&self.spares.nursery, &self.folder, &stage, Some(far.into()))?;
         let limits = Limits::of(policy);
         let group = self.group(&limits)?;

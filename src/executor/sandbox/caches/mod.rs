@@ -172,14 +172,14 @@ impl Caches {
 
 impl Provided {
     /// For files on their way back from the copy that `mirror` holds, which must name no folder of the broker's.
-    pub fn outward(self, stage: &Stage, system: &System, mirror: &Path) -> io::Result<Relocation> {
+    pub fn outward(&self, stage: &Stage, system: &System, mirror: &Path) -> io::Result<Relocation> {
         let own = [
             (mirror.join(""), "/".into()),
             (stage.home.clone(), system.user_home.clone()),
             (stage.cache.clone(), system.user_home.clone()),
             (stage.tmp.clone(), "/tmp".into()),
         ];
-        Relocation::outward(own.into_iter().chain(self.aliases))
+        Relocation::outward(own.into_iter().chain(self.aliases.iter().cloned()))
     }
 }
 
