@@ -55,6 +55,29 @@ identifier!(ProposalId, "p", "proposal");
 identifier!(SessionId, "s", "session");
 identifier!(MandateId, "m", "mandate");
 
+/// Changes that a call hands to the gate at one time. A job does so again and again, and numbers them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Batch {
+    pub of: ProposalId,
+    pub part: u32,
+}
+
+/// As in `p12` for part 0, and `p12-3`.
+impl fmt::Display for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.part == 0 { self.of.fmt(f) } else { write!(f, "{}-{}", self.of, self.part) }
+    }
+}
+
+impl FromStr for Batch {
+    type Err = Fault;
+
+    fn from_str(text: &str) -> Result<Self, Fault> {
+        let (of, part) = text.split_once('-').unwrap_or((text, "0"));
+        Ok(Self { of: of.parse()?, part: part.parse().map_err(|_| Fault::new(Code::NotFound, "no such part"))? })
+    }
+}
+
 /// Tells one home's `p12` from another's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]

@@ -21,7 +21,7 @@ pub use class::{Class, Grantable};
 pub use digest::{Digest, Hasher, random};
 pub use facts::{Access, Binding, Effect, Facts, Objection, Place, Touch};
 pub use fault::{Code, Context, Fault, Refusal, Result};
-pub use id::{HomeId, MandateId, ProposalId, SessionId};
+pub use id::{Batch, HomeId, MandateId, ProposalId, SessionId};
 pub use json::{Json, MAX_DEPTH, parse};
 pub use label::{Label, Secrecy, Trust};
 pub use link::has_link;

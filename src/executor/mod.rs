@@ -49,7 +49,9 @@ pub(crate) use workspace::Git;
 use workspace::{FolderId, Isolation, Workspace, Workspaces};
 pub use workspace::{Marks, WatchShortage};
 
-use crate::call::{Access, Call, Cancel, Class, Code, Context, Digest, Fault, Json, ProposalId, Result, SessionId};
+use crate::call::{
+    Access, Batch, Call, Cancel, Class, Code, Context, Digest, Fault, Json, ProposalId, Result, SessionId,
+};
 use crate::gate;
 use crate::home::Home;
 use crate::ledger::{Origin, Spent};
@@ -152,8 +154,8 @@ impl Executor {
     }
 
     /// Drops a command's saved changes, once their proposal has ended.
-    pub fn release(&self, command: ProposalId) {
-        self.saved_changes.release(command, &self.sandbox);
+    pub fn release(&self, batch: Batch) {
+        self.saved_changes.release(batch, &self.sandbox);
     }
 
     /// The tools that an agent may propose, but for those of upstream servers.

@@ -1,11 +1,13 @@
 //! A proposal as its trail describes it. The live broker and the history both build it by applying
 //! records, so they cannot disagree.
 
+use std::num::NonZeroU32;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{AuditStep, Origin, Outcome, Reach, Record, Stage};
-use crate::call::{Class, Digest, Label, ProposalId, SessionId, Timestamp};
+use crate::call::{Batch, Class, Digest, Label, ProposalId, SessionId, Timestamp};
 use crate::gate::{Reason, Remedy};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -14,6 +16,9 @@ pub struct Proposal {
     pub session: SessionId,
     pub time: Timestamp,
     pub origin: Origin,
+    /// Which of its command's changes it carries, if they come in several parts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<NonZeroU32>,
     pub tool: String,
     pub targets: Vec<String>,
     pub stage: Stage,
@@ -41,6 +46,11 @@ impl Proposal {
         Self { id, session, ..Self::default() }
     }
 
+    /// The saved changes that it carries.
+    pub fn batch(&self) -> Option<Batch> {
+        self.origin.batch(self.part)
+    }
+
     pub fn from_trail(trail: impl IntoIterator<Item = Record>) -> Option<Self> {
         let mut trail = trail.into_iter().peekable();
         let first = trail.peek()?;
@@ -51,10 +61,11 @@ impl Proposal {
 
     pub(super) fn apply(&mut self, record: Record) {
         match record.step {
-            AuditStep::Proposed { tool, origin, idempotency } => {
+            AuditStep::Proposed { tool, origin, part, idempotency } => {
                 self.time = record.time;
                 self.tool = tool;
                 self.origin = origin;
+                self.part = part;
                 self.idempotency = idempotency;
             }
             AuditStep::Classified { class, reasons, policy, facts } => {

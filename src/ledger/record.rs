@@ -1,10 +1,14 @@
 //! Audit records. They hold digests and facts, never payloads.
 
+use std::num::NonZeroU32;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Stage;
-use crate::call::{Change, Class, Digest, Facts, Fault, HomeId, Level, ProposalId, SessionId, Status, Timestamp};
+use crate::call::{
+    Batch, Change, Class, Digest, Facts, Fault, HomeId, Level, ProposalId, SessionId, Status, Timestamp,
+};
 use crate::gate::{Reason, Remedy, SessionFacts};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +30,9 @@ pub enum AuditStep {
     Proposed {
         tool: String,
         origin: Origin,
+        /// Which of its command's changes it carries, if they come in several parts.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        part: Option<NonZeroU32>,
         /// The digest of the idempotency key.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         idempotency: Option<Digest>,
@@ -77,6 +84,13 @@ pub enum Origin {
     Command(ProposalId),
     /// The broker, for the redirect that this request met.
     Redirect(ProposalId),
+}
+
+impl Origin {
+    pub fn batch(self, part: Option<NonZeroU32>) -> Option<Batch> {
+        let Self::Command(of) = self else { return None };
+        Some(Batch { of, part: part.map_or(0, NonZeroU32::get) })
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

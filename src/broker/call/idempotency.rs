@@ -7,7 +7,7 @@ use crate::broker::session::Family;
 use crate::call::{Code, Fault, ProposalId, Result};
 use crate::executor::Prepared;
 use crate::gate::{self, Decision};
-use crate::ledger::{Origin, Proposal, Stage};
+use crate::ledger::{Proposal, Stage};
 
 impl Calls {
     /// The earlier proposal that this one repeats.
@@ -34,14 +34,16 @@ impl Calls {
     ) -> Result<Option<ProposalId>> {
         let facts = &prepared.facts;
         let involves_person = |open: &Proposal| open.stage == Stage::Pending || !open.approvers.is_empty();
-        let is_same = |open: &&Proposal| match (open.origin, submission.origin) {
-            // Another run of a command, which made the very same changes.
-            (Origin::Command(first), Origin::Command(again)) if first != again => {
+        let batch = submission.origin.batch(submission.part);
+        let is_same = |open: &&Proposal| match (open.batch(), batch) {
+            // Another run of a command, or a later part of a job's, which holds the very same changes.
+            (Some(first), Some(again)) if first != again => {
                 open.stage == Stage::Pending && open.tool == facts.tool && prepared.has_state(open.state)
             }
-            (first, again) => first == again && open.call == facts.call && involves_person(open),
+            _ => open.origin == submission.origin && open.call == facts.call && involves_person(open),
         };
-        let Some(&Proposal { id, stage, origin, state, .. }) = family.open_in(submission.session).find(is_same) else {
+        let Some(&Proposal { id, stage, origin, part, state, .. }) = family.open_in(submission.session).find(is_same)
+        else {
             return Ok(None);
         };
         let session_facts = self.approvals.session_facts(family, submission.session, submission.origin, facts)?;
@@ -55,8 +57,8 @@ impl Calls {
             family.stop(id, Stage::Superseded, "what the call would touch changed, and it was proposed again");
             return Ok(None);
         }
-        if let Origin::Command(again) = submission.origin
-            && origin != submission.origin
+        if let Some(again) = batch
+            && origin.batch(part) != batch
         {
             self.executor.release(again);
         }

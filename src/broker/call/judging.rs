@@ -124,6 +124,7 @@ impl Calls {
             AuditStep::Proposed {
                 tool: submission.call.tool.clone(),
                 origin: submission.origin,
+                part: submission.part,
                 idempotency: submission.idempotency,
             },
             AuditStep::Identified { workspace: context.workspace.display().to_string(), session_facts },

@@ -30,7 +30,8 @@ impl Calls {
         };
         if approved.origin != Origin::Agent && approved.stage == Stage::Approved {
             // No agent will come to collect what the broker proposed itself.
-            return self.judge_and_run(&Submission::internal(approved.session, approved.origin, call), &chain);
+            let submission = Submission::internal(approved.session, approved.origin, call);
+            return self.judge_and_run(&Submission { part: approved.part, ..submission }, &chain);
         }
         drop(prepared);
         self.sessions.commit().map(|()| Answer::new(approved, None, None))

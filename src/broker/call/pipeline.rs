@@ -58,7 +58,8 @@ impl Calls {
 
     /// A command's changes, or a redirect, take the same six steps as a call of their own.
     fn follow(&self, session: SessionId, follow_up: FollowUp, chain: &Chain) -> Result<Sequel> {
-        let submission = Submission::internal(session, follow_up.origin, follow_up.call);
+        let FollowUp { origin, part, call } = follow_up;
+        let submission = Submission { part, ..Submission::internal(session, origin, call) };
         let answer = self.judge_and_run(&submission, &chain.for_follow_up())?;
         Ok((self.sessions.proposal(answer.id)?, answer.result))
     }

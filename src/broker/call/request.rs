@@ -1,5 +1,6 @@
 //! What a caller sends, and its limits.
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -39,6 +40,7 @@ pub struct Execution {
 pub(super) struct Submission {
     pub session: SessionId,
     pub origin: Origin,
+    pub part: Option<NonZeroU32>,
     pub call: Call,
     pub reason: Option<String>,
     pub idempotency: Option<Digest>,
@@ -63,6 +65,7 @@ impl Submission {
         Self {
             session,
             origin,
+            part: None,
             call: Call { args, ..call },
             reason: None,
             idempotency: None,
@@ -88,6 +91,7 @@ impl Request {
         Ok(Submission {
             session,
             origin: Origin::Agent,
+            part: None,
             call: Call { tool: self.tool, args: self.args },
             reason: self.reason,
             idempotency,

@@ -117,8 +117,8 @@ impl Family<'_> {
         if let Some(nonce) = proposal.nonce {
             self.shared.ledger.void(nonce);
         }
-        if let Origin::Command(command) = proposal.origin {
-            self.shared.executor.release(command);
+        if let Some(batch) = proposal.batch() {
+            self.shared.executor.release(batch);
         }
         if proposal.class > Some(Class::R1) {
             self.shared.payloads.drop_waiting(id);

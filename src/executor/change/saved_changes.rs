@@ -5,12 +5,11 @@ use std::io::{self, BufWriter};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::journal::id_of;
 use super::node::MAX_PACKED_BYTES;
 use super::pack::{Packer, Saved, files_of, install_file, step_file};
 use super::staging::{copy_tree, set_times_below};
 use super::{Blob, Node, Step, Transaction};
-use crate::call::{Code, Context, ProposalId, Result};
+use crate::call::{Batch, Code, Context, ProposalId, Result};
 use crate::executor::sandbox::Sandbox;
 use crate::executor::workspace::{Layer, View};
 use crate::home::private_folder;
@@ -18,29 +17,28 @@ use crate::ledger::EffectToken;
 
 const FAILED: &str = "cannot save the changes";
 
-/// By the call that made the changes.
 pub struct SavedChanges(pub PathBuf);
 
 impl SavedChanges {
-    fn pack(&self, of: ProposalId) -> PathBuf {
-        self.0.join(of.to_string())
+    fn pack(&self, batch: Batch) -> PathBuf {
+        self.0.join(batch.to_string())
     }
 
     /// Exists once the changes wait for a person.
-    fn waiting_mark(&self, of: ProposalId) -> PathBuf {
-        self.pack(of).with_extension("waits")
+    fn waiting_mark(&self, batch: Batch) -> PathBuf {
+        self.pack(batch).with_extension("waits")
     }
 
     /// Takes the new files out of the layer that they lie in, if there is one.
     pub fn save(
         &self,
         _: &EffectToken,
-        of: ProposalId,
+        batch: Batch,
         view: &View,
         transaction: &Transaction,
         layer: Option<&Layer>,
     ) -> Result<()> {
-        let pack = self.pack(of);
+        let pack = self.pack(batch);
         let may_move = layer.is_some_and(|layer| layer.is_disposable);
         let take = |path: &Path, to: &Path| {
             private_folder(&files_of(&pack))?;
@@ -70,21 +68,27 @@ impl SavedChanges {
     }
 
     /// Makes changes that must wait for a person outlast a power cut.
-    pub fn keep_waiting(&self, of: ProposalId) -> Result<()> {
+    pub fn keep_waiting(&self, batch: Batch) -> Result<()> {
         let sync = || {
-            let mark = File::create(self.waiting_mark(of))?;
-            if files_of(&self.pack(of)).exists() {
+            let mark = File::create(self.waiting_mark(batch))?;
+            if files_of(&self.pack(batch)).exists() {
                 return Ok(nix::unistd::syncfs(&mark)?);
             }
-            File::open(self.pack(of))?.sync_all()?;
+            File::open(self.pack(batch))?.sync_all()?;
             File::open(&self.0)?.sync_all()
         };
         sync().or_fault(Code::Io, FAILED)
     }
 
-    pub fn load(&self, of: ProposalId) -> Result<Transaction> {
-        let mut transaction = Saved::load(&self.pack(of)).or_fault(Code::Io, "the saved changes")?.transaction;
-        let has_waited = self.waiting_mark(of).exists();
+    /// Whether the changes are saved still. They are until their proposal ends.
+    #[expect(dead_code, reason = "for the standing view")]
+    pub fn has(&self, batch: Batch) -> bool {
+        self.pack(batch).exists()
+    }
+
+    pub fn load(&self, batch: Batch) -> Result<Transaction> {
+        let mut transaction = Saved::load(&self.pack(batch)).or_fault(Code::Io, "the saved changes")?.transaction;
+        let has_waited = self.waiting_mark(batch).exists();
         for step in &transaction.steps {
             let Step::Replace { path, before: Node::File { digest, .. }, .. } = step else { continue };
             transaction.blobs.entry(*digest).or_insert_with(|| Blob::Current(path.clone()));
@@ -101,9 +105,9 @@ impl SavedChanges {
     }
 
     /// Drops the changes, out of the caller's time.
-    pub fn release(&self, of: ProposalId, sandbox: &Sandbox) {
-        let pack = self.pack(of);
-        let _ = fs::remove_file(self.waiting_mark(of));
+    pub fn release(&self, batch: Batch, sandbox: &Sandbox) {
+        let pack = self.pack(batch);
+        let _ = fs::remove_file(self.waiting_mark(batch));
         let _ = fs::remove_file(&pack);
         if files_of(&pack).exists() {
             sandbox.remove_later(&files_of(&pack));
@@ -113,8 +117,9 @@ impl SavedChanges {
     /// Drops what a crash left behind.
     pub fn prune(&self, is_needed: impl Fn(ProposalId) -> bool, sandbox: &Sandbox) {
         for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
-            if let Some(of) = id_of(&entry.path()).filter(|of| !is_needed(*of)) {
-                self.release(of, sandbox);
+            let batch = entry.path().file_stem().and_then(|name| name.to_str()?.parse::<Batch>().ok());
+            if let Some(batch) = batch.filter(|batch| !is_needed(batch.of)) {
+                self.release(batch, sandbox);
             }
         }
     }

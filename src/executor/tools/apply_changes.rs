@@ -1,14 +1,16 @@
 //! The proposal that the broker makes for what a command changed.
 
+use std::num::NonZeroU32;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::changing::Changing;
-use super::progress::{Progress, Sequel};
+use super::progress::{FollowUp, Progress, Sequel};
 use super::run::Run;
 use super::scope::{Names, Scope};
 use super::{Action, Arguments};
-use crate::call::{Access, Call, Facts, Json, ProposalId, Result, count};
+use crate::call::{Access, Batch, Call, Facts, Json, ProposalId, Result, count};
 use crate::executor::change::{Step, Transaction};
 use crate::executor::workspace::{Layer, View, shown};
 use crate::gate;
@@ -21,36 +23,43 @@ const MAX_TARGETS: usize = 8;
 pub struct ApplyChanges {
     /// The call that made them.
     pub(super) of: ProposalId,
+    /// Absent for part 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    part: Option<NonZeroU32>,
 }
 
 impl ApplyChanges {
     pub const TOOL: &str = "apply_changes";
 
-    pub(super) fn call(run: &Run) -> Call {
-        Call { tool: Self::TOOL.into(), args: Json::of(&Self { of: run.id }) }
+    pub(super) fn call(run: &Run, part: u32) -> Call {
+        Call { tool: Self::TOOL.into(), args: Json::of(&Self { of: run.id, part: NonZeroU32::new(part) }) }
     }
 }
 
 /// Saves a transaction for the call that will propose it, since that may have to wait for a person.
-pub(super) fn save(transaction: &Transaction, layer: Option<&Layer>, view: &View, run: &Run) -> Result<()> {
-    let saved = run.saved_changes().save(&run.token()?, run.id, view, transaction, layer);
-    saved.inspect_err(|_| run.saved_changes().release(run.id, run.sandbox()))
+pub(super) fn save(transaction: &Transaction, layer: Option<&Layer>, view: &View, run: &Run, part: u32) -> Result<()> {
+    let batch = Batch { of: run.id, part };
+    let saved = run.saved_changes().save(&run.token()?, batch, view, transaction, layer);
+    saved.inspect_err(|_| run.saved_changes().release(batch, run.sandbox()))
 }
 
-/// Has the broker propose what was saved, and then goes on with the proposal.
+/// Has the broker propose what was saved as `part`, and then goes on with the proposal. That may be an earlier one,
+/// if the very same changes wait already.
 pub(super) fn propose(
     call: Call,
     run: &Run,
+    part: u32,
     resume: impl FnOnce(Result<Proposal>, &Run) -> Result<Progress> + 'static,
 ) -> Progress {
-    Progress::after(Origin::Command(run.id), call, |sequel, run| resume(keep_or_release(sequel, run), run))
+    let batch = Batch { of: run.id, part };
+    let follow_up = FollowUp { origin: Origin::Command(run.id), part: NonZeroU32::new(part), call };
+    Progress::Waits(follow_up, Box::new(move |sequel, run| resume(keep_or_release(sequel, batch, run), run)))
 }
 
-fn keep_or_release(sequel: Result<Sequel>, run: &Run) -> Result<Proposal> {
-    let (proposal, _) = sequel.inspect_err(|_| run.saved_changes().release(run.id, run.sandbox()))?;
-    // The same changes may wait already, as those of an earlier call.
-    if proposal.stage == Stage::Pending && proposal.origin == Origin::Command(run.id) {
-        run.saved_changes().keep_waiting(run.id)?;
+fn keep_or_release(sequel: Result<Sequel>, batch: Batch, run: &Run) -> Result<Proposal> {
+    let (proposal, _) = sequel.inspect_err(|_| run.saved_changes().release(batch, run.sandbox()))?;
+    if proposal.stage == Stage::Pending && proposal.batch() == Some(batch) {
+        run.saved_changes().keep_waiting(batch)?;
     }
     Ok(proposal)
 }
@@ -63,7 +72,7 @@ impl Arguments for ApplyChanges {
     }
 
     fn inspect(self, (): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let mut transaction = scope.saved_changes(self.of)?;
+        let mut transaction = scope.saved_changes(Batch { of: self.of, part: self.part.map_or(0, NonZeroU32::get) })?;
         // Any number of calls can make or enter a folder at once.
         let steps = transaction.steps.iter().filter(|step| !step.makes_folder());
         let exempt = transaction.discards.iter().chain(&transaction.installs).map(AsRef::as_ref);

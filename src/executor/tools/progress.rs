@@ -1,5 +1,7 @@
 //! How far a tool got. One that needs another call first returns that call, and the way to go on after it.
 
+use std::num::NonZeroU32;
+
 use super::done::Done;
 use super::run::Run;
 use crate::call::{Call, Json, Result};
@@ -13,6 +15,8 @@ pub enum Progress {
 /// A call that follows from another: a transaction to propose, or a redirect.
 pub struct FollowUp {
     pub origin: Origin,
+    /// Which of a job's changes it carries.
+    pub part: Option<NonZeroU32>,
     pub call: Call,
 }
 
@@ -27,7 +31,7 @@ impl Progress {
         call: Call,
         resume: impl FnOnce(Result<Sequel>, &Run) -> Result<Self> + 'static,
     ) -> Self {
-        Self::Waits(FollowUp { origin, call }, Box::new(resume))
+        Self::Waits(FollowUp { origin, part: None, call }, Box::new(resume))
     }
 }
 

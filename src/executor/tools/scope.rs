@@ -10,7 +10,7 @@ use ring::hmac;
 use url::Url;
 
 use super::filter::Filter;
-use crate::call::{Access, Cancel, Class, Code, Facts, Fault, Label, Place, ProposalId, Result};
+use crate::call::{Access, Batch, Cancel, Class, Code, Facts, Fault, Label, Place, Result};
 use crate::executor::change::{
     Chain, Conflicts, Journal, Lock, Locks, Rewound, SavedChanges, Seen, TakenBack, Transaction,
 };
@@ -250,8 +250,8 @@ impl<'a> Scope<'a> {
     }
 
     /// What a command or git changed, as it was saved for the gate.
-    pub(super) fn saved_changes(&self, of: ProposalId) -> Result<Transaction> {
-        self.names.parts.saved_changes.load(of)
+    pub(super) fn saved_changes(&self, batch: Batch) -> Result<Transaction> {
+        self.names.parts.saved_changes.load(batch)
     }
 
     pub(super) fn rewind(&self, entries: &[TakenBack], conflicts: Conflicts) -> Result<Rewound> {

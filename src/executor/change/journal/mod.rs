@@ -15,7 +15,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use prune::Footprint;
-pub use prune::id_of;
 pub use write_ahead::Unflushed;
 use write_ahead::WriteAhead;
 

@@ -25,7 +25,7 @@ pub struct Footprint {
 }
 
 /// The proposal that a file such as `p12` or `p12.files` belongs to.
-pub fn id_of(file: &Path) -> Option<ProposalId> {
+fn id_of(file: &Path) -> Option<ProposalId> {
     file.file_stem()?.to_str()?.parse().ok()
 }
 

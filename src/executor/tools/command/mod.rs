@@ -194,11 +194,13 @@ impl EndedCommand {
             let landed = self.report.add_clashes(changes);
             return self.finish(landed, run);
         }
-        if let Err(fault) = apply_changes::save(&changes.transaction, Some(&self.ran.layer), &self.confined.view, run) {
+        if let Err(fault) =
+            apply_changes::save(&changes.transaction, Some(&self.ran.layer), &self.confined.view, run, 0)
+        {
             let landed = self.report.add_proposal(Err(fault), changes);
             return self.finish(landed, run);
         }
-        apply_changes::propose(ApplyChanges::call(run), run, move |proposed, run| {
+        apply_changes::propose(ApplyChanges::call(run, 0), run, 0, move |proposed, run| {
             let landed = self.report.add_proposal(proposed, changes);
             Ok(self.finish(landed, run))
         })

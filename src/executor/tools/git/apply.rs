@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::repository_of;
-use crate::call::{Access, Call, Code, Digest, Facts, Fault, Json, Preview, ProposalId, Result};
+use crate::call::{Access, Batch, Call, Code, Digest, Facts, Fault, Json, Preview, ProposalId, Result};
 use crate::executor::change::GitChange;
 use crate::executor::git::RefUpdate;
 use crate::executor::tools::apply_changes::name_targets;
@@ -71,7 +71,7 @@ impl Arguments for ApplyGit {
         if self.landing.as_ref().is_none_or(RefUpdate::leaves_a_trace) {
             facts.marks.push(repository.common.to_string_lossy().into());
         }
-        let mut transaction = scope.saved_changes(self.of)?;
+        let mut transaction = scope.saved_changes(Batch { of: self.of, part: 0 })?;
         name_targets(&transaction, &view, facts);
         transaction.check(&view)?;
         let Some(landing) = &self.landing else {

@@ -108,7 +108,7 @@ impl Conclusion {
     fn proceed(mut self, next: Result<Next>, run: &Run) -> Progress {
         let error = match next {
             Ok(Next::Propose(call, stage)) => {
-                return apply_changes::propose(call, run, move |proposed, run| {
+                return apply_changes::propose(call, run, 0, move |proposed, run| {
                     let next = proposed.and_then(|proposal| stage(&mut self, proposal, run));
                     Ok(self.proceed(next, run))
                 });
@@ -145,12 +145,12 @@ impl Conclusion {
                 return Err(failed("no commit was made"));
             }
             // A hook that fails has often mended the files, and passes the next time.
-            apply_changes::save(&files, Some(&self.ran.layer), &self.view, run)?;
+            apply_changes::save(&files, Some(&self.ran.layer), &self.view, run, 0)?;
             let stage: NextStage = Box::new(|this, proposal, _| {
                 this.report.follow(proposal)?;
                 Err(failed("no commit was made"))
             });
-            return Ok(Next::Propose(ApplyChanges::call(run), stage));
+            return Ok(Next::Propose(ApplyChanges::call(run, 0), stage));
         }
 
         if matches!(self.operation.aim, Aim::Commit) && self.draft.holds_large_files(&self.shadow.repository) {
@@ -174,7 +174,7 @@ impl Conclusion {
         if !leaves_a_trace || ApplyGit::is_marked(&self.view)? {
             return stage(self, run);
         }
-        apply_changes::save(&Transaction::default(), None, &self.view, run)?;
+        apply_changes::save(&Transaction::default(), None, &self.view, run, 0)?;
         let stage: NextStage = Box::new(|this, proposal, run| {
             if proposal.stage != Stage::Succeeded {
                 let message = "the repository could not take on the session's label, so nothing was changed";
@@ -209,7 +209,7 @@ impl Conclusion {
                 this.end(commit, conflicts, has_stopped)
             });
         }
-        apply_changes::save(&files, Some(&self.ran.layer), &self.view, run)?;
+        apply_changes::save(&files, Some(&self.ran.layer), &self.view, run, 0)?;
         let stage: NextStage = Box::new(move |this, proposal, _| {
             if this.report.follow(proposal)? {
                 return this.end(commit, conflicts, has_stopped);
