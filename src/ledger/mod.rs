@@ -167,6 +167,12 @@ impl Ledger {
         Ok(())
     }
 
+    /// Puts an event on record, and on disk.
+    pub fn record(&self, session: Option<SessionId>, event: &str, detail: String) -> Result<()> {
+        self.write().event(session, event, detail);
+        self.commit()
+    }
+
     /// Commits, then signs the head of the chain into the checkpoint file.
     pub fn checkpoint(&self) -> Result<Head> {
         let head = self.queue.lock().head;

@@ -26,14 +26,14 @@ impl Identity {
         check_name(&name).map_err(|why| Fault::new(Code::InvalidRequest, why))?;
         let key = format!("gge_{}", hex::encode(random::<32>()?));
         self.set_executor(&name, Some(Digest::of(&key)));
-        self.record("executor_added", format!("{name} by {person}")).map(|()| ExecutorKey { name, key })
+        self.ledger.record(None, "executor_added", format!("{name} by {person}")).map(|()| ExecutorKey { name, key })
     }
 
     pub fn remove_executor(&self, person: &str, name: &str) -> Result<Vec<String>> {
         if self.set_executor(name, None).is_none() {
             return Err(Fault::new(Code::NotFound, "there is no such executor"));
         }
-        self.record("executor_removed", format!("{name} by {person}")).map(|()| self.executors())
+        self.ledger.record(None, "executor_removed", format!("{name} by {person}")).map(|()| self.executors())
     }
 
     pub fn executors(&self) -> Vec<String> {

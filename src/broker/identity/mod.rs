@@ -41,9 +41,4 @@ impl Identity {
         let executors = ledger.read().get(Table::Setting, "executors")?.unwrap_or_default();
         Ok(Self { home, ledger, credentials, people: Mutex::new(people), executors: Mutex::new(executors), inbox })
     }
-
-    fn record(&self, event: &str, detail: String) -> Result<()> {
-        self.ledger.write().event(None, event, detail);
-        self.ledger.commit()
-    }
 }

@@ -117,7 +117,7 @@ impl Identity {
         people.entries.retain(|_, (person, _)| person != OPERATOR);
         self.keep_person(&mut people, Person { name: name.clone(), passkey: None });
         drop(people);
-        self.record("person_enrolled", name).map(|()| self.people())
+        self.ledger.record(None, "person_enrolled", name).map(|()| self.people())
     }
 
     pub(super) fn keep_person(&self, people: &mut People, person: Person) {
@@ -144,7 +144,7 @@ impl Identity {
             self.ledger.write().remove(Table::Person, name);
         }
         drop(people);
-        self.record("person_removed", name.into()).map(|()| self.people())
+        self.ledger.record(None, "person_removed", name.into()).map(|()| self.people())
     }
 
     /// The page has a host name of its own, so that no other local server shares its cookies.
@@ -175,7 +175,7 @@ impl Identity {
         people.entries.remove(&key);
         people.admit(login.key(), person.clone(), LOGIN_TIME);
         drop(people);
-        self.record("login", person).map(|()| login)
+        self.ledger.record(None, "login", person).map(|()| login)
     }
 
     pub fn logged_in(&self, login: &Login) -> Result<String> {

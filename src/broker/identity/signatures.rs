@@ -16,7 +16,7 @@ impl Identity {
         let detail = format!("{name} {}", passkey.public_key);
         self.keep_person(&mut people, Person { name: name.into(), passkey: Some(passkey) });
         drop(people);
-        self.record("passkey_enrolled", detail)
+        self.ledger.record(None, "passkey_enrolled", detail)
     }
 
     /// A person who has a passkey must have signed the digest. Gives that signature, for the audit.

@@ -142,8 +142,7 @@ impl Sessions {
 
     /// Puts an event on record, and on disk.
     pub(super) fn record(&self, session: Option<SessionId>, event: &str, detail: String) -> Result<()> {
-        self.ledger.write().event(session, event, detail);
-        self.commit()
+        self.ledger.record(session, event, detail).inspect_err(|fault| self.hold_for(fault))
     }
 
     pub(super) fn is_stopping(&self) -> bool {
