@@ -97,6 +97,16 @@ fn a_dotenv_file_as_windows_saves_it_gives_the_same_values() {
 }
 
 #[test]
+fn a_dotenv_file_with_colons_keeps_its_variables_and_loses_its_remarks() {
+    let world = World::new();
+    let kept = "PORT: 4000\nAPI_URL:  http://localhost:3000\n";
+    world.write(".env", format!("{kept}swordfish: the old one\nQ7ZR4XBT2MW: a key\nDB_PASSWORD: \"{PASSWORD}\"\n"));
+    let seen = world.agent().stdout("cat .env");
+    let placeholder = seen.strip_prefix(&format!("{kept}DB_PASSWORD: \"")).and_then(|rest| rest.strip_suffix("\"\n"));
+    assert!(placeholder.is_some_and(|value| value.len() == PASSWORD.len() && value != PASSWORD), "{seen}");
+}
+
+#[test]
 fn placeholders_differ_from_one_home_to_another() {
     let seen = [World::new(), World::new()].map(|world| {
         world.write("config.py", config("a"));

@@ -29,6 +29,7 @@ struct Rules {
     file_name: Pattern,
     examples: Vec<String>,
     assignment: Pattern,
+    name_before_colon: Pattern,
     secret_name: Pattern,
     setting_name: Pattern,
     harmless_value: Pattern,
@@ -131,6 +132,7 @@ pub fn development_values(policy: &Policy, path: &Path, text: &str) -> (String, 
 }
 
 fn assignments(text: &[u8]) -> Vec<Assignment<'_>> {
+    let Some(rules) = RULES.as_ref() else { return Vec::new() };
     let parse = |found: regex::bytes::Captures| {
         let whole = found.get(0)?.range();
         let name = str::from_utf8(text.get(found.get(1)?.range())?).ok()?;
@@ -143,9 +145,10 @@ fn assignments(text: &[u8]) -> Vec<Assignment<'_>> {
         let looks_encoded = name.contains(|c: char| c.is_ascii_lowercase())
             || !name.contains('_') && (!value.is_empty() || name.contains(|c: char| c.is_ascii_digit()));
         let is_padded_line = !is_quoted && value.iter().all(|byte| *byte == b'=') && looks_encoded;
-        (!is_padded_line).then_some(Assignment { place: whole, name, head, value, tail })
+        let is_remark = head.contains(&b':') && !rules.name_before_colon.0.is_match(name.as_bytes());
+        (!is_padded_line && !is_remark).then_some(Assignment { place: whole, name, head, value, tail })
     };
-    RULES.iter().flat_map(|rules| rules.assignment.0.captures_iter(text)).filter_map(parse).collect()
+    rules.assignment.0.captures_iter(text).filter_map(parse).collect()
 }
 
 /// `examples` are the committed example files beside it.
