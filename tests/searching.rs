@@ -39,6 +39,27 @@ fn a_search_gives_context_files_or_counts() {
 }
 
 #[test]
+fn a_glob_that_names_a_folder_takes_in_what_the_folder_holds() {
+    let world = World::new();
+    for path in ["src/a", "src/deep/b", "web/src/c", "web/src.txt", "web/srcs/d"] {
+        world.write(path, "hit");
+    }
+    let agent = world.agent();
+    for (glob, files) in [
+        ("src", json!(["src/a", "src/deep/b", "web/src/c"])),
+        ("./src", json!(["src/a", "src/deep/b"])),
+        ("web/src", json!(["web/src/c"])),
+        ("src/*", json!(["src/a"])),
+    ] {
+        let search = json!({ "pattern": "hit", "glob": glob, "output": "files" });
+        assert_eq!(agent.result("fs_search", search)["files"], files, "{glob}");
+        let listed = agent.result("fs_list", json!({ "glob": glob }));
+        let entries = listed["entries"].as_array().unwrap().iter().filter(|entry| entry["kind"] == "file");
+        assert_eq!(entries.map(|entry| entry["path"].clone()).collect::<Value>(), files, "{glob}");
+    }
+}
+
+#[test]
 fn whatever_is_left_out_is_named_and_the_advice_works() {
     let world = World::new();
     world.write(".gitignore", "dist\n*.log\n");

@@ -1,4 +1,5 @@
 //! The `glob` argument. One with a `/` is matched against a path, and any other against a name.
+//! One with no wildcard also matches all that is in a folder that it names.
 
 use std::path::{Path, PathBuf};
 
@@ -8,10 +9,12 @@ use crate::call::{Code, Fault, Result};
 use crate::executor::workspace::View;
 
 const MAX_BYTES: usize = 1024;
+const WILDCARDS: [char; 5] = ['*', '?', '[', '{', '\\'];
 
 pub(super) struct Glob {
     matcher: GlobSet,
     is_for_paths: bool,
+    has_wildcard: bool,
     /// Its first parts, up to one with a wildcard.
     literal_start: PathBuf,
     /// How many parts each match has, if that is fixed.
@@ -40,21 +43,25 @@ impl Glob {
         };
         // `compile_matcher` panics on a glob that is too big for the regex engine; a set does not.
         let matcher = GlobBuilder::new(&text).literal_separator(true).build().and_then(|glob| GlobSet::new([glob]));
-        let is_literal = |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{', '\\']);
+        let has_wildcard = text.contains(WILDCARDS);
+        let is_literal = |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(WILDCARDS);
+        let has_fixed_depth = has_wildcard && !text.contains("**") && !text.contains(['{', '[']);
         Ok(Self {
             matcher: matcher.map_err(|error| invalid(error.kind().to_string()))?,
             is_for_paths: written.contains('/'),
+            has_wildcard,
             literal_start: Path::new(&text).iter().take_while(is_literal).collect(),
-            depth: (!text.contains("**") && !text.contains(['{', '['])).then(|| Path::new(&text).iter().count()),
+            depth: has_fixed_depth.then(|| Path::new(&text).iter().count()),
         })
     }
 
     /// `name` is the path as the agent would write it, and `below_top` the same from the top of the walk.
     pub fn matches(&self, name: &Path, below_top: &Path) -> bool {
-        if self.is_for_paths {
-            self.matcher.is_match(name) || self.matcher.is_match(below_top)
-        } else {
-            name.file_name().is_some_and(|name| self.matcher.is_match(name))
+        match (self.is_for_paths, self.has_wildcard) {
+            (true, true) => self.matcher.is_match(name) || self.matcher.is_match(below_top),
+            (true, false) => name.starts_with(&self.literal_start) || below_top.starts_with(&self.literal_start),
+            (false, true) => name.file_name().is_some_and(|name| self.matcher.is_match(name)),
+            (false, false) => below_top.iter().any(|part| part == self.literal_start),
         }
     }
 
