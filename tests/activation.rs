@@ -119,6 +119,7 @@ fn whatever_is_not_plainly_narrower_widens() {
         ("", "[role.x]\ntools = ['fs_read']"),
         ("[role.x]\ntools = ['fs_write']\nwrite = ['a/']", "[role.x]\ntools = ['fs_write']"),
         ("", "[server.s]\nrun = ['s']"),
+        ("[server.s]\nrun = ['s']", "[server.s]\nrun = ['s']\nwrite_unjudged = ['/srv/s']"),
         ("", "[command.c]\nrun = ['c']"),
         ("", "[sandbox]\nread = ['/srv/tools']"),
         ("", "[network]\nprivate = ['db.example.com:80']"),

@@ -65,6 +65,7 @@ mod rewind_model;
 mod roles;
 mod sanitizers;
 mod searching;
+mod server_writes;
 mod shell;
 mod stand_ins;
 mod stored;

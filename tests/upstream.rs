@@ -14,7 +14,7 @@ pub fn scripted(world: &World, name: &str, more: &str) -> String {
     write(&world.at("bin/server.py"), include_str!("support/server.py"));
     write(&world.at(&format!("{name}/tools.json")), TOOLS);
     let (script, folder) = (json!(world.at("bin/server.py")), json!(world.at(name)));
-    let run = format!("run = ['/usr/bin/python3', {script}, {folder}]\nwrite = [{folder}]");
+    let run = format!("run = ['/usr/bin/python3', {script}, {folder}]\nwrite_unjudged = [{folder}]");
     format!("[server.{name}]\n{run}\nread = [{}]\n{more}\n[tool.{name}_act]\nclass = 'R0'\n", json!(world.at("bin")))
 }
 
@@ -156,7 +156,7 @@ fn a_changed_definition_suspends_the_server_and_voids_its_grants() {
 }
 
 #[test]
-fn a_local_server_cannot_change_what_runs_by_itself_or_read_a_key_where_it_writes() {
+fn a_local_server_cannot_change_what_runs_by_itself_or_read_a_key_where_it_writes_in_place() {
     at_each_level("", |world, level| {
         let policy = scripted(world, "a", "");
         let kept = ["a/.env", "a/.git/config", "a/.git/hooks/pre-commit", "a/.claude/settings.json", "a/x/AGENTS.md"];
@@ -297,13 +297,14 @@ fn the_reference_git_and_memory_servers_work_through_the_broker() {
         let (ws, notes) = (json!(world.at("ws")), json!(world.at("notes")));
         fs::create_dir(world.at("notes")).unwrap();
         let paths = if level == "overlay" {
-            format!("read = [{servers}]\nwrite = [{ws}]")
+            format!("read = [{servers}]\nwrite_unjudged = [{ws}]")
         } else {
             format!("read = [{servers}, {ws}]")
         };
+        let write = if level == "overlay" { "write" } else { "write_unjudged" };
         let policy = format!(
             "[server.repo]\nrun = [{git}]\n{paths}
-            [server.memory]\nrun = [{node}, {memory}]\nread = [{servers}, {node}]\nwrite = [{notes}]
+            [server.memory]\nrun = [{node}, {memory}]\nread = [{servers}, {node}]\n{write} = [{notes}]
             env = {{ MEMORY_FILE_PATH = {} }}
             [tool]\nrepo_git_log.class = 'R0'\nmemory_create_entities.class = 'R1'\nmemory_read_graph.class = 'R0'",
             json!(world.at("notes/memory.jsonl"))

@@ -9,7 +9,7 @@ use super::level::{own_path, step_to_overlay, support};
 use super::output::{Exit, split, table};
 use crate::broker::Overview;
 use crate::call::{Level, count, name_of};
-use crate::executor::{Executor, Support, WatchShortage};
+use crate::executor::{Executor, ServerInfo, Support, WatchShortage};
 use crate::home::Key;
 use crate::ledger;
 
@@ -45,6 +45,9 @@ pub(super) fn run(context: &Context) -> Exit {
     }
     for (status, detail) in lowered_workspaces(context) {
         checks.push(Check { name: "workspace", status, detail });
+    }
+    for (status, detail) in servers(context) {
+        checks.push(Check { name: "server", status, detail });
     }
     for (name, detail) in super::space::report(&context.home) {
         checks.push(Check { name, status: Health::Ok, detail });
@@ -147,6 +150,17 @@ fn lowered_workspaces(context: &Context) -> Vec<Finding> {
     let overview = context.operator().and_then(|operator| operator.get::<Overview>("/v1/overview"));
     let warn = |(workspace, obstacle)| (Health::Warn, format!("copy level in {workspace}, since {obstacle}"));
     overview.into_iter().flat_map(|overview| overview.lowered_workspaces).map(warn).collect()
+}
+
+/// A warning for each server that its `write` paths keep from starting, and for each path that one changes unjudged.
+fn servers(context: &Context) -> Vec<Finding> {
+    let servers = context.operator().and_then(|operator| operator.get::<Vec<ServerInfo>>("/v1/servers"));
+    let mut findings = Vec::new();
+    for server in servers.unwrap_or_default() {
+        let warn = |warning| (Health::Warn, format!("{}: {warning}", server.name));
+        findings.extend(super::server::warnings(&server).into_iter().map(warn));
+    }
+    findings
 }
 
 pub(super) fn apparmor_profile(context: &Context) -> Exit {

@@ -37,12 +37,21 @@ impl ServerCommand {
 }
 
 fn describe(server: &ServerInfo) -> Lines {
-    let state = match &server.suspended {
-        Some(why) => format!("suspended, since {why}"),
-        None => if server.running { "running" } else { "not running" }.into(),
+    let state = match (&server.suspended, &server.refused) {
+        (Some(why), _) => format!("suspended, since {why}"),
+        (None, Some(_)) => "cannot start".into(),
+        (None, None) => if server.running { "running" } else { "not running" }.into(),
     };
-    let notes = server.notes.iter().flat_map(|note| split(note)).map(|line| format!("  {line}"));
+    let warnings = warnings(server);
+    let notes = server.notes.iter().filter(|note| !warnings.contains(note));
+    let notes = warnings.iter().chain(notes).flat_map(|note| split(note)).map(|line| format!("  {line}"));
     std::iter::once(format!("{}: {state}; tools pinned: {}", server.name, server.tools.len())).chain(notes).collect()
+}
+
+/// What the operator should know of the paths that a server writes.
+pub(super) fn warnings(server: &ServerInfo) -> Vec<String> {
+    let unjudged = |path| format!("it changes {path} in place: nothing there is judged, journalled or undoable");
+    server.refused.iter().cloned().chain(server.unjudged.iter().map(unjudged)).collect()
 }
 
 fn difference(difference: &Difference) -> Lines {

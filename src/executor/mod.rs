@@ -72,7 +72,7 @@ pub struct Executor {
     /// Kept for as long as git may run outside the sandbox.
     _git_isolation: Arc<Isolation>,
     locks: Arc<Locks>,
-    workspaces: Workspaces,
+    workspaces: Arc<Workspaces>,
     /// The permission bits that the user's new files do not get.
     umask: u32,
     state_key: hmac::Key,
@@ -114,7 +114,7 @@ impl Executor {
             outside: OutsideCalls::default(),
 
             locks: Arc::default(),
-            workspaces: Workspaces::new(home.folder("nowhere")?),
+            workspaces: Workspaces::new(home.folder("nowhere")?).into(),
             umask: umask.bits(),
             state_key: hmac::Key::new(hmac::HMAC_SHA256, &state_key.0),
             is_rehearsing: false,
@@ -169,13 +169,16 @@ impl Executor {
         pinned.iter().filter_map(|(name, pin)| tools::upstream_info(&server_deps.policy, name, pin)).collect()
     }
 
-    pub fn server_deps(&self, policy: Arc<Policy>, own: Arc<[PathBuf]>) -> ServerDeps {
+    pub fn server_deps(&self, policy: Arc<Policy>, own: Arc<[PathBuf]>, marks: Marks) -> ServerDeps {
         ServerDeps {
             client: self.clients.under(&policy),
             sandbox: self.sandbox.clone(),
             vault: self.vault.clone(),
+            workspaces: self.workspaces.clone(),
+            placeholders: self.placeholders.clone(),
             policy,
             own,
+            marks,
         }
     }
 

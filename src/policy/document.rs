@@ -296,7 +296,10 @@ pub struct ServerRule {
     /// The endpoint of a server that speaks Streamable HTTP.
     pub url: Option<String>,
     pub read: Vec<String>,
+    /// What it may change, through the gate and the journal. This needs the overlay level.
     pub write: Vec<String>,
+    /// What it may change in place. Nothing that it does there is judged, journalled or undoable.
+    pub write_unjudged: Vec<String>,
     pub hosts: Vec<String>,
     pub env: BTreeMap<String, String>,
     /// Variables, each with the name of the stored secret that it is set to.

@@ -32,14 +32,16 @@ impl ServerRule {
     }
 
     fn mistake(&self, name: &str) -> Option<(&'static str, &'static str)> {
-        let paths = || self.read.iter().chain(&self.write).map(Path::new);
+        let written = || self.write.iter().chain(&self.write_unjudged).map(Path::new);
+        let paths = || self.read.iter().map(Path::new).chain(written());
         let is_rooted = |path: &Path| {
             (path.has_root() || path.starts_with("~"))
                 && path.iter().count() > 1
                 && path.iter().all(|part| part != "..")
         };
-        let is_nested =
-            |path: &Path| self.write.iter().any(|outer| path != Path::new(outer) && path.starts_with(outer));
+        let is_nested = |path: &Path| written().any(|outer| path != outer && path.starts_with(outer));
+        let is_unjudged_too =
+            |path: &String| self.write_unjudged.iter().any(|other| Path::new(other) == Path::new(path));
         let is_web = |url: &String| url::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
         let is_host = |host: &String| !host.contains(['/', '*', '@']) && is_web(&format!("http://{host}"));
         let is_confined = paths().count() + self.hosts.len() + self.env.len() + self.secrets.len() > 0;
@@ -60,6 +62,8 @@ impl ServerRule {
             Some(("has a path that cannot be used", "name a file or a folder, starting with `/` or `~/`"))
         } else if paths().any(is_nested) {
             Some(("could replace a path that lies in one of its `write` paths", "keep only the outer one"))
+        } else if self.write.iter().any(is_unjudged_too) {
+            Some(("has a path in both `write` and `write_unjudged`", "keep it in one of them"))
         } else if !self.hosts.iter().all(is_host) {
             Some(("has a host that cannot be used", "write `name` or `name:port`"))
         } else if self.timeout_s.is_some_and(|seconds| !(1..=86_400).contains(&seconds)) {

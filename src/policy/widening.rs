@@ -156,7 +156,9 @@ impl Slot {
             ("tool", "deny") | ("role", "green") => is_set(new) || !is_set(old),
             ("tool", "grant_named" | "grant_private") => !is_set(new),
             ("path" | "target", "match") | ("tool", "requires" | "excludes" | "when") => is_within(old, new),
-            ("path" | "target", "except") | ("role", "tools" | "starts") => is_within(new, old),
+            ("path" | "target", "except") | ("role", "tools" | "starts") | ("server", "write_unjudged") => {
+                is_within(new, old)
+            }
             ("role", "read" | "write") => old.is_none() || new.is_some() && is_within(new, old),
             ("budget", "limit") => is_lower(old, new),
             _ => false,

@@ -2,32 +2,27 @@
 
 use super::Admin;
 use crate::call::Result;
-use crate::executor::{Definitions, Difference, ServerDeps, ServerInfo};
+use crate::executor::{Definitions, Difference, ServerInfo};
 
 impl Admin {
-    fn server_deps(&self) -> ServerDeps {
-        let rules = self.sessions.rules();
-        self.executor.server_deps(rules.policy, rules.own)
-    }
-
     pub fn servers(&self) -> Result<Vec<ServerInfo>> {
-        self.executor.servers.list(&self.server_deps())
+        self.executor.servers.list(&self.sessions.server_deps())
     }
 
     /// The tools that a server offers now, pinned or not.
     pub fn server_tools(&self, name: &str) -> Result<Definitions> {
-        self.executor.servers.definitions(name, &self.server_deps())
+        self.executor.servers.definitions(name, &self.sessions.server_deps())
     }
 
     pub fn server_difference(&self, person: &str, name: &str) -> Result<Difference> {
-        let difference = self.executor.servers.difference(name, &self.server_deps())?;
+        let difference = self.executor.servers.difference(name, &self.sessions.server_deps())?;
         self.tend_servers();
         self.sessions.record(None, "server_reviewed", format!("{name} by {person}")).map(|()| difference)
     }
 
     pub fn accept_server(&self, person: &str, name: &str) -> Result<Vec<ServerInfo>> {
         self.tend_servers();
-        let pinned = self.executor.servers.accept(name, &self.server_deps())?;
+        let pinned = self.executor.servers.accept(name, &self.sessions.server_deps())?;
         self.sessions.record(None, "server_accepted", format!("{name}, definitions {pinned}, by {person}"))?;
         self.servers()
     }

@@ -20,12 +20,11 @@ impl Calls {
 
     /// During a hold no server is started, so one that was never seen has no tools yet.
     fn list_tools(&self, is_held: bool) -> Vec<ToolInfo> {
-        let rules = self.sessions.rules();
-        let deps = self.executor.server_deps(rules.policy.clone(), rules.own);
+        let deps = self.sessions.server_deps();
         if !is_held {
             self.executor.servers.discover(&deps);
         }
-        let tools = [self.executor.tools(&rules.policy), self.executor.upstream_tools(&deps)].concat();
-        tools.into_iter().map(|tool| tool.with_sanitizers(&rules.policy)).collect()
+        let tools = [self.executor.tools(&deps.policy), self.executor.upstream_tools(&deps)].concat();
+        tools.into_iter().map(|tool| tool.with_sanitizers(&deps.policy)).collect()
     }
 }

@@ -3,7 +3,7 @@
 use super::objects::marked_as;
 use super::{Family, Sessions};
 use crate::call::{Code, Facts, Fault, Label, Refusal, Result, Secrecy, SessionId, Trust};
-use crate::executor::CallContext;
+use crate::executor::{CallContext, ServerDeps};
 use crate::gate::{Provenance, SessionFacts};
 use crate::ledger::Origin;
 use crate::policy::TESTS_PASSED;
@@ -28,6 +28,12 @@ impl Sessions {
                 own: family.rules.own.clone(),
             })
         })
+    }
+
+    /// What it takes to start a server for no session.
+    pub(in crate::broker) fn server_deps(&self) -> ServerDeps {
+        let rules = self.rules();
+        self.executor.server_deps(rules.policy, rules.own, self.marks.clone())
     }
 }
 

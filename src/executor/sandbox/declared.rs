@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use super::Level;
 use super::layout::is_credential;
 use super::protocol::Stage;
-use crate::call::{Class, Code, Context, Fault, Result, secret};
+use crate::call::{Class, Code, Fault, Result, secret};
 use crate::executor::workspace::{Workspace, changed_at, identity, list_folder};
 use crate::policy::{On, Policy, When};
 
@@ -26,19 +26,26 @@ pub struct Declared {
 /// Which entry stands at a path and, for a file, when it last changed.
 type Stamp = ((u64, u64), Option<SystemTime>);
 
+/// The real path of a declared one, if a service may have it. `own` are the broker's home and the policy's folder.
+pub fn check_declared(path: &Path, is_writable: bool, policy: &Policy, own: &[PathBuf]) -> Result<PathBuf> {
+    let real = path.canonicalize().map_err(|error| refusal(path, &error.to_string()))?;
+    if own.iter().any(|own| real.starts_with(own) || is_writable && own.starts_with(&real)) {
+        return Err(refusal(path, "that would reach the broker's home or its policy, so name a narrower path"));
+    }
+    let rules = policy.paths().matching(&real.to_string_lossy());
+    if rules.iter().any(|rule| rule.credential && rule.when == When::Always) {
+        return Err(refusal(path, "it holds credentials, which a server gets through `secrets`"));
+    }
+    Ok(real)
+}
+
+fn refusal(path: &Path, why: &str) -> Fault {
+    Fault::new(Code::SandboxFailed, format!("cannot give it {}: {why}", path.display()))
+}
+
 impl Declared {
-    /// `own` are the broker's home and the policy's folder.
     pub fn scan(path: PathBuf, is_writable: bool, level: Level, policy: &Policy, own: &[PathBuf]) -> Result<Self> {
-        let given = format!("cannot give it {}", path.display());
-        let refuse = |why: &str| Err(Fault::new(Code::SandboxFailed, format!("{given}: {why}")));
-        let real = path.canonicalize().or_fault(Code::SandboxFailed, &given)?;
-        if own.iter().any(|own| real.starts_with(own) || is_writable && own.starts_with(&real)) {
-            return refuse("that would reach the broker's home or its policy, so name a narrower path");
-        }
-        let rules = policy.paths().matching(&real.to_string_lossy());
-        if rules.iter().any(|rule| rule.credential && rule.when == When::Always) {
-            return refuse("it holds credentials, which a server gets through `secrets`");
-        }
+        let real = check_declared(&path, is_writable, policy, own)?;
         let hidden = own.iter().filter_map(|own| Some(path.join(own.strip_prefix(&real).ok()?))).collect();
         let folder = real.is_dir().then(|| Workspace::open(&real)).transpose()?;
         let mut declared = Self { path, is_writable, hidden, sealed: Vec::new(), folder, stamps: Vec::new() };
@@ -49,10 +56,13 @@ impl Declared {
 
         // Landlock cannot deny a path below an allowed one, and a folder must be allowed whole to take new files.
         match declared.hidden.iter().chain(&declared.sealed).next().filter(|_| is_writable && level == Level::Copy) {
-            Some(kept) => refuse(&format!(
-                "only the overlay level can keep it from {}. Declare the path as `read`, name a narrower one, \
+            Some(kept) => Err(refusal(
+                &declared.path,
+                &format!(
+                    "only the overlay level can keep it from {}. Declare the path as `read`, name a narrower one, \
                  or see `grantgate doctor`",
-                kept.display()
+                    kept.display()
+                ),
             )),
             None => Ok(declared),
         }

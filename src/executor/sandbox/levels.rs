@@ -93,6 +93,14 @@ impl Sandbox {
         Ok(Level::Copy)
     }
 
+    /// Why a folder cannot have an overlay, in words for the person. `foreign` is as above.
+    pub fn obstacle_to_overlay(&self, folder: &Path, foreign: Option<&Path>) -> Result<Option<String>> {
+        Ok(match self.level()? {
+            Level::Copy => Some("this machine has only the copy level".into()),
+            Level::Overlay => overlay::obstacle(folder, &self.folder, foreign),
+        })
+    }
+
     pub fn lowered_workspaces(&self) -> BTreeMap<String, String> {
         let lowered = self.lowered.lock();
         let present = lowered.iter().filter(|(workspace, _)| workspace.exists());

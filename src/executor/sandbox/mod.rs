@@ -37,7 +37,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub use capture::Captured;
-pub use declared::Declared;
+pub use declared::{Declared, check_declared};
 pub use home::SESSIONS_FOLDER;
 pub use launcher::{LAUNCHER_ARGUMENT, is_open_for_writing, launch};
 pub use levels::Support;

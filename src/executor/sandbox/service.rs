@@ -40,6 +40,11 @@ pub struct Service {
 }
 
 impl Sandbox {
+    /// A path of the policy, with the user's home for its `~`.
+    pub fn expand(&self, path: &str, policy: &Policy) -> Option<PathBuf> {
+        self.system(policy, None).expand(path)
+    }
+
     /// Gives the service, the far end of its standard input and output, and the paths that it got.
     pub fn start_service(&self, spec: ServiceSpec) -> Result<(Service, UnixStream, Vec<Declared>)> {
         let ServiceSpec { name, rule, policy, own, env, gateway } = spec;
@@ -54,7 +59,7 @@ impl Sandbox {
         let stage = system.stage(&site, level, (level == Level::Copy).then(|| scratch.path().join("home")));
         let mut stage = Stage { cache: home.clone(), home_links: Vec::new(), home_files: Vec::new(), ..stage };
         let mut declared = Vec::new();
-        for (paths, is_writable) in [(&rule.read, false), (&rule.write, true)] {
+        for (paths, is_writable) in [(&rule.read, false), (&rule.write, true), (&rule.write_unjudged, true)] {
             for path in paths.iter().filter_map(|path| system.expand(path)) {
                 declared.push(Declared::scan(path, is_writable, level, policy, own)?);
             }

@@ -27,7 +27,7 @@ use crate::policy::Policy;
 pub struct PrepareParts<'a> {
     /// Owns the locks that the call takes.
     pub chain: &'a Chain,
-    pub workspaces: &'a Workspaces,
+    pub workspaces: &'a Arc<Workspaces>,
     pub placeholders: &'a Arc<Placeholders>,
     pub vault: &'a Arc<Vault>,
     pub sandbox: &'a Arc<Sandbox>,
@@ -278,6 +278,9 @@ impl<'a> Scope<'a> {
             sandbox: self.names.parts.sandbox.clone(),
             vault: self.names.parts.vault.clone(),
             client: self.names.client(),
+            workspaces: self.names.parts.workspaces.clone(),
+            placeholders: self.names.parts.placeholders.clone(),
+            marks: self.view.clearance.marks.clone(),
         }
     }
 }

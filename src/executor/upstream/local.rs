@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use super::ServerDeps;
 use super::pins::Pins;
 use super::rpc::{Answer, Failure, Heard, TOO_LARGE, ended, failed, hear, too_slow, unsure};
+use super::write_path::WritePath;
 use crate::call::{Cancel, Code, Context, Fault, Result};
 use crate::executor::net::{Endpoint, Outlet, Relay};
 use crate::executor::sandbox::{Declared, Exit, ServiceSpec};
@@ -44,6 +45,7 @@ impl Local {
         pins: &Arc<Pins>,
         server_deps: &ServerDeps,
     ) -> Result<Self> {
+        WritePath::all_of(&pins.name, server_deps.policy.workspace_label(), server_deps)?;
         let hosts = rule.hosts.iter().filter_map(|host| Endpoint::parse(host)).collect();
         let relay = Relay::for_server(hosts, server_deps.client.clone(), server_deps.vault.clone());
         let (outlet, gateway) = Outlet::open(relay, &server_deps.sandbox)?;

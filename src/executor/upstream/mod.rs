@@ -8,6 +8,7 @@ mod pins;
 mod review;
 mod rpc;
 mod server;
+mod write_path;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -23,7 +24,8 @@ pub use server::Server;
 
 use super::net::Client;
 use super::sandbox::Sandbox;
-use super::secrets::Vault;
+use super::secrets::{Placeholders, Vault};
+use super::workspace::{Marks, Workspaces};
 use crate::call::{Code, Fault, Result};
 use crate::policy::{Policy, ServerRule};
 
@@ -46,6 +48,9 @@ pub struct ServerDeps {
     pub sandbox: Arc<Sandbox>,
     pub vault: Arc<Vault>,
     pub client: Arc<Client>,
+    pub workspaces: Arc<Workspaces>,
+    pub placeholders: Arc<Placeholders>,
+    pub marks: Marks,
 }
 
 pub fn rule_of<'a>(policy: &'a Policy, name: &str) -> Result<&'a ServerRule> {

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use similar::TextDiff;
 
+use super::write_path::WritePath;
 use super::{Definitions, ServerDeps, Servers};
 use crate::call::{Digest, Result};
 
@@ -13,6 +14,12 @@ pub struct ServerInfo {
     pub running: bool,
     /// Why it is suspended.
     pub suspended: Option<String>,
+    /// Why one of its `write` paths keeps it from starting.
+    #[serde(default)]
+    pub refused: Option<String>,
+    /// The paths that it changes in place, unjudged.
+    #[serde(default)]
+    pub unjudged: Vec<String>,
     /// Its own names for the tools that are pinned.
     pub tools: Vec<String>,
     /// What went wrong lately, newest first.
@@ -33,10 +40,14 @@ impl Servers {
         let describe = |name: &String| {
             let server = self.get(name, &server_deps.policy, &server_deps.vault)?;
             let record = server.pins.record();
+            let rule = server.rule(server_deps)?;
+            let paths = WritePath::all_of(name, server_deps.policy.workspace_label(), server_deps);
             Ok(ServerInfo {
                 name: name.clone(),
                 running: server.is_running(),
-                suspended: record.suspension(&server.rule(server_deps)?.launch()).map(String::from),
+                suspended: record.suspension(&rule.launch()).map(String::from),
+                refused: paths.err().map(|fault| fault.message),
+                unjudged: rule.write_unjudged.clone(),
                 tools: record.accepted.into_iter().flat_map(|accepted| accepted.tools.into_keys()).collect(),
                 notes: server.pins.notes(),
             })

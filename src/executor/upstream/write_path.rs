@@ -1,0 +1,63 @@
+//! A server's `write` paths. Each is seen as a workspace of its own, and needs an overlay: a copy would lie
+//! at another path, which the server cannot be made to use.
+
+use std::path::{Path, PathBuf};
+
+use super::ServerDeps;
+use crate::call::{Code, Fault, Label, Result, SessionId};
+use crate::executor::sandbox::check_declared;
+use crate::executor::workspace::{Clearance, View};
+
+pub struct WritePath;
+
+impl WritePath {
+    /// Fails unless each can have an overlay. The views hide what is above `label`.
+    pub fn all_of(server: &str, label: &Label, server_deps: &ServerDeps) -> Result<Vec<Self>> {
+        let paths = server_deps.rule(server)?.write.iter();
+        paths.map(|written| Self::new(server, written, label, server_deps)).collect()
+    }
+
+    fn new(server: &str, written: &str, label: &Label, server_deps: &ServerDeps) -> Result<Self> {
+        let ServerDeps { policy, own, sandbox, .. } = server_deps;
+        let declared = sandbox.expand(written, policy).unwrap_or_else(|| PathBuf::from(written));
+        let real = check_declared(&declared, true, policy, own)?;
+        let folder = real.parent().filter(|_| !real.is_dir()).unwrap_or(&real);
+        let require_overlay = |foreign| match sandbox.obstacle_to_overlay(folder, foreign)? {
+            Some(obstacle) => Err(needs_consent(server, written, folder, &obstacle)),
+            None => Ok(()),
+        };
+        // First without a view, which takes a walk of the folder.
+        require_overlay(None)?;
+        let view = view_of(folder, label, server_deps)?;
+        let hidden = view.masks().hidden;
+        require_overlay(view.foreign().find(|path| !path.ancestors().any(|folder| hidden.contains(folder))))?;
+        Ok(Self)
+    }
+}
+
+/// All sessions share a server, so its view is no session's, and no role narrows it.
+fn view_of(folder: &Path, label: &Label, server_deps: &ServerDeps) -> Result<View> {
+    let ServerDeps { policy, own, placeholders, marks, workspaces, .. } = server_deps.clone();
+    let clearance = Clearance {
+        session: SessionId::default(),
+        family: SessionId::default(),
+        label: label.clone(),
+        roles: Vec::new(),
+        marks,
+        marked_as: folder.into(),
+        lent: [].into(),
+        env: None,
+    };
+    Ok(View::new(workspaces.get(folder)?, policy, own, placeholders, clearance))
+}
+
+fn needs_consent(server: &str, written: &str, folder: &Path, obstacle: &str) -> Fault {
+    let message = format!(
+        "its changes can be judged only on an overlay, and {} cannot have one: {obstacle}. To start it all the same, \
+         the person can take {written:?} out of `write` in `[server.{server}]`, and add `write_unjudged = [{written:?}]`. \
+         It then changes that path in place: nothing there is judged, journalled or undoable, and it can create a hook \
+         or a workflow",
+        folder.display()
+    );
+    Fault::new(Code::SandboxFailed, message)
+}
