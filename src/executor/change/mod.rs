@@ -30,6 +30,7 @@ pub use git::GitChange;
 pub use journal::{Journal, Unflushed};
 pub use lock::{Lock, Locks, has_below};
 pub use node::{MAX_ENTRIES, Node};
+pub use pack::Saved;
 pub use rewind::{Conflicts, Rewound, TakenBack};
 pub use saved_changes::SavedChanges;
 pub use seen::{Page, Seen, version_of};

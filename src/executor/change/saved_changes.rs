@@ -86,8 +86,9 @@ impl SavedChanges {
         self.pack(batch).exists()
     }
 
-    pub fn load(&self, batch: Batch) -> Result<Transaction> {
-        let mut transaction = Saved::load(&self.pack(batch)).or_fault(Code::Io, "the saved changes")?.transaction;
+    pub fn load(&self, batch: Batch) -> Result<Saved> {
+        let mut saved = Saved::load(&self.pack(batch)).or_fault(Code::Io, "the saved changes")?;
+        let transaction = &mut saved.transaction;
         let has_waited = self.waiting_mark(batch).exists();
         for step in &transaction.steps {
             let Step::Replace { path, before: Node::File { digest, .. }, .. } = step else { continue };
@@ -101,7 +102,7 @@ impl SavedChanges {
         if has_waited {
             transaction.touched.clear();
         }
-        Ok(transaction)
+        Ok(saved)
     }
 
     /// Drops the changes, out of the caller's time.

@@ -127,6 +127,29 @@ impl Transaction {
             && self.git.is_none()
     }
 
+    /// Calls `change` with every path that it holds, but for git's.
+    pub fn for_each_path(&mut self, mut change: impl FnMut(&mut PathBuf)) {
+        for step in &mut self.steps {
+            match step {
+                Step::Replace { path, .. } => change(path),
+                Step::Rename { from, to, .. } => [from, to].into_iter().for_each(&mut change),
+            }
+        }
+        for blob in self.blobs.values_mut() {
+            if let Blob::Current(path) = blob {
+                change(path);
+            }
+        }
+        self.discards.iter_mut().chain(&mut self.installs).chain(&mut self.touched).for_each(&mut change);
+        let mut changed = |mut path| {
+            change(&mut path);
+            path
+        };
+        self.times = self.times.drain().map(|(path, time)| (changed(path), time)).collect();
+        self.movable = self.movable.drain().map(|(path, source)| (changed(path), source)).collect();
+        self.build_folders = std::mem::take(&mut self.build_folders).into_iter().map(changed).collect();
+    }
+
     pub fn build_folder_of<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         path.ancestors().find(|folder| self.build_folders.contains(*folder))
     }

@@ -1,4 +1,4 @@
-//! The proposal that the broker makes for what a command changed.
+//! The proposal that the broker makes for what a command or an upstream server changed.
 
 use std::num::NonZeroU32;
 
@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::changing::Changing;
+use super::elsewhere::Elsewhere;
 use super::progress::{FollowUp, Progress, Sequel};
 use super::run::Run;
 use super::scope::{Names, Scope};
@@ -72,15 +73,29 @@ impl Arguments for ApplyChanges {
     }
 
     fn inspect(self, (): Self::Resolved, scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let mut transaction = scope.saved_changes(Batch { of: self.of, part: self.part.map_or(0, NonZeroU32::get) })?;
+        let saved = scope.saved_changes(Batch { of: self.of, part: self.part.map_or(0, NonZeroU32::get) })?;
+        let (mut transaction, elsewhere) = Elsewhere::of(saved, &scope.view);
+        let view = match &elsewhere {
+            Some(elsewhere) => scope.view_of_write_path(&elsewhere.folder)?,
+            None => scope.view.clone(),
+        };
         // Any number of calls can make or enter a folder at once.
         let steps = transaction.steps.iter().filter(|step| !step.makes_folder());
         let exempt = transaction.discards.iter().chain(&transaction.installs).map(AsRef::as_ref);
-        scope.lock(steps.map(Step::path).chain(exempt).map(|path| scope.view.lock_for(path)).collect())?;
-        let view = scope.view.refreshed();
-        let headline = format!("Apply {} by the command {}", name_targets(&transaction, &view, facts), self.of);
+        scope.lock(steps.map(Step::path).chain(exempt).map(|path| view.lock_for(path)).collect())?;
+        let view = view.refreshed();
+        let changes = name_targets(&transaction, &view, facts);
+        let headline = match &elsewhere {
+            Some(elsewhere) => format!("Apply {changes} in {} by the call {}", elsewhere.folder.display(), self.of),
+            None => format!("Apply {changes} by the command {}", self.of),
+        };
         transaction.check(&view)?;
-        Ok(Box::new(Changing::new(headline, scope, &view, transaction, facts)?))
+        let mut action = Changing::new(headline, scope, &view, transaction, facts)?;
+        if let Some(elsewhere) = &elsewhere {
+            elsewhere.rename_facts(facts);
+        }
+        action.elsewhere = elsewhere;
+        Ok(Box::new(action))
     }
 }
 

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::Action;
 use super::done::Done;
+use super::elsewhere::Elsewhere;
 use super::progress::Progress;
 use super::run::Run;
 use super::scope::Scope;
@@ -21,6 +22,8 @@ pub(super) struct Changing {
     pub notes: Vec<String>,
     /// The person takes changes back, so the agent has not seen what results.
     pub is_undo: bool,
+    /// Present if it changes another folder than the session's workspace.
+    pub elsewhere: Option<Elsewhere>,
 }
 
 pub(super) fn changing(
@@ -45,7 +48,7 @@ impl Changing {
         if !transaction.is_empty() {
             scope.add_facts(view, &transaction, facts)?;
         }
-        Ok(Self { headline, view: view.clone(), transaction, notes: Vec::new(), is_undo: false })
+        Ok(Self { headline, view: view.clone(), transaction, notes: Vec::new(), is_undo: false, elsewhere: None })
     }
 }
 
@@ -70,11 +73,14 @@ impl Action for Changing {
 
 impl Changing {
     pub fn land(&self, run: &Run) -> Result<Done> {
-        let changes = if self.is_undo {
+        let mut changes = if self.is_undo {
             run.land_undo(&self.view, &self.transaction)?
         } else {
             run.land(&self.view, &self.transaction)?
         };
+        if let Some(elsewhere) = &self.elsewhere {
+            elsewhere.rename_changes(&mut changes);
+        }
         let listed: Vec<_> = changes.iter().take(MAX_LISTED).collect();
         let mut result =
             std::collections::BTreeMap::from([("changes", json!(listed)), ("changed", json!(changes.len()))]);

@@ -6,6 +6,7 @@ mod command;
 mod declared;
 mod dispatch;
 mod done;
+mod elsewhere;
 mod filter;
 mod forward;
 mod fs;

@@ -12,7 +12,7 @@ use url::Url;
 use super::filter::Filter;
 use crate::call::{Access, Batch, Cancel, Class, Code, Facts, Fault, Label, Place, Result};
 use crate::executor::change::{
-    Chain, Conflicts, Journal, Lock, Locks, Rewound, SavedChanges, Seen, TakenBack, Transaction,
+    Chain, Conflicts, Journal, Lock, Locks, Rewound, Saved, SavedChanges, Seen, TakenBack, Transaction,
 };
 use crate::executor::net::{Client, Clients, Endpoint, Relay};
 use crate::executor::sandbox::Sandbox;
@@ -234,6 +234,11 @@ impl<'a> Scope<'a> {
         Ok(self.view.moved_to(self.names.parts.workspaces.get(folder)?))
     }
 
+    /// The same session's view of a folder that an upstream server writes.
+    pub(super) fn view_of_write_path(&self, folder: &Path) -> Result<View> {
+        self.names.parts.workspaces.lent_view(&self.view, folder, true)
+    }
+
     /// Locks absolute paths until the call is recorded.
     pub(super) fn lock(&self, paths: BTreeSet<PathBuf>) -> Result<()> {
         let PrepareParts { locks, chain, .. } = self.names.parts;
@@ -250,7 +255,7 @@ impl<'a> Scope<'a> {
     }
 
     /// What a command or git changed, as it was saved for the gate.
-    pub(super) fn saved_changes(&self, batch: Batch) -> Result<Transaction> {
+    pub(super) fn saved_changes(&self, batch: Batch) -> Result<Saved> {
         self.names.parts.saved_changes.load(batch)
     }
 

@@ -45,6 +45,7 @@ struct Loan {
     name: PathBuf,
     /// The session's view of its workspace or checkout. What is protected there is protected in the folder too.
     borrower: View,
+    is_writable: bool,
 }
 
 impl Deref for View {
@@ -89,7 +90,7 @@ impl View {
             loan: self
                 .loan
                 .as_ref()
-                .map(|loan| Arc::new(Loan { name: loan.name.clone(), borrower: loan.borrower.refreshed() })),
+                .map(|loan| Arc::new(Loan { name: loan.name.clone(), borrower: loan.borrower.refreshed(), ..**loan })),
             ..self.clone()
         }
     }
@@ -100,9 +101,9 @@ impl View {
     }
 
     /// The same session's view of a folder that it was lent, under all the rules of a workspace.
-    pub fn lent(&self, folder: Arc<Workspace>) -> Self {
+    pub fn lent(&self, folder: Arc<Workspace>, is_writable: bool) -> Self {
         let clearance = Clearance { marked_as: folder.path().into(), ..self.clearance.clone() };
-        let loan = Loan { name: route(self.checkout(), folder.path()), borrower: self.clone() };
+        let loan = Loan { name: route(self.checkout(), folder.path()), borrower: self.clone(), is_writable };
         let view = Self::new(folder, self.policy.clone(), self.own.clone(), self.placeholders.clone(), clearance);
         Self { loan: Some(Arc::new(loan)), ..view }
     }
@@ -316,7 +317,11 @@ impl View {
             path: shown(real),
             access,
             place,
-            lent_as: self.loan.as_ref().filter(|_| real.is_relative()).map(|loan| shown(&loan.name)),
+            lent_as: self
+                .loan
+                .as_ref()
+                .filter(|loan| real.is_relative() && !loan.is_writable)
+                .map(|loan| shown(&loan.name)),
             aliases: aliases.iter().map(|name| shown(name)).collect(),
             mark: self.clearance.marks.on(&joined(&self.clearance.marked_as, real)),
             ..Touch::default()

@@ -71,7 +71,7 @@ impl Arguments for ApplyGit {
         if self.landing.as_ref().is_none_or(RefUpdate::leaves_a_trace) {
             facts.marks.push(repository.common.to_string_lossy().into());
         }
-        let mut transaction = scope.saved_changes(Batch { of: self.of, part: 0 })?;
+        let mut transaction = scope.saved_changes(Batch { of: self.of, part: 0 })?.transaction;
         name_targets(&transaction, &view, facts);
         transaction.check(&view)?;
         let Some(landing) = &self.landing else {
