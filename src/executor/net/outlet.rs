@@ -43,7 +43,8 @@ impl Outlet {
         }
         let readable = folder.iter().map(|folder| folder.path().into()).collect();
         let taker = proxy.clone();
-        let gateway = Gateway { addresses, readable, values, take: Box::new(move |stream| taker.take(stream)) };
+        let take = Box::new(move |stream, _| taker.take(stream));
+        let gateway = Gateway { addresses, names: Vec::new(), readable, values, take };
         Ok((Self { proxy, _folder: folder }, gateway))
     }
 

@@ -6,6 +6,7 @@
 mod caches;
 mod capture;
 mod cgroup;
+mod commons;
 mod copy;
 mod declared;
 mod home;
@@ -15,6 +16,7 @@ mod levels;
 mod nursery;
 mod open_settings;
 mod overlay;
+mod ports;
 mod process;
 mod program;
 mod protocol;

@@ -14,8 +14,8 @@ use nix::poll::{PollFd, PollFlags, poll};
 
 use super::launcher::read_with_handles;
 use super::nursery::Nursery;
-use super::protocol::{Exit, Launch, LauncherReply, Stage, send};
-use super::{Captured, Interrupt, Program};
+use super::protocol::{self, Exit, Launch, LauncherReply, Order, Remarks, Stage, send_with};
+use super::{Captured, Interrupt, Program, ports};
 use crate::call::{Code, Context, Fault, Result};
 use crate::executor::workspace::{Scratch, changed_at};
 
@@ -28,11 +28,24 @@ pub struct Launcher {
     control: UnixStream,
     scratch: Scratch,
     disk_breach: Option<Fault>,
+    /// Empty until it has been watched to its end.
+    pub remarks: Remarks,
 }
 
 impl Launcher {
     /// `output` takes the place of a pipe.
     pub fn start(nursery: &Nursery, sandbox: &Path, stage: &Stage, output: Option<OwnedFd>) -> Result<Self> {
+        let order = Order::Launcher { stage: Box::new(stage.clone()), commons: None };
+        Self::ordered(nursery, sandbox, &order, &[], output)
+    }
+
+    pub fn ordered(
+        nursery: &Nursery,
+        sandbox: &Path,
+        order: &Order,
+        namespaces: &[OwnedFd],
+        output: Option<OwnedFd>,
+    ) -> Result<Self> {
         let scratch = Scratch::new(sandbox)?;
         let start = || {
             ["upper", "work"].iter().try_for_each(|name| fs::create_dir(scratch.path().join(name)))?;
@@ -40,11 +53,11 @@ impl Launcher {
                 (UnixStream::pair()?, io::pipe()?, io::pipe()?);
             nursery.fork(scratch.path(), [theirs.into(), output.unwrap_or(their_out.into()), their_err.into()])?;
             // A launcher that failed at once has its reason in the report.
-            let _ = send(&control, stage);
+            let _ = send_with(&control, order, namespaces);
             io::Result::Ok(([out, err].map(|pipe| Some(pipe.into())), control))
         };
         let (pipes, control) = start().or_fault(Code::SandboxFailed, "cannot start the sandbox's launcher")?;
-        Ok(Self { pipes, control, scratch, disk_breach: None })
+        Ok(Self { pipes, control, scratch, disk_breach: None, remarks: Remarks::default() })
     }
 
     pub fn scratch(&self) -> &Path {
@@ -58,7 +71,7 @@ impl Launcher {
 
     pub fn launch(&mut self, launch: &Launch) -> Result<()> {
         self.disk_breach = Some(launch.limits.disk_breach());
-        match send(&self.control, launch) {
+        match send_with(&self.control, launch, ports::claim(&launch.network.ports)?) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 Err(error).or_fault(Code::SandboxFailed, "cannot launch the command")
             }
@@ -87,9 +100,14 @@ impl Launcher {
             let mut ready = polled.iter().map(|fd| fd.any() == Some(true)).collect::<Vec<_>>().into_iter();
             if ready.next() == Some(true) {
                 match read_with_handles(self.control.as_fd(), &mut buffer) {
-                    Ok((_, streams)) if !streams.is_empty() => {
-                        program.gateway.iter().zip(streams).for_each(|(gateway, stream)| (gateway.take)(stream.into()))
+                    Ok((length, handles)) if !handles.is_empty() => {
+                        let connection = protocol::connection(buffer.get(..length).unwrap_or_default(), handles);
+                        if let Some((gateway, (stream, dialled))) = program.gateway.as_ref().zip(connection) {
+                            (gateway.take)(stream, dialled);
+                        }
                     }
+                    // A connection for which the broker had no handle left.
+                    Ok((1.., _)) if report.is_empty() && !buffer.starts_with(b"{") => {}
                     Ok((length @ 1.., _)) => report.extend(buffer.iter().take(length)),
                     _ => report.push(b'\n'),
                 }
@@ -113,7 +131,8 @@ impl Launcher {
             }
         }
         let report: LauncherReply = serde_json::from_slice(&report).unwrap_or_else(|_| Err("its launcher died".into()));
-        let exit = report.or_fault(Code::SandboxFailed, "the sandbox failed")?;
+        let (exit, remarks) = report.or_fault(Code::SandboxFailed, "the sandbox failed")?;
+        self.remarks = remarks;
         let [(_, stdout), (_, stderr)] = streams;
         Ok((stopped.map_or(exit, Exit::Killed), stdout, stderr))
     }

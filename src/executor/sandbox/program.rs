@@ -1,10 +1,11 @@
 //! A program to run in the sandbox, and what came of it.
 
 use std::collections::BTreeSet;
-use std::net::{SocketAddr, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::protocol::NetworkSpec;
 use super::{Captured, Exit};
 use crate::call::{Fault, Level, SessionId};
 use crate::executor::workspace::Layer;
@@ -27,6 +28,10 @@ pub struct Program {
     pub output_bytes: usize,
     /// Without one it has no network.
     pub gateway: Option<Gateway>,
+    /// Those of its TCP ports that the person's loopback leads to. It does not start if one is taken there.
+    pub ports: BTreeSet<u16>,
+    /// The ports that it cannot bind at the copy level, where they are the host's: a credential may be sent there.
+    pub closed_ports: BTreeSet<u16>,
 }
 
 impl Program {
@@ -42,6 +47,17 @@ impl Program {
             timeout: policy.seconds(Limit::CommandSeconds),
             output_bytes: (policy.limit(Limit::OutputKib) << 10) as usize,
             gateway: None,
+            ports: BTreeSet::new(),
+            closed_ports: BTreeSet::new(),
+        }
+    }
+
+    pub(super) fn network(&self) -> NetworkSpec {
+        NetworkSpec {
+            gateway: self.gateway.as_ref().map_or_default(|gateway| gateway.addresses.clone()),
+            names: self.gateway.as_ref().map_or_default(|gateway| gateway.names.clone()),
+            ports: self.ports.clone(),
+            closed_ports: self.closed_ports.clone(),
         }
     }
 }
@@ -51,14 +67,16 @@ pub type Interrupt<'a> = &'a dyn Fn() -> Option<Fault>;
 
 /// A program's way to the broker's proxy.
 pub struct Gateway {
-    /// Where it connects, on its own loopback.
+    /// Where its TCP connections lead to the broker. No other program's do, even in the same view.
     pub addresses: BTreeSet<SocketAddr>,
+    /// What it finds in `/etc/hosts`. With any, each file that it opens at the copy level passes the supervisor.
+    pub names: Vec<(String, IpAddr)>,
     /// Folders of the broker's that it needs for that.
     pub readable: Vec<PathBuf>,
     /// What the policy's derived variables can say of the proxy.
     pub values: Vec<(String, String)>,
-    /// Gets the far end of each connection.
-    pub take: Box<dyn Fn(TcpStream) + Send>,
+    /// Gets the far end of each connection, and the one of `addresses` that was dialled.
+    pub take: Box<dyn Fn(TcpStream, SocketAddr) + Send>,
 }
 
 pub struct Ran {
@@ -71,4 +89,8 @@ pub struct Ran {
     pub stand_ins_read: BTreeSet<PathBuf>,
     /// Present if it may have read a credential in the person's settings. Nothing of it may be used then.
     pub exposure: Option<Fault>,
+    /// The names of a few programs that still ran when the first one had exited, and so were killed.
+    pub left_behind: Vec<String>,
+    /// The first few addresses at which a TCP connection found nobody, on ports that it never reached afterwards.
+    pub refused: Vec<SocketAddr>,
 }

@@ -1,20 +1,38 @@
 //! What the broker and a launcher say to each other: JSON lines on a socket pair, which also
-//! carries the command's connections to the broker.
+//! carries the command's connections to the broker. After the [`Launch`], a byte from the broker asks for a
+//! gentle end, and the socket's closing for one at once.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, IoSlice, Write};
-use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
+use nix::errno::Errno;
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Level;
+use super::launcher::read_with_handles;
 use crate::call::{Code, Fault};
 
-/// The first message: all that stays the same from one command to the next in one place.
+/// The first message to a fork of the nursery. The handles of a view's namespaces come with it, if it has any.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// Be a launcher. `commons` is the private folder of the standing view to join.
+    Launcher { stage: Box<Stage>, commons: Option<PathBuf> },
+    /// Make a standing view's namespaces.
+    MakeNamespaces,
+    /// Mount the layers in the working folder, in those namespaces.
+    Mount,
+}
+
+/// The answer to any other order than [`Order::Launcher`]. The handles of what was made come with it.
+pub type ErrandReply = Result<(), String>;
+
+/// All that stays the same from one command to the next in one place.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Stage {
     pub level: Level,
@@ -35,7 +53,7 @@ pub struct Stage {
     pub root_bytes: u64,
 }
 
-/// The second message: one command.
+/// A launcher's second message: one command. The listeners of its published ports come with it.
 #[derive(Serialize, Deserialize)]
 pub struct Launch {
     pub argv: Vec<String>,
@@ -54,10 +72,22 @@ pub struct Launch {
     pub lent: Vec<LentFolder>,
     /// At the overlay level: the places that last between commands, and the folder that holds each.
     pub lasting: Vec<(PathBuf, PathBuf)>,
-    /// The loopback addresses that lead to the broker.
-    pub gateway: BTreeSet<SocketAddr>,
+    /// At the overlay level: where the program finds each standing overlay, and where that, or a file in it, is
+    /// mounted in the view's namespaces. If `tree` is among them, it gets no overlay of its own.
+    pub standing: Vec<(PathBuf, PathBuf)>,
+    pub network: NetworkSpec,
     pub cgroup: Option<PathBuf>,
     pub limits: Limits,
+}
+
+/// See [`super::Program`] and [`super::Gateway`].
+#[derive(Serialize, Deserialize)]
+pub struct NetworkSpec {
+    /// The addresses that lead to the broker.
+    pub gateway: BTreeSet<SocketAddr>,
+    pub names: Vec<(String, IpAddr)>,
+    pub ports: BTreeSet<u16>,
+    pub closed_ports: BTreeSet<u16>,
 }
 
 /// What a command may read of a folder that the host lent. All paths are absolute, and hold no link.
@@ -80,7 +110,16 @@ pub struct Limits {
 }
 
 /// The launcher's one answer. It comes when no process of the command is left.
-pub type LauncherReply = Result<Exit, String>;
+pub type LauncherReply = Result<(Exit, Remarks), String>;
+
+/// What the launcher saw that may explain a command's result.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Remarks {
+    /// The names of a few programs that still ran when the first one had exited, and so were killed.
+    pub left_behind: Vec<String>,
+    /// The first few addresses at which a TCP connection found nobody.
+    pub refused: Vec<SocketAddr>,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Exit {
@@ -117,6 +156,67 @@ pub fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()>
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     socket.write_all(&line)
+}
+
+/// Our own handles are closed before the message goes, if they are given by value.
+pub fn send_with(socket: &UnixStream, message: &impl Serialize, handles: impl AsRef<[OwnedFd]>) -> io::Result<()> {
+    if !handles.as_ref().is_empty() {
+        // A handle must travel with a byte. A space before a message does not change its JSON.
+        send_handles(socket, b" ", &handles.as_ref().iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+    }
+    drop(handles);
+    send(socket, message)
+}
+
+/// Hands the broker the far end of a connection to the gateway.
+pub fn send_connection(socket: &UnixStream, far: &TcpStream, dialled: SocketAddr) -> io::Result<()> {
+    send_handles(socket, dialled.to_string().as_bytes(), &[far.as_fd()])
+}
+
+/// Reads what [`send_connection`] sent.
+pub fn connection(bytes: &[u8], mut handles: Vec<OwnedFd>) -> Option<(TcpStream, SocketAddr)> {
+    Some((handles.pop()?.into(), str::from_utf8(bytes).ok()?.parse().ok()?))
+}
+
+/// Reads what [`send_with`] sent.
+pub struct Inbox<'a> {
+    socket: BorrowedFd<'a>,
+    unread: Vec<u8>,
+    handles: VecDeque<Vec<OwnedFd>>,
+}
+
+impl<'a> Inbox<'a> {
+    pub fn new(socket: BorrowedFd<'a>) -> Self {
+        Self { socket, unread: Vec::new(), handles: VecDeque::new() }
+    }
+
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<(T, Vec<OwnedFd>)> {
+        let mut buffer = vec![0; 64 << 10];
+        loop {
+            if let Some(end) = memchr::memchr(b'\n', &self.unread) {
+                let line: Vec<u8> = self.unread.drain(..=end).collect();
+                // Handles that came in the read which ended this message belong to the next.
+                let handles = if line.starts_with(b" ") { self.handles.pop_front() } else { None };
+                return Ok((serde_json::from_slice(&line)?, handles.unwrap_or_default()));
+            }
+            match read_with_handles(self.socket, &mut buffer) {
+                Ok((0, _)) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Ok((length, handles)) => {
+                    self.unread.extend(buffer.iter().take(length));
+                    if !handles.is_empty() {
+                        self.handles.push_back(handles);
+                    }
+                }
+                Err(Errno::EINTR) => {}
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+    }
+
+    /// Whether anything has come after the last message.
+    pub fn has_more(&self) -> bool {
+        !self.unread.is_empty()
+    }
 }
 
 /// A read ends with the bytes that handles came with, so two such messages never run together.

@@ -71,30 +71,33 @@ impl Sandbox {
         let limits = Limits::of(policy);
         let group = self.group(&limits)?;
         let usual = system.environment(&stage, &[("HOME".into(), home.display().to_string())]);
-        launcher.launch(&Launch {
-            argv: rule.run.clone(),
-            fallback: None,
-            env: [with_derived(policy.sandbox(), usual, &gateway.values), env].concat(),
-            tree: home.clone(),
-            cwd: home.clone(),
-            is_service: true,
-            outer_links: Vec::new(),
-            readable: gateway.readable.clone(),
-            writable: Vec::new(),
-            lent: Vec::new(),
-            lasting: Vec::new(),
-            gateway: gateway.addresses.clone(),
-            cgroup: group.as_ref().map(cgroup::Group::members),
-            limits,
-        })?;
-        let written = [home, scratch.path().into()];
-        let disk_bytes = limits.disk_bytes;
+        let env = [with_derived(policy.sandbox(), usual, &gateway.values), env].concat();
+        let readable = gateway.readable.clone();
         let program = Program {
             timeout: Duration::MAX,
             output_bytes: COMPLAINT_BYTES,
             gateway: Some(gateway),
             ..Program::new(policy, &rule.run)
         };
+        launcher.launch(&Launch {
+            argv: rule.run.clone(),
+            fallback: None,
+            env,
+            tree: home.clone(),
+            cwd: home.clone(),
+            is_service: true,
+            outer_links: Vec::new(),
+            readable,
+            writable: Vec::new(),
+            lent: Vec::new(),
+            lasting: Vec::new(),
+            standing: Vec::new(),
+            network: program.network(),
+            cgroup: group.as_ref().map(cgroup::Group::members),
+            limits,
+        })?;
+        let written = [home, scratch.path().into()];
+        let disk_bytes = limits.disk_bytes;
         Ok((Service { launcher, program, written, disk_bytes, _group: group, _scratch: scratch }, near, declared))
     }
 }

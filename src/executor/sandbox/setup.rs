@@ -10,7 +10,7 @@ use super::home::{self, SessionFolder};
 use super::layout::{self, System};
 use super::open_settings::OpenSettings;
 use super::process::{DiskUse, Launcher};
-use super::protocol::{Launch, Limits, Stage};
+use super::protocol::{Launch, Limits, Remarks, Stage};
 use super::relocate::Relocation;
 use super::run::SETUP_FAILED;
 use super::{Exit, Interrupt, Program, Ran, Sandbox, Site, cgroup, settings};
@@ -102,7 +102,8 @@ impl Setup<'_> {
             tree: self.tree(),
             cwd: self.tree().join(&program.cwd),
             outer_links: site.links.iter().filter(|(path, _)| !path.starts_with(site.workspace)).cloned().collect(),
-            gateway: program.gateway.iter().flat_map(|gateway| gateway.addresses.clone()).collect(),
+            standing: Vec::new(),
+            network: program.network(),
             readable: site
                 .readable
                 .iter()
@@ -144,6 +145,7 @@ impl Setup<'_> {
                 output.rewrite(|text| to_workspace.text(text).into());
             }
         }
+        let Remarks { left_behind, refused } = std::mem::take(&mut launcher.remarks);
         Ok(Ran {
             level: self.stage.level,
             exit,
@@ -152,6 +154,8 @@ impl Setup<'_> {
             layer: Layer::new(PathBuf::new(), false),
             stand_ins_read: BTreeSet::new(),
             exposure: self.open_settings.exposure(),
+            left_behind,
+            refused,
         })
     }
 

@@ -23,6 +23,7 @@ pub fn writable(stage: &Stage, launch: &Launch) -> Vec<PathBuf> {
         .into_iter()
         .chain(&stage.writable)
         .chain(&launch.writable)
+        .chain(launch.standing.iter().map(|(place, _)| place))
         .cloned()
         .collect()
 }
@@ -53,9 +54,10 @@ pub fn restrict_files(stage: &Stage, launch: &Launch) -> Result<(), String> {
         let mut ruleset = ruleset
             .set_compatibility(CompatLevel::BestEffort)
             .handle_access(AccessFs::from_all(NEWEST))?
-            .scope(Scope::from_all(NEWEST))?;
+            .scope(Scope::Signal)?;
+        // A network namespace keeps these in, and lets the programs of one view reach each other.
         if stage.level == Level::Copy {
-            ruleset = ruleset.handle_access(AccessNet::from_all(NEWEST))?;
+            ruleset = ruleset.scope(Scope::from_all(NEWEST))?.handle_access(AccessNet::from_all(NEWEST))?;
         }
         let rules =
             path_beneath_rules(&read, AccessFs::from_read(ABI::V3)).chain(path_beneath_rules(&list, AccessFs::ReadDir));

@@ -13,6 +13,7 @@ use nix::errno::Errno;
 use nix::sys::stat::fstat;
 use socket2::Socket;
 
+use super::neighbours::Neighbours;
 use super::usage;
 
 /// A new socket leads to a sweep if this many more are held than the last one left, or if that was so long ago.
@@ -31,14 +32,16 @@ pub struct Held {
 pub struct Sockets {
     /// Each that may be behind an address, held or not.
     own: HashSet<u32>,
+    /// Present in a standing view.
+    neighbours: Option<Neighbours>,
     held: HashMap<u32, Held>,
     swept_at: Instant,
     left_by_sweep: usize,
 }
 
 impl Sockets {
-    pub fn new() -> Self {
-        Self { own: HashSet::new(), held: HashMap::new(), swept_at: Instant::now(), left_by_sweep: 0 }
+    pub fn new(neighbours: Option<Neighbours>) -> Self {
+        Self { own: HashSet::new(), neighbours, held: HashMap::new(), swept_at: Instant::now(), left_by_sweep: 0 }
     }
 
     pub fn add(&mut self, socket: Socket, is_udp: bool) -> Result<(), Errno> {
@@ -46,13 +49,22 @@ impl Sockets {
             self.sweep();
         }
         let inode = fstat(&socket)?.st_ino as u32;
+        if is_udp {
+            self.share(inode)?;
+        }
         self.own.insert(inode);
         self.held.insert(inode, Held { socket, is_udp, sender: None, seen_at: PathBuf::new() });
         Ok(())
     }
 
+    /// Whether it belongs to the command, or to another program of its view.
     pub fn is_own(&self, inode: u32) -> bool {
-        self.own.contains(&inode)
+        self.own.contains(&inode) || self.neighbours.as_ref().is_some_and(|neighbours| neighbours.has(inode))
+    }
+
+    /// Lets the other programs of the view reach a socket.
+    pub fn share(&mut self, inode: u32) -> Result<(), Errno> {
+        self.neighbours.as_mut().map_or(Ok(()), |neighbours| neighbours.list(inode))
     }
 
     pub fn has_udp(&self) -> bool {
@@ -94,7 +106,12 @@ impl Sockets {
                 }
             }
         }
-        self.held.retain(|inode, _| !missing.contains(inode));
+        for inode in missing {
+            self.held.remove(&inode);
+            if let Some(neighbours) = &mut self.neighbours {
+                neighbours.unlist(inode);
+            }
+        }
         self.swept_at = Instant::now();
         self.left_by_sweep = self.held.len();
     }

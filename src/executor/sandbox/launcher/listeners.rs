@@ -17,7 +17,9 @@ const ANSWER_BYTES: usize = 32 << 10;
 /// Loopback is the first interface of every network namespace.
 const LOOPBACK_INDEX: u32 = 1;
 const NO_COOKIE: [u8; 8] = [0xff; 8];
-const LISTENING: u32 = 1 << 10;
+/// Sets of states. A datagram socket has a name without listening.
+pub const LISTENING: u32 = 1 << 10;
+pub const ANY_STATE: u32 = u32::MAX;
 /// `UDIAG_SHOW_NAME` and `UDIAG_SHOW_VFS`, and the attributes that they ask for.
 const SHOW_NAME_AND_FILE: u32 = 0b11;
 const NAME: u16 = 0;
@@ -27,8 +29,15 @@ pub struct UnixListener {
     pub socket: u32,
     /// An abstract one starts with a NUL.
     pub name: Vec<u8>,
-    /// The low half of its file's inode.
-    pub file: Option<u32>,
+    pub file: Option<SocketFile>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct SocketFile {
+    /// The low half.
+    pub inode: u32,
+    /// The major and minor number of its file system, as `mountinfo` has them. `stat` may give others.
+    pub device: (u32, u32),
 }
 
 /// The socket that would take a connection to this loopback address.
@@ -66,12 +75,12 @@ fn receiver(protocol: i32, to: SocketAddr, ports: [u16; 2]) -> Result<Option<u32
     }
 }
 
-/// All in this network namespace, the host's too.
-pub fn unix() -> Result<Vec<UnixListener>, Errno> {
+/// All that were made in this network namespace, which at the copy level is the host's.
+pub fn unix(states: u32) -> Result<Vec<UnixListener>, Errno> {
     // A `unix_diag_req`.
     let request = [
         &[libc::AF_UNIX as u8, 0, 0, 0][..],
-        &LISTENING.to_ne_bytes(),
+        &states.to_ne_bytes(),
         &[0; 4],
         &SHOW_NAME_AND_FILE.to_ne_bytes(),
         &NO_COOKIE,
@@ -88,7 +97,11 @@ fn parse_unix(answer: &[u8]) -> Option<UnixListener> {
         let value = rest.get(4..length)?;
         match u16::from_ne_bytes([c, d]) {
             NAME => listener.name = value.into(),
-            FILE => listener.file = word(value, 0),
+            FILE => {
+                // The kernel's own form of a device has 20 bits for the minor number.
+                let device = word(value, 4)?;
+                listener.file = Some(SocketFile { inode: word(value, 0)?, device: (device >> 20, device & 0xf_ffff) });
+            }
             _ => {}
         }
         rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();

@@ -11,10 +11,14 @@ mod forks;
 mod gateway;
 mod handle;
 mod held;
+mod hosts;
 mod listeners;
 mod metadata;
 mod mounts;
+mod namespaces;
+mod neighbours;
 mod network;
+mod published;
 mod renames;
 mod seccomp;
 mod shared_memory;
@@ -26,28 +30,24 @@ mod terminals;
 mod usage;
 
 use std::fs;
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
-use nix::errno::Errno;
-use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
-use nix::sys::wait::waitpid;
-use nix::unistd::{AccessFlags, Pid, access, getegid, geteuid, setsid};
-use serde::de::DeserializeOwned;
+use nix::unistd::{AccessFlags, Pid, access, getegid, setsid};
 
 pub use sys::is_open_for_writing;
 pub(super) use sys::read_with_handles;
 
 use super::Level;
-use super::protocol::{Exit, Launch, LauncherReply, Stage, send};
+use super::protocol::{ErrandReply, Exit, Inbox, Launch, LauncherReply, Order, Remarks, Stage, send, send_with};
 
 /// The first argument that makes this binary the nursery, whose forks are launchers.
 pub const LAUNCHER_ARGUMENT: &str = "--sandbox-launcher";
@@ -72,18 +72,38 @@ pub fn launch() -> ExitCode {
     let Ok(control) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else {
         return ExitCode::FAILURE;
     };
-    let report = run(&control);
-    if send(&control, &report).is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    let mut inbox = Inbox::new(control.as_fd());
+    let sent = match inbox.receive() {
+        Ok((Order::Launcher { stage, commons }, shared)) => {
+            send(&control, &run(&control, inbox, &stage, commons, shared))
+        }
+        Ok((Order::MakeNamespaces, _)) => reply_with(&control, namespaces::make_shared()),
+        Ok((Order::Mount, shared)) => reply_with(&control, namespaces::mount_shared(shared)),
+        Err(error) => Err(error),
+    };
+    if sent.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn run(control: &UnixStream) -> LauncherReply {
+fn reply_with(control: &UnixStream, made: Result<Vec<OwnedFd>, String>) -> io::Result<()> {
+    match made {
+        Ok(handles) => send_with(control, &ErrandReply::Ok(()), handles),
+        Err(why) => send(control, &ErrandReply::Err(why)),
+    }
+}
+
+/// `commons` and `shared` are the folder and the namespaces of the standing view that it joins.
+fn run(
+    control: &UnixStream,
+    mut inbox: Inbox,
+    stage: &Stage,
+    commons: Option<PathBuf>,
+    shared: Vec<OwnedFd>,
+) -> LauncherReply {
     // With no terminal, the command can neither read nor type at the person's.
     setsid().during("a new session")?;
-    let mut messages = BufReader::new(control);
-    let stage: Stage = receive(&mut messages)?;
     let root = if stage.level == Level::Overlay {
-        enter_namespaces()?;
-        Some(mounts::Root::build(&stage)?)
+        namespaces::enter(commons.is_some().then_some(shared))?;
+        Some(mounts::Root::build(stage, commons.as_deref())?)
     } else {
         // Orphans come to us instead of escaping to init.
         prctl::set_child_subreaper(true).during("becoming a subreaper")?;
@@ -94,82 +114,56 @@ fn run(control: &UnixStream) -> LauncherReply {
     let ((order, orders), for_starter) = (mpsc::channel(), stage.clone());
     let starter = std::thread::Builder::new().spawn(move || start(&for_starter, &orders)).during("a thread")?;
 
-    let launch: Arc<Launch> = receive(&mut messages)?;
+    let (launch, mut listeners): (Arc<Launch>, _) = inbox.receive().during("the broker's message")?;
     launch.cgroup.iter().try_for_each(|members| fs::write(members, "0")).during("joining the cgroup")?;
-    let listeners =
-        root.map(|root| root.enter(&launch).and_then(|()| gateway::listen(&launch))).transpose()?.unwrap_or_default();
+    match root {
+        Some(root) => root.enter(&launch)?,
+        // The ports are the host's, and were free. The command binds them itself.
+        None => listeners.clear(),
+    }
+    let _forwarder = published::Forwarder::start(listeners).during("publishing its ports")?;
+    let for_gateway = control.try_clone().during("the gateway")?;
+    let gateway = Arc::new(gateway::Gateway::new(launch.network.gateway.clone(), for_gateway));
     // The confined thread shares our memory, so the command must not be able to trace it.
     prctl::set_dumpable(false).during("refusing tracers")?;
     confine::limit_resources(&launch.limits)?;
     // A thread that has failed already says why when it is joined.
     let _ = order.send(launch.clone());
-    match starter.join().map_err(|_| "the confining thread failed")?? {
-        (Ok(command), requests) => {
-            confine::allow_many_handles();
-            let requests = Arc::new(requests);
-            let watch = |answer_one: &mut dyn FnMut()| {
-                let exit = supervise::watch(control, command, &requests, answer_one, &listeners, &launch.limits);
-                supervise::kill_all();
-                exit
-            };
-            if stage.level == Level::Overlay {
-                let guard = sockets::SocketGuard::new(requests.clone());
-                watch(&mut || answer_in_overlay(&requests, &guard, &launch))
-            } else {
-                let mut supervisor = supervisor::Supervisor::new(requests.clone(), control, &stage, &launch);
-                watch(&mut || supervisor.answer_one())
-            }
-        }
+    let (command, requests) = match starter.join().map_err(|_| "the confining thread failed")?? {
+        (Ok(command), requests) => (command, Arc::new(requests)),
         (Err(error), _) => {
             // As a shell would: the sandbox works, and the command is at fault.
             eprintln!("{}: {error}", launch.argv.first().map_or("", String::as_str));
-            Ok(Exit::Exited(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }))
+            let code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+            return Ok((Exit::Exited(code), Remarks::default()));
         }
+    };
+    confine::allow_many_handles();
+    let watch = |answer_one: &mut dyn FnMut()| {
+        let ended = supervise::watch(control, inbox.has_more(), command, &requests, answer_one, &launch.limits);
+        supervise::kill_all();
+        let refused = gateway.close();
+        ended.map(|(exit, left_behind)| (exit, Remarks { left_behind, refused }))
+    };
+    if stage.level == Level::Overlay {
+        let guard = sockets::SocketGuard::new(requests.clone(), gateway.clone(), commons.is_some());
+        let overlays = renames::overlays(&launch);
+        watch(&mut || answer_in_overlay(&requests, &guard, &overlays))
+    } else {
+        let mut supervisor = supervisor::Supervisor::new(requests.clone(), gateway.clone(), commons, stage, &launch);
+        watch(&mut || supervisor.answer_one())
     }
 }
 
-fn answer_in_overlay(requests: &OwnedFd, guard: &sockets::SocketGuard, launch: &Launch) {
+fn answer_in_overlay(requests: &OwnedFd, guard: &sockets::SocketGuard, overlays: &[u64]) {
     // A request is gone if its process was killed or interrupted meanwhile.
     let Ok(request) = sys::next_request(requests) else { return };
     let answer = if renames::CALLS.contains(&request.call) {
-        // A service has no overlay.
-        if launch.is_service { sys::Answer::Proceed } else { renames::rename(&request, &launch.tree) }
+        renames::rename(&request, overlays)
     } else {
         guard.decide(request).unwrap_or_else(sys::Answer::Fail)
     };
     sys::answer(requests, &request, answer);
-}
-
-fn receive<T: DeserializeOwned>(messages: &mut impl BufRead) -> Result<T, String> {
-    let mut line = String::new();
-    messages.read_line(&mut line).during("the broker's message")?;
-    serde_json::from_str(&line).during("the broker's message")
-}
-
-/// Returns in process 1 of the new namespaces. When that ends, the kernel kills all the others.
-fn enter_namespaces() -> Result<(), String> {
-    let user = geteuid();
-    let group = getegid();
-    let all = CloneFlags::CLONE_NEWUSER
-        | CloneFlags::CLONE_NEWNS
-        | CloneFlags::CLONE_NEWPID
-        | CloneFlags::CLONE_NEWNET
-        | CloneFlags::CLONE_NEWIPC;
-    unshare(all).during("user namespaces")?;
-    // The kernel takes a group map only after setgroups is given up.
-    for (file, text) in [
-        ("setgroups", "deny".into()),
-        ("uid_map", format!("{user} {user} 1")),
-        ("gid_map", format!("{group} {group} 1")),
-    ] {
-        fs::write(Path::new("/proc/self").join(file), text).during("user namespaces give no rights")?;
-    }
-    if let Some(child) = sys::fork_alone().during("a new process tree")? {
-        while waitpid(child, None) == Err(Errno::EINTR) {}
-        std::process::exit(0);
-    }
-    prctl::set_pdeathsig(Signal::SIGKILL).during("a new process tree")?;
-    sys::bring_up_loopback().during("a private loopback")
 }
 
 /// Confines this thread, and starts the command from it. Gives the command, and the queue of
@@ -184,21 +178,17 @@ fn start(stage: &Stage, orders: &Receiver<Arc<Launch>>) -> Result<(io::Result<Pi
     // Landlock opens its paths, which root may need its capabilities for.
     confine::restrict_files(stage, &launch)?;
     sys::drop_capabilities().during("dropping capabilities")?;
-    let requests = guarded.map_or_else(seccomp::supervise_copy, Ok)?;
-    SigSet::all().thread_unblock().during("unblocking signals")?;
 
     let (program, arguments) = launch.argv.split_first().ok_or("the command has no program")?;
     let mut candidates = [program].into_iter().chain(&launch.fallback);
     let found = candidates.find_map(|name| Some((name, find(name, &launch.env)?)));
     let (program, path) = found.unwrap_or_else(|| (program, program.into()));
+    let input = input.map_or_else(|| fs::File::open("/dev/null").map(OwnedFd::from), Ok).during("its input")?;
+    // From here on this thread must open nothing, since the supervisor does not answer yet.
+    let requests = guarded.map_or_else(|| seccomp::supervise_copy(!launch.network.names.is_empty()), Ok)?;
+    SigSet::all().thread_unblock().during("unblocking signals")?;
     let mut command = Command::new(path);
-    command
-        .arg0(program)
-        .args(arguments)
-        .env_clear()
-        .envs(launch.env.iter().cloned())
-        .stdin(input.map_or_else(Stdio::null, Stdio::from))
-        .process_group(0);
+    command.arg0(program).args(arguments).env_clear().envs(launch.env.iter().cloned()).stdin(input).process_group(0);
     // Naming the group makes std fork. Its other way, `posix_spawn`, runs no script that lacks `#!`. It also asks
     // for a resource limit on this thread, which would wait forever for a supervisor that does not answer yet.
     let spawned = (stage.level == Level::Overlay).then(|| command.spawn().ok()).flatten();

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -12,13 +13,18 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::unistd::{chdir, pivot_root};
 
 use super::handle::Handle;
-use super::{During, sys};
+use super::{During, hosts, sys};
 use crate::executor::sandbox::home::furnish;
 use crate::executor::sandbox::protocol::{Launch, LentFolder, Stage};
 use crate::executor::workspace::{Cache, below};
 
 pub const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 const NONE: Option<&str> = None;
+const PLAIN: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
+/// An overlay's options but for its lower layer. The folders lie in the working folder.
+const UPPER_LAYER: &str = "upperdir=upper,workdir=work,userxattr,volatile";
+/// In a standing view's private folder: its programs' `/dev/shm`.
+const SHARED_MEMORY: &str = "shm";
 
 /// The new root, while it is still a folder in the scratch folder that the launcher starts in.
 pub struct Root {
@@ -28,7 +34,8 @@ pub struct Root {
 }
 
 impl Root {
-    pub fn build(stage: &Stage) -> Result<Self, String> {
+    /// `commons` is the private folder of the standing view that the launcher has joined.
+    pub fn build(stage: &Stage, commons: Option<&Path>) -> Result<Self, String> {
         mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE).during("making mounts private")?;
         let mut root = Self { folder: "root".into(), mounted: BTreeSet::new() };
         root.fresh("tmpfs", Path::new("/"), &format!("size={},mode=755", stage.root_bytes))?;
@@ -56,6 +63,11 @@ impl Root {
             }
         }
         root.devices()?;
+        if let Some(shared) = commons.map(|folder| folder.join(SHARED_MEMORY)) {
+            let size = format!("size={}", stage.root_bytes);
+            mount(NONE, &shared, NONE, MsFlags::MS_REMOUNT | PLAIN, Some(size.as_str())).during("sizing /dev/shm")?;
+            root.bind(&shared, Path::new("/dev/shm"), false)?;
+        }
         // Mounted while the host's /proc is still visible, which the kernel demands.
         root.fresh("proc", Path::new("/proc"), "")?;
         for folder in [Path::new("/tmp"), Path::new("/var/tmp"), &stage.home] {
@@ -69,12 +81,21 @@ impl Root {
     /// Adds what belongs to this one command, and leaves the host's file system behind.
     pub fn enter(mut self, launch: &Launch) -> Result<(), String> {
         let frames: Vec<_> = launch.lent.iter().map(|lent| self.lend(lent)).collect::<Result<_, _>>()?;
-        if !launch.is_service {
+        if !launch.is_service && !launch.standing.iter().any(|(place, _)| *place == launch.tree) {
             // By handle, since a comma or a colon in a path would end the option.
             let lower = File::open(&launch.tree).during("the workspace")?;
-            let layers =
-                format!("lowerdir=/proc/self/fd/{},upperdir=upper,workdir=work,userxattr,volatile", lower.as_raw_fd());
-            self.fresh("overlay", &launch.tree, &layers)?;
+            self.fresh(
+                "overlay",
+                &launch.tree,
+                &format!("lowerdir=/proc/self/fd/{},{UPPER_LAYER}", lower.as_raw_fd()),
+            )?;
+        }
+        let mut standing: Vec<_> = launch.standing.iter().collect();
+        standing.sort();
+        for (place, source) in standing {
+            // The view's programs can put a link in the way to one of its files.
+            let source = Handle::open(source).during(format_args!("the view of {}", place.display()))?;
+            self.bind(source.as_ref(), place, false)?;
         }
         launch.readable.iter().try_for_each(|path| self.bind(path, path, true))?;
         launch.writable.iter().try_for_each(|path| self.bind(path, path, false))?;
@@ -94,20 +115,20 @@ impl Root {
             root.keep_link(relative(path), target).during(path.display())?;
         }
         for frame in frames {
-            let flags = MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
+            let flags = MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY | PLAIN;
             mount(NONE, frame.as_ref(), NONE, flags, NONE).during("making a lent folder read-only")?;
         }
         drop(root);
 
         chdir(&self.folder).and_then(|()| pivot_root(".", ".")).during("changing the root")?;
-        umount2(".", MntFlags::MNT_DETACH).during("detaching the host's root")
+        umount2(".", MntFlags::MNT_DETACH).during("detaching the host's root")?;
+        if launch.network.names.is_empty() { Ok(()) } else { replace_hosts(&launch.network.names).during(hosts::PATH) }
     }
 
     /// Mounts what is readable of a lent folder into an empty one, which it gives to be made read-only.
     fn lend(&mut self, lent: &LentFolder) -> Result<Handle, String> {
         let step = format!("lending {}", lent.top.display());
-        let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
-        self.put_under(&lent.top, |target| Ok(mount(Some("tmpfs"), target, Some("tmpfs"), flags, Some("mode=755"))?))
+        self.put_under(&lent.top, |target| Ok(mount(Some("tmpfs"), target, Some("tmpfs"), PLAIN, Some("mode=755"))?))
             .during(&step)?;
         let frame = Handle::open(&self.at(&lent.top)).during(&step)?;
         lent.folders.iter().try_for_each(|folder| fs::create_dir_all(self.at(folder))).during(&step)?;
@@ -147,7 +168,7 @@ impl Root {
     }
 
     fn fresh(&mut self, kind: &str, path: &Path, options: &str) -> Result<(), String> {
-        let flags = if kind == "devpts" { MsFlags::MS_NOSUID } else { MsFlags::MS_NOSUID | MsFlags::MS_NODEV };
+        let flags = if kind == "devpts" { MsFlags::MS_NOSUID } else { PLAIN };
         fs::create_dir_all(self.at(path)).during(path.display())?;
         self.mounted.insert(path.into());
         mount(Some(kind), &self.at(path), Some(kind), flags, Some(options))
@@ -184,6 +205,28 @@ impl Root {
             .and_then(|()| fs::create_dir(dev.join("shm")))
             .during("/dev")
     }
+}
+
+/// In a standing view's private folder. Each launcher sets the size, which it has from the policy.
+pub fn make_shared_memory() -> Result<(), String> {
+    fs::create_dir(SHARED_MEMORY).during("/dev/shm")?;
+    mount(Some("tmpfs"), SHARED_MEMORY, Some("tmpfs"), PLAIN, Some("size=1")).during("mounting /dev/shm")
+}
+
+/// Mounts the working folder's `lower` and `upper` at its `merged`, and opens that.
+pub fn mount_standing() -> Result<File, String> {
+    let layers = format!("lowerdir=lower,{UPPER_LAYER}");
+    mount(Some("overlay"), "merged", Some("overlay"), PLAIN, Some(layers.as_str())).during("mounting the overlay")?;
+    File::open("merged").during("opening the overlay")
+}
+
+/// Within the new root, since the file is a link on some systems.
+fn replace_hosts(names: &[(String, IpAddr)]) -> io::Result<()> {
+    let own = "/dev/.hosts";
+    fs::write(own, hosts::contents(names))?;
+    mount(Some(own), hosts::PATH, NONE, MsFlags::MS_BIND, NONE)?;
+    sys::make_read_only(Path::new(hosts::PATH))?;
+    fs::remove_file(own)
 }
 
 fn relative(path: &Path) -> &Path {

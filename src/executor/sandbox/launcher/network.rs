@@ -3,17 +3,15 @@
 //! The command shares the host's network, so the supervisor makes each socket and each connection itself:
 //! - A TCP or UDP socket is tied to the loopback interface, which only a capability could undo. So a server
 //!   on `0.0.0.0` hears nothing from outside.
-//! - A connection is made only if the kernel says that one of the command's own sockets listens there. Any
-//!   other address gets the answer of one that nobody listens on.
+//! - A connection is made only if the kernel says that one of the command's own sockets listens there, or
+//!   one of another program of its standing view. Any other address gets the answer of one that nobody listens on.
 //! - No socket of the command's can send to an address: see `datagrams`.
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -23,23 +21,24 @@ use nix::sys::socket::{UnixAddr, connect};
 use parking_lot::Mutex;
 use socket2::{SockAddr, Socket};
 
-use super::address::{Address, canonical, on_loopback};
+use super::address::{Address, on_loopback};
 use super::caller::{CWD, errno, handle_path, lies_in};
+use super::gateway::Gateway;
 use super::held::{Sockets, socket_at};
 use super::sys::{self, Answer, Request};
-use super::{datagrams, gateway, listeners};
+use super::{datagrams, listeners};
 
 pub struct Network<'a> {
     requests: Arc<OwnedFd>,
-    control: &'a UnixStream,
-    gateway: &'a BTreeSet<SocketAddr>,
+    gateway: Arc<Gateway>,
+    closed_ports: &'a BTreeSet<u16>,
     writable: Vec<PathBuf>,
     sockets: Arc<Mutex<Sockets>>,
 }
 
 /// Where a connection may go.
 enum Peer {
-    Broker(SocketAddr, UnixStream),
+    Broker(SocketAddr),
     Port(SocketAddr),
     File(File),
     Abstract(Vec<u8>),
@@ -48,11 +47,12 @@ enum Peer {
 impl<'a> Network<'a> {
     pub fn new(
         requests: Arc<OwnedFd>,
-        control: &'a UnixStream,
-        gateway: &'a BTreeSet<SocketAddr>,
+        gateway: Arc<Gateway>,
+        sockets: Sockets,
+        closed_ports: &'a BTreeSet<u16>,
         writable: Vec<PathBuf>,
     ) -> Self {
-        Self { requests, control, gateway, writable, sockets: Arc::new(Mutex::new(Sockets::new())) }
+        Self { requests, gateway, closed_ports, writable, sockets: Arc::new(Mutex::new(sockets)) }
     }
 
     pub fn socket(&self, family: i32, kind_and_flags: i32, protocol: i32) -> Result<Answer, Errno> {
@@ -101,6 +101,9 @@ impl<'a> Network<'a> {
         if held.is_udp {
             return datagrams::bind(held, address).map(|()| Answer::Done);
         }
+        if self.closed_ports.contains(&address.port()) {
+            return Err(Errno::EADDRINUSE);
+        }
         // With `SO_REUSEPORT` the kernel would let it take over the connections of a server of the host's.
         for ip in loopback_addresses(&held.socket, address.ip()) {
             if listeners::tcp((ip, address.port()).into())?.is_some_and(|listener| !sockets.is_own(listener)) {
@@ -113,12 +116,30 @@ impl<'a> Network<'a> {
     /// A socket that is not bound gets a port now, and is on loopback like any other.
     pub fn listen(&self, request: &Request) -> Result<Answer, Errno> {
         let mut sockets = self.sockets.lock();
-        if let Some(inode) = sockets.find(request.handle(request.args[0]))
-            && !sockets.get(inode)?.is_udp
-        {
-            sockets.release(inode);
+        let Some(inode) = sockets.find(request.handle(request.args[0])) else { return Ok(Answer::Proceed) };
+        if sockets.get(inode)?.is_udp {
+            return Ok(Answer::Proceed);
         }
-        Ok(Answer::Proceed)
+        sockets.share(inode)?;
+        let socket = &sockets.get(inode)?.socket;
+        let local = || Ok::<_, Errno>(socket.local_addr().map_err(errno)?.as_socket());
+        let answer = match local()? {
+            Some(address) => {
+                // The kernel may choose a closed port, and we must see that before anyone can connect.
+                if address.port() == 0 {
+                    socket.bind(&address.into()).map_err(errno)?;
+                }
+                if local()?.is_none_or(|bound| self.closed_ports.contains(&bound.port())) {
+                    return Err(Errno::EADDRINUSE);
+                }
+                socket.listen(request.args[1] as i32).map_err(errno)?;
+                Answer::Done
+            }
+            // A Unix socket's clients are told which process made it listen.
+            None => Answer::Proceed,
+        };
+        sockets.release(inode);
+        Ok(answer)
     }
 
     pub fn send(&self, request: &Request) -> Result<Answer, Errno> {
@@ -137,12 +158,18 @@ impl<'a> Network<'a> {
         if held.is_udp {
             return datagrams::connect(held, &address).map(|()| Answer::Done);
         }
-        let peer = self.own_peer(&sockets, request, address)?;
+        let dialled = if let Address::Ip(to) = address { Some(to) } else { None };
+        let note_refusal = |_: &Errno| dialled.into_iter().for_each(|to| self.gateway.note_refusal(to));
+        let peer = self.own_peer(&sockets, request, address).inspect_err(note_refusal)?;
         let socket = sockets.take(inode)?.socket;
         let (requests, sockets, request) = (self.requests.clone(), self.sockets.clone(), *request);
+        let gateway = self.gateway.clone();
         // A connection may have to wait for its listener, so a thread makes it and answers.
         let work = move || {
-            let connected = peer.connect(&socket).map_err(errno);
+            let connected = peer.connect(&socket, &gateway);
+            if let Some(to) = dialled {
+                gateway.note(&socket, to, connected);
+            }
             match connected {
                 // Our handle must not keep the connection open once the command has closed it.
                 Ok(()) | Err(Errno::EINPROGRESS) => drop(socket),
@@ -155,20 +182,20 @@ impl<'a> Network<'a> {
 
     fn own_peer(&self, sockets: &Sockets, request: &Request, address: Address) -> Result<Peer, Errno> {
         let (peer, listener) = match address {
+            Address::Ip(to) if self.gateway.serves(to) => return Ok(Peer::Broker(to)),
             Address::Ip(to) => {
                 let to = on_loopback(to)?;
-                if self.gateway.contains(&canonical(to)) {
-                    return Ok(Peer::Broker(to, self.control.try_clone().map_err(errno)?));
-                }
                 (Peer::Port(to), Vec::from_iter(listeners::tcp(to)?))
             }
             Address::Path(path) => {
                 let (file, inode) = self.open_socket_file(request, &path)?;
-                let bound = listeners::unix()?.into_iter().filter(|listener| listener.file == Some(inode));
+                let bound = listeners::unix(listeners::LISTENING)?
+                    .into_iter()
+                    .filter(|listener| listener.file.is_some_and(|bound| bound.inode == inode));
                 (Peer::File(file), bound.map(|listener| listener.socket).collect())
             }
             Address::Abstract(name) => {
-                let bound = listeners::unix()?.into_iter();
+                let bound = listeners::unix(listeners::LISTENING)?.into_iter();
                 let bound = bound.filter(|listener| listener.name.strip_prefix(b"\0") == Some(&name));
                 let bound: Vec<_> = bound.map(|listener| listener.socket).collect();
                 // Each type of socket has names of its own, so the host may have this one too.
@@ -196,12 +223,12 @@ impl<'a> Network<'a> {
 }
 
 impl Peer {
-    fn connect(&self, socket: &Socket) -> io::Result<()> {
+    fn connect(&self, socket: &Socket, gateway: &Gateway) -> Result<(), Errno> {
         match self {
-            Self::Broker(to, control) => gateway::connect(socket, *to, control),
-            Self::Port(to) => socket.connect(&(*to).into()),
-            Self::File(file) => socket.connect(&SockAddr::unix(handle_path(file))?),
-            Self::Abstract(name) => Ok(connect(socket.as_raw_fd(), &UnixAddr::new_abstract(name)?)?),
+            Self::Broker(to) => gateway.connect(socket, *to),
+            Self::Port(to) => socket.connect(&(*to).into()).map_err(errno),
+            Self::File(file) => SockAddr::unix(handle_path(file)).and_then(|own| socket.connect(&own)).map_err(errno),
+            Self::Abstract(name) => connect(socket.as_raw_fd(), &UnixAddr::new_abstract(name)?),
         }
     }
 }

@@ -9,7 +9,6 @@ use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
 use nix::dir::Dir;
 use nix::errno::Errno;
@@ -21,6 +20,7 @@ use nix::unistd::{AccessFlags, UnlinkatFlags, access, unlinkat};
 
 use super::caller::{errno, handle_path};
 use super::sys::{Answer, Request};
+use crate::executor::sandbox::protocol::Launch;
 
 pub const CALLS: &[c_long] = &[
     libc::SYS_renameat,
@@ -35,10 +35,17 @@ struct Place {
     name: OsString,
 }
 
-/// Answers one of [`CALLS`]. The kernel gets every rename but that of a folder within `tree`, and all whose
+/// The device of each overlay that the command has. A service has none over its tree.
+pub fn overlays(launch: &Launch) -> Vec<u64> {
+    let standing = launch.standing.iter().map(|(place, _)| place);
+    let places = standing.chain((!launch.is_service).then_some(&launch.tree));
+    places.flat_map(|place| place.metadata()).filter(|top| top.is_dir()).map(|top| top.dev()).collect()
+}
+
+/// Answers one of [`CALLS`]. The kernel gets every rename but that of a folder within one overlay, and all whose
 /// paths are wrong, so that it gives the error.
-pub fn rename(request: &Request, tree: &Path) -> Answer {
-    let Some((from, to, flags)) = folder_rename(request, tree) else { return Answer::Proceed };
+pub fn rename(request: &Request, overlays: &[u64]) -> Answer {
+    let Some((from, to, flags)) = folder_rename(request, overlays) else { return Answer::Proceed };
     let rename = || renameat2(&from.folder, from.name.as_os_str(), &to.folder, to.name.as_os_str(), flags);
     let mut renamed = rename();
     let moving = if flags.contains(RenameFlags::RENAME_EXCHANGE) { &[&from, &to][..] } else { &[&from] };
@@ -51,7 +58,7 @@ pub fn rename(request: &Request, tree: &Path) -> Answer {
     renamed.map_or_else(Answer::Fail, |()| Answer::Done)
 }
 
-fn folder_rename(request: &Request, tree: &Path) -> Option<(Place, Place, RenameFlags)> {
+fn folder_rename(request: &Request, overlays: &[u64]) -> Option<(Place, Place, RenameFlags)> {
     let [from_folder, from, to_folder, to, flags] = match (request.call, request.args) {
         #[cfg(target_arch = "x86_64")]
         (libc::SYS_rename, [from, to, ..]) => [super::caller::CWD, from, super::caller::CWD, to, 0],
@@ -63,8 +70,8 @@ fn folder_rename(request: &Request, tree: &Path) -> Option<(Place, Place, Rename
     let is_exchange = flags.contains(RenameFlags::RENAME_EXCHANGE);
     let from = Place::of(request, from_folder, from).filter(|from| is_exchange || from.is_folder())?;
     let to = Place::of(request, to_folder, to).filter(|to| from.is_folder() || to.is_folder())?;
-    let overlay = tree.metadata().ok()?.dev();
-    (from.is_writable_on(overlay) && to.is_writable_on(overlay)).then_some((from, to, flags))
+    let is_within = |overlay: &u64| from.is_writable_on(*overlay) && to.is_writable_on(*overlay);
+    overlays.iter().any(is_within).then_some((from, to, flags))
 }
 
 impl Place {

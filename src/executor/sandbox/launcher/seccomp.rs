@@ -184,7 +184,7 @@ pub fn install(level: Level) -> Result<(), String> {
 }
 
 /// The copy level's further filters. Gives the supervisor's queue.
-pub fn supervise_copy() -> Result<OwnedFd, String> {
+pub fn supervise_copy(has_own_hosts: bool) -> Result<OwnedFd, String> {
     // Copying tools take this answer for a file system without attributes, and go on.
     seccompiler::apply_filter(&compile(always(ATTRIBUTES), errno(libc::EOPNOTSUPP)).during("seccomp")?)
         .during("seccomp")?;
@@ -192,6 +192,11 @@ pub fn supervise_copy() -> Result<OwnedFd, String> {
     rules.extend(naming_a_socket().during("seccomp")?);
     rules.extend(naming_a_device().during("seccomp")?);
     rules.extend(asking_if_a_file_exists().during("seccomp")?);
+    if has_own_hosts {
+        for (call, rule) in reading_a_file().during("seccomp")? {
+            rules.entry(call).or_default().push(rule);
+        }
+    }
     listen_for(rules)
 }
 
@@ -233,6 +238,18 @@ fn naming_a_device() -> Result<Rules, BackendError> {
     #[cfg(not(target_arch = "x86_64"))]
     rules.insert(libc::SYS_unlinkat, vec![SeccompRule::new(vec![by_path()?])?]);
     Ok(rules)
+}
+
+/// Each way in which a resolver may open `/etc/hosts`.
+fn reading_a_file() -> Result<Vec<(c_long, SeccompRule)>, BackendError> {
+    let mask = libc::O_ACCMODE | libc::O_DIRECTORY | libc::O_PATH;
+    let reads = |flags| when(flags, SeccompCmpOp::MaskedEq(mask as u64), libc::O_RDONLY as u64);
+    let by_path = when(0, SeccompCmpOp::Eq, libc::AT_FDCWD.cast_unsigned().into())?;
+    Ok(vec![
+        (libc::SYS_openat, SeccompRule::new(vec![by_path, reads(2)?])?),
+        #[cfg(target_arch = "x86_64")]
+        (libc::SYS_open, SeccompRule::new(vec![reads(1)?])?),
+    ])
 }
 
 /// The loader and shells ask for a right, and are left out.

@@ -2,11 +2,11 @@
 //! a socket that has a path, and a read-only mount does not stop a connection. Landlock cannot tell either:
 //! it allows all below the home and `/tmp`, where the host's folders are mounted too.
 //!
-//! So a path counts only if one of the command's own processes holds the socket that is bound there. Any
-//! other gets the answer of a socket that nobody listens on.
+//! So a path counts only if one of the command's own processes holds the socket that is bound there, or
+//! another program of its standing view does. Any other gets the answer of a socket that nobody listens on.
 //!
 //! An address lives in the command's memory, which can change after we read it, so the supervisor makes
-//! each connection itself. A datagram's address is checked, and then the kernel sends it.
+//! each connection itself, those to the gateway too. A datagram's address is checked, and then the kernel sends it.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -19,12 +19,17 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::sys::socket::{UnixAddr, connect, getsockname};
+use nix::sys::socket::{SockType, UnixAddr, connect, getsockname, getsockopt, sockopt};
+use nix::sys::statvfs::{FsFlags, fstatvfs};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
+use rustix::fs::{AtFlags, StatxFlags, statx};
+use socket2::SockRef;
 
 use super::address::{self, Address};
 use super::caller::{CWD, errno, handle_path};
+use super::gateway::Gateway;
+use super::listeners::{self, SocketFile};
 use super::sys::{self, Answer, Request};
 use super::usage;
 
@@ -35,13 +40,15 @@ const MAX_MESSAGES: u32 = 1024;
 
 pub struct SocketGuard {
     requests: Arc<OwnedFd>,
+    gateway: Arc<Gateway>,
+    is_in_view: bool,
     /// The command's own socket files, by device and inode. The handle keeps that number from being reused.
     known: RefCell<HashMap<(u64, u64), File>>,
 }
 
 impl SocketGuard {
-    pub fn new(requests: Arc<OwnedFd>) -> Self {
-        Self { requests, known: RefCell::default() }
+    pub fn new(requests: Arc<OwnedFd>, gateway: Arc<Gateway>, is_in_view: bool) -> Self {
+        Self { requests, gateway, is_in_view, known: RefCell::default() }
     }
 
     pub fn decide(&self, request: Request) -> Result<Answer, Errno> {
@@ -59,12 +66,22 @@ impl SocketGuard {
         let socket = sys::copy_handle(&process, number as i32)?;
         let address = read_address(&request, address, length as u32)?;
         let file = path_in(&address).map(|path| self.open_own(&request, &path)).transpose()?;
+        let is_tcp = getsockopt(&socket, sockopt::SockType) == Ok(SockType::Stream);
+        let dialled = match Address::parse(&address) {
+            Some(Address::Ip(to)) if is_tcp => Some(to),
+            _ => None,
+        };
         let requests = self.requests.clone();
+        let gateway = self.gateway.clone();
         let work = move || {
-            let connected = match &file {
-                Some(file) => UnixAddr::new(&handle_path(file)).and_then(|own| connect(socket.as_raw_fd(), &own)),
-                None => sys::connect(&socket, &address),
+            let connected = match (&file, dialled) {
+                (Some(file), _) => UnixAddr::new(&handle_path(file)).and_then(|own| connect(socket.as_raw_fd(), &own)),
+                (_, Some(to)) if gateway.serves(to) => gateway.connect(&SockRef::from(&socket), to),
+                _ => sys::connect(&socket, &address),
             };
+            if let Some(to) = dialled {
+                gateway.note(&SockRef::from(&socket), to, connected);
+            }
             // Our copy must not keep the connection open once the command has closed it.
             drop(socket);
             sys::answer(&requests, &request, connected.map_or_else(Answer::Fail, |()| Answer::Done));
@@ -110,7 +127,8 @@ impl SocketGuard {
         if known.contains_key(&identity) {
             return Ok(file);
         }
-        if !metadata.file_type().is_socket() || !is_bound_by_command(identity) {
+        let is_own = || (self.is_in_view && is_bound_in_view(&file)) || is_bound_by_command(identity);
+        if !metadata.file_type().is_socket() || !is_own() {
             return Err(Errno::ECONNREFUSED);
         }
         if known.len() >= MAX_KNOWN {
@@ -119,6 +137,24 @@ impl SocketGuard {
         known.insert(identity, file.try_clone().map_err(errno)?);
         Ok(file)
     }
+}
+
+/// The view's other programs are in process trees that we cannot see, but their sockets are in our network
+/// namespace. Btrfs repeats an inode's number in each subvolume, so a file counts only where a program could
+/// have made it.
+fn is_bound_in_view(file: &File) -> bool {
+    let is_writable = fstatvfs(file).is_ok_and(|mount| !mount.flags().contains(FsFlags::ST_RDONLY));
+    let Some(wanted) = as_the_kernel_names(file).filter(|_| is_writable) else { return false };
+    listeners::unix(listeners::ANY_STATE).is_ok_and(|bound| bound.iter().any(|socket| socket.file == Some(wanted)))
+}
+
+fn as_the_kernel_names(file: &File) -> Option<SocketFile> {
+    let status = statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::MNT_ID).ok()?;
+    let table = String::from_utf8_lossy_owned(fs::read("/proc/self/mountinfo").ok()?);
+    // A line starts with the mount's id, its parent's, and its device.
+    let id = format!("{} ", status.stx_mnt_id);
+    let (major, minor) = table.lines().find_map(|line| line.strip_prefix(&id))?.split(' ').nth(1)?.split_once(':')?;
+    Some(SocketFile { inode: status.stx_ino as u32, device: (major.parse().ok()?, minor.parse().ok()?) })
 }
 
 fn is_bound_by_command(identity: (u64, u64)) -> bool {

@@ -1,21 +1,25 @@
 //! At the copy level, answers the system calls that Landlock does not govern and a filter cannot judge, and
 //! those that need a namespace to be the command's own. This file hands each to the module that knows it.
 
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::libc::{self, c_long};
 
+use super::caller::reopen;
 use super::folders_above::FoldersAbove;
+use super::gateway::Gateway;
+use super::held::Sockets;
+use super::neighbours::Neighbours;
 use super::network::Network;
 use super::shared_memory::{self, name_in};
 use super::sys::{self, Answer, Request};
 use super::terminals::Terminals;
-use super::{confine, metadata, usage};
+use super::{confine, hosts, metadata, usage};
 use crate::executor::sandbox::protocol::{Launch, Stage};
 
 /// Each takes the process that it acts on as its first argument.
@@ -52,6 +56,7 @@ pub struct Supervisor<'a> {
     requests: Arc<OwnedFd>,
     writable: Vec<PathBuf>,
     network: Network<'a>,
+    names: &'a [(String, IpAddr)],
     shared_files: shared_memory::Files,
     segments: shared_memory::Segments,
     terminals: Terminals,
@@ -59,10 +64,19 @@ pub struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(requests: Arc<OwnedFd>, control: &'a UnixStream, stage: &'a Stage, launch: &'a Launch) -> Self {
+    /// `commons` is the private folder of the command's standing view.
+    pub fn new(
+        requests: Arc<OwnedFd>,
+        gateway: Arc<Gateway>,
+        commons: Option<PathBuf>,
+        stage: &'a Stage,
+        launch: &'a Launch,
+    ) -> Self {
         let writable = confine::writable(stage, launch);
+        let sockets = Sockets::new(commons.map(Neighbours::new));
         Self {
-            network: Network::new(requests.clone(), control, &launch.gateway, writable.clone()),
+            network: Network::new(requests.clone(), gateway, sockets, &launch.network.closed_ports, writable.clone()),
+            names: &launch.network.names,
             requests,
             writable,
             shared_files: Default::default(),
@@ -121,6 +135,9 @@ impl<'a> Supervisor<'a> {
         let file = match name_in(&path) {
             Some(name) => self.shared_files.open(name, flags)?,
             None if self.terminals.has(&path) => self.terminals.open(&path, flags)?,
+            None if path == Path::new(hosts::PATH) && !self.names.is_empty() && !flags.contains(OFlag::O_RDWR) => {
+                reopen(&hosts::in_memory(self.names)?, flags)?
+            }
             None => return Ok(Answer::Proceed),
         };
         Ok(Answer::Handle { handle: file.into(), closes_on_exec: flags.contains(OFlag::O_CLOEXEC) })

@@ -188,9 +188,9 @@ pub fn answer(requests: &OwnedFd, request: &Request, answer: Answer) {
     unsafe { libc::ioctl(requests.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) };
 }
 
-/// Reads a message that has at most three handles. One that this process has no room for is lost.
+/// Reads a message and its handles, of which the kernel allows 253. One that this process has no room for is lost.
 pub fn read_with_handles(socket: BorrowedFd, buffer: &mut [u8]) -> nix::Result<(usize, Vec<OwnedFd>)> {
-    let (mut space, mut buffers) = (nix::cmsg_space!([RawFd; 3]), [IoSliceMut::new(buffer)]);
+    let (mut space, mut buffers) = (nix::cmsg_space!([RawFd; 253]), [IoSliceMut::new(buffer)]);
     let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
     let handles = message.cmsgs().into_iter().flatten().flat_map(|part| match part {
         ControlMessageOwned::ScmRights(handles) => handles,

@@ -2,15 +2,22 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
-use nix::unistd::{SysconfVar, getpid, sysconf};
+use nix::time::clock_getcpuclockid;
+use nix::unistd::{Pid, SysconfVar, getpid, sysconf};
 
 use crate::call::Fault;
 use crate::executor::sandbox::protocol::Limits;
 
 /// `/proc` counts CPU time in hundredths of a second.
 const TICKS_PER_SECOND: u64 = 100;
+/// The pause between two looks at a program that works, and the longest at one that rests.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const MAX_NAMES: usize = 5;
+const MAX_NAME_CHARS: usize = 40;
 
 pub struct Process {
     pub id: i32,
@@ -64,9 +71,78 @@ pub fn descendants() -> Vec<Process> {
     found
 }
 
+/// What a few of the processes that have not ended call themselves.
+pub fn names() -> Vec<String> {
+    let mut names = Vec::new();
+    for process in descendants() {
+        // That of a process which has ended is empty.
+        let line = String::from_utf8_lossy_owned(fs::read(format!("/proc/{}/cmdline", process.id)).unwrap_or_default());
+        let program = line.split(['\0', ' ']).next().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+        let name: String = program.chars().filter(|letter| !letter.is_control()).take(MAX_NAME_CHARS).collect();
+        if !name.is_empty() && !names.contains(&name) && names.len() < MAX_NAMES {
+            names.push(name);
+        }
+    }
+    names
+}
+
+/// Checks the limits often while the command works, and seldom while it rests: without CPU time, a process can
+/// neither fork nor fill memory.
+pub struct Meter {
+    pub due: Instant,
+    pause: Duration,
+    /// Each process at the last scan, and its CPU time.
+    seen: Vec<(i32, Option<Duration>)>,
+    /// Whether the last two scans agreed. A single one can miss a process that is born during it.
+    is_settled: bool,
+}
+
+impl Meter {
+    pub fn new() -> Self {
+        Self { due: Instant::now() + SHORTEST_PAUSE, pause: SHORTEST_PAUSE, seen: Vec::new(), is_settled: false }
+    }
+
+    /// Does nothing before it is due.
+    pub fn check(&mut self, limits: &Limits) -> Option<Fault> {
+        let began = Instant::now();
+        if began < self.due {
+            return None;
+        }
+        if self.is_settled && self.seen.iter().all(|(id, then)| cpu_time(*id) == *then) {
+            self.rest();
+            return None;
+        }
+        let processes = descendants();
+        let seen: Vec<_> = processes.iter().map(|process| (process.id, cpu_time(process.id))).collect();
+        let total = |seen: &[(i32, Option<Duration>)]| seen.iter().filter_map(|(_, time)| *time).sum::<Duration>();
+        let is_resting = seen.iter().map(|(id, _)| id).eq(self.seen.iter().map(|(id, _)| id))
+            && total(&seen).saturating_sub(total(&self.seen)) < self.pause / 50;
+        self.is_settled = seen == self.seen;
+        self.seen = seen;
+        let breach = breach(&processes, limits);
+        if is_resting {
+            self.rest();
+        } else {
+            // With many processes on the machine, watching them takes at most a twentieth of a core.
+            self.pause = (began.elapsed() * 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE / 2);
+            self.due = Instant::now() + self.pause;
+        }
+        breach
+    }
+
+    fn rest(&mut self) {
+        self.pause = (self.pause + self.pause / 4).min(LONGEST_PAUSE);
+        self.due = Instant::now() + self.pause;
+    }
+}
+
+/// To the nanosecond, and in two system calls.
+fn cpu_time(id: i32) -> Option<Duration> {
+    clock_getcpuclockid(Pid::from_raw(id)).and_then(|clock| clock.now()).ok().map(Duration::from)
+}
+
 /// The limit that the command has passed. Unlike `RLIMIT_NPROC`, this holds for root too.
-pub fn breach(limits: &Limits) -> Option<Fault> {
-    let processes = descendants();
+pub fn breach(processes: &[Process], limits: &Limits) -> Option<Fault> {
     let sum = |of: &dyn Fn(&Process) -> u64| processes.iter().map(of).sum::<u64>();
     let reaped = getrusage(UsageWho::RUSAGE_CHILDREN)
         .map_or(0, |usage| (usage.user_time() + usage.system_time()).tv_sec().unsigned_abs());

@@ -48,6 +48,10 @@ impl CommandReport {
         if error.is_some() {
             notes.extend(hints::for_stand_ins(&output, &ran.stand_ins_read, &confined.stand_ins));
         }
+        if !ran.left_behind.is_empty() {
+            let names = ran.left_behind.join(", ");
+            notes.push(format!("The command left processes running ({names}), and they were ended with it. To keep a program running, start it with `background`, and without `&`."));
+        }
         let mut result = Map::from_iter([
             ("exit_code".into(), json!(exit_code)),
             ("stdout".into(), stdout.into()),
