@@ -84,6 +84,8 @@ pub fn for_failure(output: &str, level: Level, confined: &Confined) -> Vec<Strin
             "In the sandbox, git can only read the repository: the git_ tools commit, switch, merge, restore, fetch and push. Nothing amends, stashes, tags or deletes a branch: ask the person."
                 .into(),
         );
+    } else if says(&["sandbox/linux/services/", "no usable sandbox", "without --no-sandbox"]) {
+        hints.push("Chromium cannot make its own sandbox inside this one: start it with `--no-sandbox`.".into());
     } else if level == Level::Copy {
         hints.extend(for_copy_level(&says));
     } else if says(REFUSED) {
