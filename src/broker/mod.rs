@@ -78,7 +78,8 @@ impl Broker {
             inbox,
             rules.clone(),
         )?);
-        let approvals = Arc::new(Approvals::load(ledger.clone(), identity.clone(), sessions.clone())?);
+        let approvals =
+            Arc::new(Approvals::load(ledger.clone(), identity.clone(), sessions.clone(), executor.ports.clone())?);
         let calls =
             Arc::new(Calls::new(ledger.clone(), executor.clone(), sessions.clone(), approvals.clone(), authority)?);
         let admin = Admin {

@@ -32,6 +32,9 @@ pub struct Facts {
     pub fault: Option<Fault>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outward: Option<Outward>,
+    /// The ports that a command publishes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<Port>,
     /// What the tool itself finds grave about the call, such as a forced push.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub objections: Vec<Objection>,
@@ -63,6 +66,14 @@ pub struct Objection {
     pub rule: String,
     pub class: Class,
     pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Port {
+    pub number: u16,
+    /// What expects another server there, such as "a mandate".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub named_by: Option<String>,
 }
 
 impl Facts {

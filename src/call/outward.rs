@@ -12,6 +12,7 @@ use super::Digest;
 #[serde(default)]
 pub struct Outward {
     pub destinations: Vec<Destination>,
+    /// A service can be sent anything, whatever this says.
     #[serde(rename = "manner")]
     pub request_kind: RequestKind,
     /// Its HTTP method.
@@ -76,6 +77,18 @@ pub struct Destination {
     /// The digest of a URL with its query, which may be a payload.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub whole: Option<Digest>,
+    /// Present for a service that a command reaches by plain TCP.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<Vicinity>,
+}
+
+/// Where a service lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Vicinity {
+    /// On this machine's loopback, or listed under the policy's `network.private`.
+    Near,
+    Far,
 }
 
 impl Destination {
@@ -94,6 +107,11 @@ impl Destination {
     /// `name` or `name:port`.
     pub fn host(host: &str) -> Self {
         Self::new(Self::HOST, host.to_lowercase())
+    }
+
+    /// `host:port`. It has a type of its own, since a yes to downloads from there is no yes to this.
+    pub fn service(endpoint: &str, vicinity: Vicinity) -> Self {
+        Self { service: Some(vicinity), ..Self::new("tcp", endpoint) }
     }
 
     pub fn url(url: &Url) -> Self {

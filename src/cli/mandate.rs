@@ -22,13 +22,16 @@ pub enum MandateCommand {
 #[derive(clap::Args)]
 pub struct Add {
     /// Such as mail_send.
-    #[arg(required_unless_present = "download", requires = "targets")]
+    #[arg(required_unless_present_any = ["download", "connect"], requires = "targets")]
     tool: Option<String>,
     /// Exact, or like *@example.com, *.example.com, origin/fix-* or https://example.com/api/*.
     targets: Vec<String>,
     /// Let commands download from these hosts, with GET and HEAD only, until it is revoked.
     #[arg(long, value_name = "HOST", num_args = 1.., conflicts_with = "tool")]
     download: Vec<String>,
+    /// Let commands connect to these services, on this machine or in `network.private`, until it is revoked.
+    #[arg(long, value_name = "HOST:PORT", num_args = 1.., conflicts_with_all = ["tool", "download", "get_only", "method", "commit"])]
+    connect: Vec<String>,
     /// Only GET and HEAD requests.
     #[arg(long)]
     get_only: bool,
@@ -84,11 +87,16 @@ impl MandateCommand {
 
 impl Add {
     fn request(self) -> Result<NewMandate> {
-        let Self { tool, targets, download, get_only, method, commit, workspace, lasting } = self;
+        let Self { tool, targets, download, connect, get_only, method, commit, workspace, lasting } = self;
         let extent = lasting.extent().unwrap_or(if tool.is_some() { Extent::A_DAY } else { Extent::default() });
         let terms = match tool {
-            Some(tool) => Terms { tool, targets, get_only, method, commit },
-            None => Terms { tool: "command_run".into(), targets: download, get_only: true, method, commit },
+            Some(tool) => Terms { tool, targets, connect: false, get_only, method, commit },
+            None if download.is_empty() => {
+                Terms { tool: "command_run".into(), targets: connect, connect: true, ..Terms::default() }
+            }
+            None => {
+                Terms { tool: "command_run".into(), targets: download, connect: false, get_only: true, method, commit }
+            }
         };
         // `origin` is another place in each repository.
         let workspace = workspace.or_else(|| terms.tool.starts_with("git_").then(|| ".".into()));

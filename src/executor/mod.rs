@@ -36,6 +36,7 @@ use change::{Journal, Locks, SavedChanges, Seen};
 use git::Shadows;
 pub use git::Worktree;
 pub(crate) use git::{check_name as check_git_name, repository_of};
+pub use net::LocalPorts;
 use sandbox::Sandbox;
 pub use sandbox::{LAUNCHER_ARGUMENT, SESSIONS_FOLDER, Support, WorkspaceState, disk_usage, launch};
 pub use secrets::{Detector, NewSecret, SecretInfo, Vault};
@@ -60,6 +61,7 @@ use crate::policy::Policy;
 pub struct Executor {
     pub vault: Arc<Vault>,
     pub servers: upstream::Servers,
+    pub ports: Arc<LocalPorts>,
     clients: net::Clients,
     journal: Journal,
     saved_changes: SavedChanges,
@@ -99,9 +101,12 @@ impl Executor {
         let umask = nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o077));
         nix::sys::stat::umask(umask);
         let sandbox = Arc::new(sandbox);
+        let vault = Arc::new(Vault::open(home)?);
+        let ports = Arc::new(LocalPorts::new(home.endpoint(), vault.clone()));
         Ok(Self {
-            vault: Vault::open(home)?.into(),
-            clients: Default::default(),
+            vault,
+            clients: net::Clients::new(ports.clone()),
+            ports,
 
             _git_isolation: Isolation::start(sandbox.scratch()?),
             journal: Journal::open(home, sandbox.clone())?,

@@ -4,6 +4,7 @@
 
 mod findings;
 mod origin;
+mod ports;
 mod role;
 mod sensitivity;
 mod session_facts;
@@ -45,6 +46,7 @@ pub fn decide(policy: &Policy, session_facts: &SessionFacts, facts: &Facts) -> V
     let may_be_covered = may_be_covered && !(facts.outward.is_some() && facts.objections.iter().any(is_met));
     irreversibility(policy, facts, &mut findings);
     let label = sensitivity::ask(policy, session_facts, facts, &mut findings, &mut charges);
+    ports::ask(facts, &charges.label, &mut findings);
     trajectory::ask(policy, session_facts, facts, &mut findings, &mut charges);
     let is_covered = origin::ask(policy, session_facts, facts, &label, &mut findings, &mut charges) && may_be_covered;
 

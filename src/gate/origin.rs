@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::{Charges, Findings, Provenance, Remedy, SessionFacts, sensitivity};
-use crate::call::{Class, Destination, Facts, Label, Outward, RequestKind, Secrecy, Trust, name_of};
+use crate::call::{Class, Destination, Facts, Label, Outward, RequestKind, Secrecy, Trust, Vicinity, name_of};
 use crate::policy::Policy;
 
 struct Ladder<'a> {
@@ -44,10 +44,12 @@ pub(super) fn ask(
             None => ladder.use_mandate(destination, provenance),
         };
         if !is_granted {
-            open.push(destination.value.clone());
+            open.push(destination);
         }
     }
     let is_settled = open.is_empty() && !aims.is_empty();
+    // The approval of a service lasts for the session, so there is no mandate to ask for.
+    let open: Vec<_> = open.iter().filter(|aim| aim.service.is_none()).map(|aim| aim.value.clone()).collect();
     if !open.is_empty() && findings.class() == Some(Class::R2) && !findings.is_refused() && facts.fault.is_none() {
         findings.suggest(Remedy::AskForMandate { tool: facts.tool.clone(), targets: open });
     }
@@ -95,6 +97,9 @@ impl Ladder<'_> {
             }
             return false;
         }
+        if let Some(vicinity) = destination.service {
+            return self.connect(destination, vicinity, provenance);
+        }
         if self.use_mandate(destination, provenance) {
             return true;
         }
@@ -128,6 +133,18 @@ impl Ladder<'_> {
             _ => (Class::R3, "stranger", "which the person never named, and the session has read untrusted text"),
         };
         self.findings.raise_for(name, class, rule, format!("it goes to {name}, {why}"));
+        false
+    }
+
+    /// Nothing is known of what passes over plain TCP, so who chose the service lowers nothing.
+    fn connect(&mut self, destination: &Destination, vicinity: Vicinity, provenance: &Provenance) -> bool {
+        let name = &destination.value;
+        let (class, rule, why) = match vicinity {
+            Vicinity::Near if self.use_mandate(destination, provenance) => return true,
+            Vicinity::Near => (Class::R2, "service", "where what it does is not judged and cannot be undone"),
+            Vicinity::Far => (Class::R3, "remote-service", "which is neither on this machine nor in `network.private`"),
+        };
+        self.findings.raise_for(name, class, rule, format!("it connects to {name}, {why}"));
         false
     }
 

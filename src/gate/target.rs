@@ -11,7 +11,7 @@ pub(super) fn ask(policy: &Policy, facts: &Facts, findings: &mut Findings) {
     let Some(outward) = &facts.outward else { return };
     for destination in &outward.destinations {
         for rule in destination.names().flat_map(|name| policy.targets().matching(name)) {
-            if rule.on == On::Any || outward.request_kind == RequestKind::Send {
+            if rule.on == On::Any || outward.request_kind == RequestKind::Send || destination.service.is_some() {
                 raise_by(rule, &destination.value, &destination.value, findings);
             }
         }

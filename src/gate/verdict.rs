@@ -121,6 +121,8 @@ pub enum Remedy {
     CauseEffect { effect: String },
     /// Run the command again, with these in `hosts`.
     AllowHosts { hosts: Vec<String> },
+    /// If these are the person's services, run the command again, with them in `connect`.
+    AllowConnect { connect: Vec<String> },
     /// Make the same call, with this as its argument `sanitizer`.
     Sanitize { sanitizer: String },
 }
@@ -141,6 +143,9 @@ impl Remedy {
             }
             Self::Sanitize { sanitizer } => {
                 return format!("You may make the call again with the argument `sanitizer` set to `{sanitizer}`.");
+            }
+            Self::AllowConnect { connect } => {
+                return format!("To reach the person's services, put these in `connect`: {}.", connect.join(", "));
             }
             Self::CauseEffect { effect } => return format!("First make a call that records `{effect}`."),
             Self::AllowHosts { hosts } => return format!("Run it again with these in `hosts`: {}.", hosts.join(", ")),

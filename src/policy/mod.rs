@@ -15,6 +15,7 @@ mod outward;
 mod packages;
 mod paths;
 mod pattern;
+mod ports;
 mod result;
 mod role;
 mod sanitizer;
@@ -26,7 +27,8 @@ mod summary;
 mod terms;
 mod widening;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 pub use command::{Command, Whole};
@@ -41,6 +43,7 @@ pub use outward::{OutwardRules, UNIT};
 pub use packages::{RelativePath, Store, StoreLayout};
 pub use paths::PathRules;
 pub use pattern::Patterns;
+pub use ports::{KnownEndpoints, loopback_ports};
 pub use result::ResultRule;
 pub use role::Role;
 pub use sanitizer::Sanitizer;
@@ -73,6 +76,8 @@ pub struct Policy {
     servers: BTreeMap<String, ServerRule>,
     targets: PathRules,
     outward: OutwardRules,
+    /// Found when a command first needs them.
+    named_ports: OnceLock<BTreeSet<u16>>,
     workspace: Label,
     worktree_only: bool,
 }
@@ -125,6 +130,7 @@ impl Policy {
             servers: BTreeMap::new(),
             targets: PathRules::default(),
             outward: OutwardRules::default(),
+            named_ports: OnceLock::new(),
             workspace: Label::default(),
             worktree_only: false,
         }

@@ -43,7 +43,10 @@ impl OutwardRules {
     }
 
     pub fn covers(&self, facts: &Facts, destination: &Destination) -> bool {
-        self.covered.find(destination).filter_map(|number| self.mandates.get(*number)).any(|terms| terms.admit(facts))
+        self.covered
+            .find(destination)
+            .filter_map(|number| self.mandates.get(*number))
+            .any(|terms| terms.admit(facts, destination))
     }
 
     pub(super) fn add(&mut self, document: &mut Document, check: &mut Checker) {
@@ -129,9 +132,20 @@ impl Budget {
 }
 
 impl Mail {
+    pub fn port(&self) -> u16 {
+        self.port.unwrap_or(match self.security {
+            MailSecurity::Tls => 465,
+            MailSecurity::Starttls => 587,
+            MailSecurity::None => 25,
+        })
+    }
+
+    pub(super) fn is_local(&self) -> bool {
+        self.host == "localhost" || self.host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+    }
+
     fn mistake(&self) -> Option<&'static str> {
-        let is_local = self.host == "localhost" || self.host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
-        if self.security == MailSecurity::None && !is_local {
+        if self.security == MailSecurity::None && !self.is_local() {
             Some("mail goes without TLS only to a server on this machine")
         } else if self.user.is_some() != self.secret.is_some() {
             Some("`user` and `secret` go together")

@@ -294,6 +294,11 @@ pub fn expect(answer: &Value, expected: &str) {
     }
 }
 
+/// One that nothing listens on just now.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
 /// Not a real key, but shaped like one.
 pub fn private_key() -> String {
     format!("-----BEGIN {0}-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n-----END {0}-----\n", "PRIVATE KEY")

@@ -103,11 +103,12 @@ impl Admin {
             files.keep(queue, comparison.new);
         };
         if comparison.old != replaces
-            || !self.sessions.replace_policy(replaces, policy, files.own_folders(&self.home), record)
+            || !self.sessions.replace_policy(replaces, policy.clone(), files.own_folders(&self.home), record)
         {
             let message = "Nothing changed: another policy was activated meanwhile. Compare yours with it again.";
             return Err(Fault::new(Code::Clash, message));
         }
+        self.executor.ports.follow_policy(&policy);
         self.sessions.checkpoint().map(|_| comparison)
     }
 }

@@ -12,6 +12,7 @@ impl Admin {
     pub fn set_secret(&self, person: &str, secret: NewSecret) -> Result<Vec<SecretInfo>> {
         let detail = format!("{} for [{}] by {person}", secret.name, secret.hosts.join(", "));
         let secrets = self.executor.vault.set(secret)?;
+        self.executor.ports.follow_secrets();
         self.sessions.record(None, "secret_set", detail).map(|()| secrets)
     }
 

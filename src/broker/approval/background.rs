@@ -2,11 +2,16 @@
 
 use super::Approvals;
 use crate::broker::session::Note;
-use crate::call::{Destination, Facts, ProposalId, Result};
+use crate::call::{Class, Destination, Facts, ProposalId, Result};
 use crate::gate::{Provenance, SessionFacts};
 
 impl Approvals {
-    pub(in crate::broker) fn background(&self, session: &SessionFacts, facts: &Facts) -> Result<Vec<Note>> {
+    pub(in crate::broker) fn background(
+        &self,
+        session: &SessionFacts,
+        facts: &Facts,
+        class: Option<Class>,
+    ) -> Result<Vec<Note>> {
         let (reading, sources) = self.sessions.with_family(session.session, |family| {
             let root = family.root()?;
             let sources: Vec<_> = root.history.sources.iter().map(|source| source.what.clone()).collect();
@@ -15,7 +20,15 @@ impl Approvals {
         let mut notes = Vec::new();
         let destinations = facts.outward.iter().flat_map(|outward| &outward.destinations);
         for (destination, provenance) in destinations.zip(&session.provenance) {
-            let text = self.origin_of(destination, provenance, reading.first_sight(destination), reading.is_whole)?;
+            let mut text =
+                self.origin_of(destination, provenance, reading.first_sight(destination), reading.is_whole)?;
+            if class == Some(Class::R2) && destination.service.is_some() && provenance.mandate.is_none() {
+                text += &format!(
+                    " Your approval also lets this session's later commands connect to it, for up to a day. \
+                     `grantgate mandate add --connect {}` would let every session.",
+                    destination.value
+                );
+            }
             notes.push(Note { about: destination.value.clone(), text });
         }
         if !reading.recent.is_empty() {

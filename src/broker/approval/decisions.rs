@@ -85,7 +85,11 @@ impl Approvals {
         let proposal = family.open(id)?.proposal.clone();
         if let Some(extent) = allow {
             let workspace = Some(family.session(proposal.session)?.place().clone()).filter(|place| place.is_absolute());
-            self.give_mandate(policy, &person, NewMandate { terms: terms_like(&proposal, facts)?, workspace, extent })?;
+            for terms in terms_like(&proposal, facts)? {
+                self.give_mandate(policy, &person, NewMandate { terms, workspace: workspace.clone(), extent }, None)?;
+            }
+        } else if proposal.class == Some(Class::R2) {
+            self.keep_services(family, &proposal, &person, facts)?;
         }
         if proposal.approvers.contains(&person) && self.identity.has_several_people() {
             let message = format!("{person} has approved {id}: it needs a second person");
@@ -100,6 +104,25 @@ impl Approvals {
         };
         let expires = open.deadline.map(|deadline| deadline.at);
         family.add_approval(id, AuditStep::Decided { decision, by: person, note: None, remedies, expires, signature })
+    }
+
+    /// A server and each run of the tests need the same database, so its approval lasts for the session. It is a
+    /// mandate, so that the person can see it and revoke it.
+    fn keep_services(&self, family: &mut Family, proposal: &Proposal, person: &str, facts: &Facts) -> Result<()> {
+        let policy = &family.rules.policy;
+        let provenance = self.session_facts(family, proposal.session, proposal.origin, facts)?.provenance;
+        let mut targets = Vec::new();
+        for (aim, provenance) in facts.aims().iter().zip(provenance) {
+            if aim.service.is_some() && provenance.mandate.is_none() && !policy.outward().covers(facts, aim) {
+                targets.push(aim.value.clone());
+            }
+        }
+        if !targets.is_empty() {
+            let terms = Terms { tool: facts.tool.clone(), targets, connect: true, ..Terms::default() };
+            let request = NewMandate { terms, workspace: None, extent: Extent::A_DAY };
+            self.give_mandate(policy, person, request, Some(family.root()?.id))?;
+        }
+        Ok(())
     }
 
     /// Only an R3 approval needs to know which of several people decides.
@@ -151,9 +174,12 @@ impl Approvals {
     }
 }
 
-/// The terms that cover calls like this one, and no others.
-fn terms_like(proposal: &Proposal, facts: &Facts) -> Result<Terms> {
-    let targets: Vec<_> = facts.aims().iter().map(|aim| aim.value.clone()).collect();
+/// The terms that cover calls like this one, and no others. A command's services and its hosts get one each.
+fn terms_like(proposal: &Proposal, facts: &Facts) -> Result<Vec<Terms>> {
+    let aims = facts.aims();
+    let [targets, services] = [false, true].map(|is_service| {
+        aims.iter().filter(|aim| aim.service.is_some() == is_service).map(|aim| aim.value.clone()).collect::<Vec<_>>()
+    });
     let refuse =
         |why| Err(Fault::new(Code::InvalidRequest, format!("{} can only be approved once: {why}", proposal.id)));
     if proposal.class != Some(Class::R2) || proposal.origin != Origin::Agent {
@@ -164,7 +190,14 @@ fn terms_like(proposal: &Proposal, facts: &Facts) -> Result<Terms> {
     }
     let get_only = facts.outward.as_ref().is_some_and(|outward| outward.request_kind != RequestKind::Send);
     let method = facts.outward.as_ref().and_then(|outward| outward.method.clone()).filter(|_| !get_only);
-    Ok(Terms { tool: facts.tool.clone(), targets, get_only, method, commit: None })
+    let mut all = Vec::new();
+    if !targets.is_empty() || services.is_empty() {
+        all.push(Terms { tool: facts.tool.clone(), targets, get_only, method, ..Terms::default() });
+    }
+    if !services.is_empty() {
+        all.push(Terms { tool: facts.tool.clone(), targets: services, connect: true, ..Terms::default() });
+    }
+    Ok(all)
 }
 
 fn not_pending(proposal: &Proposal) -> Fault {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -13,6 +14,7 @@ use crate::call::pattern::Index;
 use crate::call::{
     Code, Context, Deadline, Destination, Facts, Fault, Json, MandateId, Result, SessionId, Timestamp, count,
 };
+use crate::executor::LocalPorts;
 use crate::gate::SessionFacts;
 use crate::ledger::{Ledger, Origin, Table};
 use crate::policy::{Policy, Terms};
@@ -44,6 +46,9 @@ pub struct Mandate {
     #[serde(flatten)]
     pub terms: Terms,
     pub workspace: Option<PathBuf>,
+    /// Only for this session and those below it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<SessionId>,
     pub uses_left: Option<u32>,
     pub expires: Option<Timestamp>,
     pub given: Timestamp,
@@ -58,6 +63,8 @@ impl Mandate {
     /// How far it reaches, its expiry aside, in plain words.
     pub fn bounds(&self) -> Vec<String> {
         let bounds = [
+            self.terms.connect.then(|| "plain TCP".into()),
+            self.session.map(|id| format!("in session {id}")),
             self.terms.get_only.then(|| "GET and HEAD only".into()),
             self.terms.method.as_ref().map(|method| format!("{method} only")),
             self.terms.commit.as_ref().map(|id| format!("commit {id}")),
@@ -69,17 +76,18 @@ impl Mandate {
 }
 
 /// Those in force.
-#[derive(Default)]
 pub(super) struct Mandates {
     all: BTreeMap<MandateId, (Mandate, Option<Deadline>)>,
     index: Index<MandateId>,
     last: MandateId,
+    /// Is told of each, so that no job publishes a port that one names.
+    ports: Arc<LocalPorts>,
 }
 
 impl Mandates {
-    pub fn load(ledger: &Ledger) -> Result<Self> {
+    pub fn load(ledger: &Ledger, ports: Arc<LocalPorts>) -> Result<Self> {
         let last = ledger.read().get(Table::Setting, "last_mandate")?.unwrap_or_default();
-        let mut mandates = Self { last, ..Self::default() };
+        let mut mandates = Self { all: BTreeMap::new(), index: Index::default(), last, ports };
         for mandate in ledger.read().all(Table::Mandate)? {
             mandates.insert(mandate);
         }
@@ -91,14 +99,16 @@ impl Mandates {
         for target in &mandate.terms.targets {
             self.index.insert(target, id);
         }
+        self.ports.add_mandate(id, &mandate.terms.targets);
         let deadline = mandate.expires.map(|at| Deadline::resume(at, at.since(mandate.given)));
         self.all.insert(id, (mandate, deadline));
     }
 
-    fn covering(&self, place: &Path, facts: &Facts, destination: &Destination) -> Option<MandateId> {
+    fn covering(&self, place: &Path, root: SessionId, facts: &Facts, destination: &Destination) -> Option<MandateId> {
         self.index.find(destination).copied().find(|id| {
             self.all.get(id).is_some_and(|(mandate, deadline)| {
-                mandate.terms.admit(facts)
+                mandate.terms.admit(facts, destination)
+                    && mandate.session.is_none_or(|session| session == root)
                     && mandate.workspace.as_ref().is_none_or(|folder| place.starts_with(folder))
                     && !deadline.is_some_and(|deadline| deadline.has_passed())
             })
@@ -110,6 +120,7 @@ impl Mandates {
         for target in &mandate.terms.targets {
             self.index.remove(target, &id);
         }
+        self.ports.remove_mandate(id);
         let mut queue = ledger.write();
         queue.remove(Table::Mandate, id);
         queue.event(None, "mandate_ended", format!("{id} {how}"));
@@ -126,11 +137,18 @@ impl Mandates {
 
 impl Approvals {
     pub fn add_mandate(&self, person: &str, request: NewMandate) -> Result<Mandate> {
-        let mandate = self.give_mandate(&self.sessions.policy(), person, request)?;
+        let mandate = self.give_mandate(&self.sessions.policy(), person, request, None)?;
         self.sessions.commit().map(|()| mandate)
     }
 
-    pub(super) fn give_mandate(&self, policy: &Policy, person: &str, request: NewMandate) -> Result<Mandate> {
+    /// `session` is the root of the one family that it is for.
+    pub(super) fn give_mandate(
+        &self,
+        policy: &Policy,
+        person: &str,
+        request: NewMandate,
+        session: Option<SessionId>,
+    ) -> Result<Mandate> {
         let terms = request.terms.checked().map_err(|why| Fault::new(Code::InvalidRequest, why))?;
         if !policy.declares(&terms.tool) {
             return Err(Fault::new(Code::InvalidRequest, format!("no tool is called `{}`", terms.tool)));
@@ -145,6 +163,7 @@ impl Approvals {
             id: Some(id),
             terms,
             workspace,
+            session,
             uses_left: request.extent.uses.map(u32::from),
             expires: request.extent.seconds.map(|seconds| given.after(Duration::from_secs(seconds.into()))),
             given,
@@ -161,12 +180,14 @@ impl Approvals {
     /// Those that were given by command, then those in the policy.
     pub fn mandates(&self) -> Vec<Mandate> {
         self.expire_mandates();
+        self.end_mandates_of_ended_sessions();
         let mut all: Vec<_> = self.mandates.lock().all.values().map(|(mandate, _)| mandate.clone()).collect();
         for terms in &self.sessions.policy().outward().mandates {
             all.push(Mandate {
                 id: None,
                 terms: terms.clone(),
                 workspace: None,
+                session: None,
                 uses_left: None,
                 expires: None,
                 given: Timestamp::default(),
@@ -187,6 +208,15 @@ impl Approvals {
         self.mandates.lock().end_all(&self.ledger, is_due, "expired");
     }
 
+    /// They cover nothing any more, since such a session makes no calls.
+    fn end_mandates_of_ended_sessions(&self) {
+        let mut ended: BTreeSet<_> =
+            self.mandates.lock().all.values().filter_map(|(mandate, _)| mandate.session).collect();
+        ended.retain(|id| self.sessions.get(*id).is_ok_and(|session| session.has_ended));
+        let has_ended = |mandate: &Mandate, _| mandate.session.is_some_and(|id| ended.contains(&id));
+        self.mandates.lock().end_all(&self.ledger, has_ended, "ended with its session");
+    }
+
     /// All that the gate is told of a session for one call, with the mandates that cover its aims.
     pub(in crate::broker) fn session_facts(
         &self,
@@ -200,10 +230,10 @@ impl Approvals {
             return Ok(facts);
         }
         facts.provenance = family.provenance(id, call)?;
-        let place = family.session(id)?.place();
+        let session = family.session(id)?;
         let mandates = self.mandates.lock();
         for (provenance, aim) in facts.provenance.iter_mut().zip(call.aims().iter()) {
-            provenance.mandate = mandates.covering(place, call, aim);
+            provenance.mandate = mandates.covering(session.place(), session.root, call, aim);
         }
         Ok(facts)
     }

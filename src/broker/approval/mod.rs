@@ -18,6 +18,7 @@ pub use review::{Pulse, Review};
 use crate::broker::identity::{Identity, Person};
 use crate::broker::session::{OpenProposal, Sessions};
 use crate::call::Result;
+use crate::executor::LocalPorts;
 use crate::ledger::{Ledger, Stage};
 
 pub struct Approvals {
@@ -28,8 +29,13 @@ pub struct Approvals {
 }
 
 impl Approvals {
-    pub(super) fn load(ledger: Arc<Ledger>, identity: Arc<Identity>, sessions: Arc<Sessions>) -> Result<Self> {
-        let mandates = Mutex::new(Mandates::load(&ledger)?);
+    pub(super) fn load(
+        ledger: Arc<Ledger>,
+        identity: Arc<Identity>,
+        sessions: Arc<Sessions>,
+        ports: Arc<LocalPorts>,
+    ) -> Result<Self> {
+        let mandates = Mutex::new(Mandates::load(&ledger, ports)?);
         Ok(Self { ledger, identity, sessions, mandates })
     }
 

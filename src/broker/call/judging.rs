@@ -112,7 +112,7 @@ impl Calls {
                 let waiting = Waiting {
                     call: submission.call.clone(),
                     reason: submission.reason.clone(),
-                    background: self.approvals.background(&session_facts, &prepared.facts)?,
+                    background: self.approvals.background(&session_facts, &prepared.facts, verdict.class)?,
                     preview: prepared.preview(),
                 };
                 self.sessions.payloads.keep_waiting(id, &waiting)?;

@@ -1,4 +1,4 @@
-//! Which addresses lie on the public internet. Pure.
+//! Which addresses lie on the public internet, and which are link-local. Pure.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -38,6 +38,29 @@ const SPECIAL_V6: [Ipv6Net; 4] = [
     v6(0x2002, 0, 16),     // 6to4
     v6(0x3fff, 0, 20),     // documentation
 ];
+
+/// The prefix under which a gateway translates to IPv4.
+const NAT64: Ipv6Net = v6(0x64, 0xff9b, 96);
+
+/// Where clouds serve a machine's credentials outside the link-local ranges: Alibaba, Azure, AWS and Google.
+const METADATA: [IpAddr; 4] = [
+    IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)),
+    IpAddr::V4(Ipv4Addr::new(168, 63, 129, 16)),
+    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
+    IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)),
+];
+
+/// In any form. A cloud's metadata service counts too.
+pub fn is_link_local(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        address if METADATA.contains(&address) => true,
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) if NAT64.contains(&address) => {
+            is_link_local(Ipv4Addr::from_bits(address.to_bits() as u32).into())
+        }
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    }
+}
 
 pub fn is_public(address: IpAddr) -> bool {
     match address {

@@ -11,19 +11,22 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{Certificate, Request, Response, redirect, retry};
 use url::{Host, Url};
 
-use super::Endpoint;
 use super::address::is_public;
+use super::{Endpoint, LocalPorts};
 use crate::call::{Code, Context, Fault, Result};
 use crate::policy::Policy;
 
 const CONNECT_TIME: Duration = Duration::from_secs(20);
 
 /// Keeps the client of the policy in force, with its open connections.
-#[derive(Default)]
-pub struct Clients(Mutex<Option<Arc<Client>>>);
+pub struct Clients {
+    current: Mutex<Option<Arc<Client>>>,
+    ports: Arc<LocalPorts>,
+}
 
 pub struct Client {
     policy: Arc<Policy>,
+    pub ports: Arc<LocalPorts>,
     /// Each is built when it is first needed, since that reads the system's certificates.
     built: Mutex<HashMap<Route, reqwest::Client>>,
 }
@@ -48,10 +51,15 @@ impl From<Fault> for Failure {
 }
 
 impl Clients {
+    pub fn new(ports: Arc<LocalPorts>) -> Self {
+        Self { current: Mutex::default(), ports }
+    }
+
     pub fn under(&self, policy: &Arc<Policy>) -> Arc<Client> {
-        let mut client = self.0.lock();
+        let mut client = self.current.lock();
         client.take_if(|client| !Arc::ptr_eq(&client.policy, policy));
-        client.get_or_insert_with(|| Arc::new(Client { policy: policy.clone(), built: Mutex::default() })).clone()
+        let new = || Client { policy: policy.clone(), ports: self.ports.clone(), built: Mutex::default() };
+        client.get_or_insert_with(|| new().into()).clone()
     }
 }
 
@@ -59,6 +67,10 @@ impl Client {
     /// The endpoints that may be loopback or private.
     pub fn private(&self) -> impl Iterator<Item = Endpoint> {
         self.policy.network().private.iter().filter_map(|text| Endpoint::parse(text))
+    }
+
+    pub fn has_proxy(&self) -> bool {
+        self.policy.network().proxy.is_some()
     }
 
     fn is_private(&self, url: &Url) -> bool {
@@ -89,7 +101,10 @@ impl Client {
         let url = request.url().clone();
         self.check(&url)?;
         let route = Route { is_private: self.is_private(&url), is_pooled: request.method().is_safe() };
-        let is_proxied = !route.is_private && self.policy.network().proxy.is_some();
+        if let Some(port) = url.port().filter(|port| route.is_private && self.policy.named_ports().contains(port)) {
+            self.ports.refuse_published(port)?;
+        }
+        let is_proxied = !route.is_private && self.has_proxy();
         // The operator's proxy does the dialling, and may know names that this machine does not.
         if let Some(name) = url.domain().filter(|_| is_proxied)
             && public_addresses(name).await.is_err_and(|error| error.is::<NotPublic>())

@@ -9,7 +9,7 @@ use url::{Host, Url};
 pub struct Endpoint {
     pub host: Host,
     /// Without one, it stands for 80 in HTTP and 443 in HTTPS.
-    port: Option<u16>,
+    pub port: Option<u16>,
 }
 
 impl Endpoint {
@@ -44,7 +44,11 @@ impl Endpoint {
             Host::Ipv6(address) if address.is_loopback() => (*address).into(),
             _ => return Vec::new(),
         };
-        self.port.map_or(vec![80, 443], |port| vec![port]).into_iter().map(|port| (address, port).into()).collect()
+        self.ports().into_iter().map(|port| (address, port).into()).collect()
+    }
+
+    pub(super) fn ports(&self) -> Vec<u16> {
+        self.port.map_or(vec![80, 443], |port| vec![port])
     }
 }
 

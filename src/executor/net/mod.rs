@@ -1,16 +1,20 @@
-//! The one HTTP client that goes out, the proxy through which commands use it, and mail.
+//! The one HTTP client that goes out, the proxy through which commands use it, their plain TCP to the
+//! person's services, and mail.
 //!
-//! The client and the proxy run on a thread of their own, which starts when it is first needed.
+//! All but mail run on a thread of their own, which starts when it is first needed.
 
 mod address;
 mod authority;
 mod client;
 mod endpoint;
 mod outlet;
+mod ports;
 mod proxy;
 mod relay;
 mod reply;
+mod service;
 pub mod smtp;
+mod tunnel;
 
 use std::sync::LazyLock;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -20,11 +24,15 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use tokio::runtime::Handle;
 use tokio_rustls::rustls::crypto::CryptoProvider;
 
+pub use address::is_link_local;
 pub use client::{Client, Clients, Failure, causes};
 pub use endpoint::Endpoint;
-pub use outlet::Outlet;
+pub use outlet::{Outlet, PROXY_PORT};
+pub use ports::{LocalPorts, NamedPorts, Publication};
 pub use relay::Relay;
 pub use reply::{Reply, exchange, readable};
+pub use service::Service;
+pub use tunnel::Tunnels;
 
 use crate::call::{Cancel, Code, Context, Fault, Result};
 

@@ -11,7 +11,7 @@ use crate::executor::sandbox::{Gateway, Sandbox};
 use crate::executor::workspace::Scratch;
 
 /// Above the ports that the kernel hands out, so that no test's listener wants it.
-const PROXY_PORT: u16 = 61080;
+pub const PROXY_PORT: u16 = 61080;
 
 pub struct Outlet {
     proxy: Arc<Proxy>,

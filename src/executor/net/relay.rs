@@ -29,7 +29,7 @@ pub struct Relay {
     /// Absent for an upstream server.
     view: Option<View>,
     vault: Arc<Vault>,
-    /// Absent without hosts, where nothing is sent.
+    /// Absent without hosts or services, where nothing is sent.
     detector: Option<Detector>,
     /// The stored secrets that the grant was bound to, by name and place.
     pub secrets: Vec<String>,

@@ -54,12 +54,8 @@ fn connect(server: &Mail, network: &Network, vault: &Vault) -> Result<SmtpConnec
         }
         builder.build().or_fault(Code::MailFailed, &failed)
     };
-    let (port, wrapped) = match server.security {
-        MailSecurity::Tls => (465, Some(tls()?)),
-        MailSecurity::Starttls => (587, None),
-        MailSecurity::None => (25, None),
-    };
-    let address = (server.host.as_str(), server.port.unwrap_or(port));
+    let wrapped = (server.security == MailSecurity::Tls).then(tls).transpose()?;
+    let address = (server.host.as_str(), server.port());
     let hello = ClientId::default();
     let mut connection = SmtpConnection::connect(address, Some(TIMEOUT), &hello, wrapped.as_ref(), None)
         .or_fault(Code::MailFailed, &failed)?;

@@ -185,9 +185,10 @@ impl<'a> Names<'a> {
         self.parts.clients.under(self.policy())
     }
 
-    pub(super) fn relay(&self, hosts: Vec<Endpoint>) -> Relay {
-        let detector = (!hosts.is_empty()).then(|| self.detector());
-        Relay::new(hosts, self.client(), self.parts.vault, detector, &self.view)
+    /// What a command's network is made of. `is_outward` if anything can leave through it.
+    pub(super) fn network(&self, hosts: Vec<Endpoint>, is_outward: bool) -> (Relay, View) {
+        let detector = is_outward.then(|| self.detector());
+        (Relay::new(hosts, self.client(), self.parts.vault, detector, &self.view), self.view.clone())
     }
 
     pub(super) fn starts_servers(&self) -> bool {

@@ -27,9 +27,12 @@ const NETWORK: &[&str] = &[
     "no such host",
     "failed to lookup address",
     "dial tcp",
+    "could not translate host name",
 ];
 const TEST_FOLDERS: &[&str] = &["test", "tests", "__tests__", "spec", "testdata", "fixtures"];
 const REFUSED: &[&str] = &["permission denied", "operation not permitted", "eacces", "eperm", "read-only file system"];
+
+const LOGIN_REFUSED: &[&str] = &["password", "authenticat", "access denied", "wrongpass", "role \"", "database"];
 
 const MISSING: &[&str] = &["no such file", "enoent", "(os error 2)", "cannot find", "does not exist"];
 
@@ -63,12 +66,12 @@ pub fn for_failure(output: &str, level: Level, confined: &Confined) -> Vec<Strin
     let mut hints = Vec::new();
     if says(NETWORK) {
         hints.push(
-            "The sandbox reaches only the call's `hosts`, by HTTP and HTTPS, with programs that use $https_proxy."
+            "The sandbox reaches only the call's `hosts`, by HTTP and HTTPS, with programs that use $https_proxy, and each `host:port` in its `connect`, by plain TCP."
                 .into(),
         );
     }
     if says(&["connection refused", "econnrefused", "couldn't connect to server", "could not connect to server"]) {
-        hints.push("A command reaches only the ports and sockets that it has opened itself, and a server ends with its command: start the server in the same command, and wait until it listens.".into());
+        hints.push("A command reaches only its own servers, those of this session's jobs, and the `host:port`s in its `connect`. Start a server of your own with `background`, and wait until it listens. Name a service of the person's in `connect`.".into());
     }
     let is_about_git = says(&[
         ".lock'",
@@ -183,9 +186,14 @@ pub fn for_stand_ins(output: &str, read: &BTreeSet<PathBuf>, stand_ins: &StandIn
 
 fn for_dotenv(output: &str, real: &Path, stand_in: &StandIn) -> String {
     // The variables that the output tells of come first.
+    // A service that refuses a login names neither the variable nor the password.
+    let lowercase = output.to_lowercase();
+    let is_about_login = LOGIN_REFUSED.iter().any(|sign| lowercase.contains(sign));
     let mut variables: Vec<_> = stand_in.placeholders.iter().collect();
     variables.sort_by_cached_key(|(name, placeholder)| {
-        (!output.contains(&*String::from_utf8_lossy(placeholder)), !output.contains(name))
+        let placeholder = String::from_utf8_lossy(placeholder);
+        let is_login = placeholder.contains("://") && placeholder.contains('@') || name.to_lowercase().contains("pass");
+        (!output.contains(&*placeholder), !output.contains(name), !(is_about_login && is_login))
     });
     let names: Vec<_> = variables.iter().take(MAX_VARIABLES).map(|(name, _)| name.as_str()).collect();
     let entry = serde_json::json!([format!("{}:{}", shown(real), names.first().copied().unwrap_or_default())]);

@@ -1,10 +1,14 @@
 //! `command_run`. The policy chooses the program, the sandbox confines it, and the gate judges what
 //! it changed. The command's text is never read for safety.
 
+mod connect;
 mod downloads;
 mod hints;
+mod network;
+mod ports;
 mod report;
 mod tested;
+mod unreached;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,7 +16,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use downloads::Downloads;
+use network::{Network, Wanted};
 use report::CommandReport;
 
 use super::progress::Progress;
@@ -20,7 +24,6 @@ use super::run::Run;
 use super::scope::{Names, Scope};
 use super::{Action, ApplyChanges, Arguments, OneOrMany, apply_changes};
 use crate::call::{Access, Code, Digest, Facts, Fault, Format, Preview, Result};
-use crate::executor::net::Relay;
 use crate::executor::sandbox::{Program, Ran};
 use crate::executor::view::Confined;
 use crate::executor::workspace::{View, shown};
@@ -29,7 +32,7 @@ use crate::policy::{Limit, Source};
 /// The kernel's limit on one argument.
 const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
 
-/// Run a declared command in a sandbox, with no standard input, and no network but `hosts`. What it changes in
+/// Run a declared command in a sandbox, with no standard input, and no network but `hosts` and `connect`. What it changes in
 /// the workspace is applied when it ends, and listed in `changes`. Processes that it leaves running
 /// are killed. Secrets in files such as `.env` are placeholders for it, other credential files do not
 /// exist, and git is read-only.
@@ -46,6 +49,10 @@ pub struct CommandRun {
     timeout_s: Option<u64>,
     /// Hosts that it may download from, as `name` or `name:port`. The result names any that it lacked.
     hosts: Option<OneOrMany>,
+    /// The person's services, such as a database, that it may reach by TCP, as `host:port`. Asks once in a session.
+    connect: Option<OneOrMany>,
+    /// Its ports to publish on the person's localhost, for their browser. Your own commands need none.
+    ports: Option<Vec<i64>>,
 }
 
 struct Running {
@@ -64,7 +71,7 @@ pub struct Invocation {
     timeout: Duration,
     /// It is a test command, and runs the whole suite.
     runs_tests: bool,
-    relay: Relay,
+    network: Network,
 }
 
 impl Arguments for CommandRun {
@@ -107,8 +114,10 @@ impl Arguments for CommandRun {
         let runs_tests = declared.runs_all_tests(words)
             && (self.cwd.is_none() || shown(&cwd) == declared.cwd.as_deref().unwrap_or("."));
         let argv = [declared.run.as_slice(), words].concat();
-        let relay = downloads::resolve(OneOrMany::list(self.hosts.as_ref()), &argv, names, facts)?;
-        facts.state = Digest::of_value(&(&argv, shown(&cwd), &relay.secrets));
+        let [hosts, connect] = [&self.hosts, &self.connect].map(|list| OneOrMany::list(list.as_ref()));
+        let wanted = Wanted { hosts, connect, ports: self.ports.as_deref().unwrap_or_default() };
+        let network = Network::resolve(wanted, &argv, names, facts)?;
+        facts.state = Digest::of_value(&(&argv, shown(&cwd), network.secrets()));
         Ok(Invocation {
             name: self.name.clone(),
             argv,
@@ -117,7 +126,7 @@ impl Arguments for CommandRun {
             cwd,
             timeout: Duration::from_secs(seconds),
             runs_tests,
-            relay,
+            network,
         })
     }
 
@@ -142,33 +151,31 @@ impl Action for Running {
     }
 
     fn preview(&self) -> Preview {
-        let Invocation { name, argv, declared_words, cwd, relay, .. } = &self.invocation;
-        let hosts: Vec<_> = relay.hosts.iter().map(ToString::to_string).collect();
+        let Invocation { name, argv, declared_words, cwd, network, .. } = &self.invocation;
         let mut headline = format!("Run {name}");
         if !cwd.as_os_str().is_empty() {
             headline += &format!(" in {}", shown(cwd));
         }
-        if !hosts.is_empty() {
-            headline += &format!(", with downloads from {}", hosts.join(", "));
-        }
         let (program, words) = argv.split_at_checked(*declared_words).unwrap_or_default();
-        Preview::new(headline)
-            .with("Program", Format::Text, program.join(" "))
-            .with("Arguments", Format::Text, words.join("\n"))
-            .with("Stored secrets that the broker adds", Format::Text, relay.secrets.join("\n"))
+        let preview = Preview::new(headline).with("Program", Format::Text, program.join(" ")).with(
+            "Arguments",
+            Format::Text,
+            words.join("\n"),
+        );
+        network.describe(preview)
     }
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
         run.keep_script(&self.view, &self.invocation.script())?;
-        let Invocation { argv, fallback, cwd, timeout, runs_tests, relay, .. } = self.invocation;
+        let Invocation { argv, fallback, cwd, timeout, runs_tests, network, .. } = self.invocation;
         let confined = run.confine(&self.view)?;
         let tree_before = runs_tests.then(|| tested::tree(&confined, run.cancel));
         let session = Some(self.view.clearance.session);
         let mut program = Program { fallback, session, cwd, timeout, ..Program::new(&self.view.policy, argv) };
-        let downloads = Downloads::open(relay, run.sandbox(), &mut program)?;
+        let network = network.open(run, &mut program)?;
         let ran = confined.run(program, run.cancel)?;
 
-        let report = CommandReport::new(&ran, &confined, downloads);
+        let report = CommandReport::new(&ran, &confined, network);
         Ok(EndedCommand { ran, confined, report, tree_before }.land(run))
     }
 }

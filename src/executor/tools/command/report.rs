@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use super::downloads::Downloads;
 use super::hints;
+use super::network::OpenNetwork;
 use crate::call::{Code, Fault, Json, Result, Status, count};
 use crate::executor::change::{Lock, Step, Transaction};
 use crate::executor::sandbox::{Exit, Ran};
@@ -15,7 +15,6 @@ use crate::executor::tools::done::Done;
 use crate::executor::tools::run::Run;
 use crate::executor::view::{Collected, Confined, Withheld};
 use crate::executor::workspace::{View, shown};
-use crate::gate::Remedy;
 use crate::ledger::{Proposal, Stage};
 
 pub struct CommandReport {
@@ -32,7 +31,7 @@ pub struct LockedChanges {
 }
 
 impl CommandReport {
-    pub fn new(ran: &Ran, confined: &Confined, downloads: Downloads) -> Self {
+    pub fn new(ran: &Ran, confined: &Confined, network: OpenNetwork) -> Self {
         let stdout = ran.stdout.text();
         let stderr = ran.stderr.text();
         let (exit_code, error) = match &ran.exit {
@@ -43,7 +42,12 @@ impl CommandReport {
             Exit::Killed(fault) => (None, Some(Fault::new(fault.code, format!("{fault}. No source file was changed")))),
         };
         let output = if error.is_some() { [stdout.as_str(), &stderr].join("\n") } else { String::new() };
-        let (hosts, mut notes) = downloads.close(&output);
+        let mut result = Map::from_iter([
+            ("exit_code".into(), json!(exit_code)),
+            ("stdout".into(), stdout.into()),
+            ("stderr".into(), stderr.into()),
+        ]);
+        let mut notes = network.close(ran, &output, &mut result);
         notes.extend(hints::for_failure(&output, ran.level, confined));
         if error.is_some() {
             notes.extend(hints::for_stand_ins(&output, &ran.stand_ins_read, &confined.stand_ins));
@@ -51,14 +55,6 @@ impl CommandReport {
         if !ran.left_behind.is_empty() {
             let names = ran.left_behind.join(", ");
             notes.push(format!("The command left processes running ({names}), and they were ended with it. To keep a program running, start it with `background`, and without `&`."));
-        }
-        let mut result = Map::from_iter([
-            ("exit_code".into(), json!(exit_code)),
-            ("stdout".into(), stdout.into()),
-            ("stderr".into(), stderr.into()),
-        ]);
-        if !hosts.is_empty() {
-            result.insert("remedies".into(), json!([Remedy::AllowHosts { hosts }]));
         }
         for (name, dropped) in [("stdout_dropped", ran.stdout.dropped), ("stderr_dropped", ran.stderr.dropped)] {
             if dropped > 0 {

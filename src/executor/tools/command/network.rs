@@ -1,0 +1,161 @@
+//! A command's network, of `hosts`, `connect` and `ports`: what the gate and the person are told of it, and what
+//! the result says of it.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+
+use super::unreached::Unreached;
+use super::{connect, downloads, ports};
+use crate::call::{Destination, Facts, Format, Label, Outward, Preview, RequestKind, Result, Secrecy, Trust};
+use crate::executor::net::{Outlet, Publication, Relay, Service, Tunnels};
+use crate::executor::sandbox::{Exit, Program, Ran};
+use crate::executor::tools::run::Run;
+use crate::executor::tools::scope::Names;
+use crate::executor::workspace::View;
+use crate::gate::Remedy;
+
+/// As the call has it.
+pub struct Wanted<'a> {
+    pub hosts: &'a [String],
+    pub connect: &'a [String],
+    pub ports: &'a [i64],
+}
+
+pub struct Network {
+    relay: Relay,
+    services: Vec<Service>,
+    ports: Vec<u16>,
+    view: View,
+}
+
+/// The network of a command that runs. Dropping it ends every connection.
+pub struct OpenNetwork {
+    outlet: Outlet,
+    tunnels: Tunnels,
+    publication: Arc<Publication>,
+    services: Vec<Service>,
+    urls: Vec<String>,
+    view: View,
+}
+
+impl Network {
+    /// Makes the call an outward one, if it has hosts or services.
+    pub fn resolve(wanted: Wanted, argv: &[String], names: &Names, facts: &mut Facts) -> Result<Self> {
+        let client = names.client();
+        let hosts = downloads::parse(wanted.hosts)?;
+        let services = connect::parse(wanted.connect, &client)?;
+        let ports = ports::parse(wanted.ports)?;
+        let is_outward = !hosts.is_empty() || !services.is_empty();
+        let (relay, view) = names.network(hosts, is_outward);
+        ports::add_facts(&ports, &client.ports, &view, facts)?;
+        if is_outward {
+            let hosts = relay.hosts.iter().map(|host| Destination::host(&host.to_string()));
+            let command = std::mem::take(&mut facts.targets);
+            let credential = relay.credential_in([wanted.hosts, wanted.connect, argv].concat().join("\n").as_bytes());
+            facts.set_outward(Outward {
+                destinations: services.iter().map(Service::destination).chain(hosts).collect(),
+                request_kind: if relay.hosts.is_empty() { RequestKind::Send } else { RequestKind::Download },
+                credential,
+                ..Outward::default()
+            });
+            facts.targets.extend(command);
+            let is_public = relay.secrets.is_empty() && services.is_empty();
+            facts.gives = Label::of(Trust::Untrusted, if is_public { Secrecy::Public } else { Secrecy::Internal });
+            connect::object(&services, &client.ports.forbidden(&view)?, facts);
+            connect::check(&services, &relay, &ports)?;
+            downloads::check(&relay)?;
+        }
+        Ok(Self { relay, services, ports, view })
+    }
+
+    /// The stored secrets that the grant is bound to.
+    pub fn secrets(&self) -> &[String] {
+        &self.relay.secrets
+    }
+
+    /// Where the person finds the published ports. [`ports::WARNING`] belongs beside them.
+    pub fn urls(&self) -> Vec<String> {
+        self.ports.iter().copied().map(ports::url).collect()
+    }
+
+    /// Adds itself to a command's preview.
+    pub fn describe(&self, mut preview: Preview) -> Preview {
+        let hosts: Vec<_> = self.relay.hosts.iter().map(ToString::to_string).collect();
+        let mut services: Vec<_> = self.services.iter().map(ToString::to_string).collect();
+        services.dedup();
+        if !services.is_empty() {
+            preview.headline += &format!(", with a connection to {}", services.join(", "));
+        }
+        if !hosts.is_empty() {
+            preview.headline += &format!(", with downloads from {}", hosts.join(", "));
+        }
+        let with_warning = |lines: Vec<String>, warning: &str| {
+            if lines.is_empty() { String::new() } else { format!("{}\n{warning}", lines.join("\n")) }
+        };
+        preview
+            .with("Services that it connects to", Format::Text, with_warning(services, connect::WARNING))
+            .with("Pages that it publishes", Format::Text, with_warning(self.urls(), ports::WARNING))
+            .with("Stored secrets that the broker adds", Format::Text, self.relay.secrets.join("\n"))
+    }
+
+    /// Gives it to a program.
+    pub fn open(self, run: &Run, program: &mut Program) -> Result<OpenNetwork> {
+        let urls = self.urls();
+        let Self { relay, services, ports, view } = self;
+        let local = relay.client.ports.clone();
+        let publication = ports::open(&ports, &local, &view, run.cancel, program)?;
+        let (outlet, mut gateway) = downloads::open(relay, &services, run.sandbox(), program)?;
+        let tunnels = Tunnels::open(&services, local, view.clone(), &mut gateway);
+        program.gateway = Some(gateway);
+        Ok(OpenNetwork { outlet, tunnels, publication, services, urls, view })
+    }
+}
+
+impl OpenNetwork {
+    /// Adds `urls` and `remedies` to a command's result, and gives notes on all that was refused.
+    pub fn close(self, ran: &Ran, output_of_failure: &str, result: &mut Map<String, Value>) -> Vec<String> {
+        if matches!(ran.exit, Exit::Exited(_)) {
+            self.tunnels.flush();
+        }
+        let mut notes = Vec::new();
+        if let Some(why) = self.publication.withdrawn.get() {
+            notes.push(format!("It was stopped because {why}. Run it again on another port."));
+        }
+        if !self.urls.is_empty() {
+            result.insert("urls".into(), json!(self.urls));
+            notes.push(format!("It had published {}. {}", self.urls.join(", "), ports::WARNING));
+        }
+        let remedies = self.remedies(ran, output_of_failure, &mut notes);
+        if !remedies.is_empty() {
+            result.insert("remedies".into(), json!(remedies));
+        }
+        notes.extend(self.outlet.relay().faults().into_iter().map(|fault| format!("The proxy says: {fault}.")));
+        notes.extend(self.tunnels.faults().into_iter().map(|fault| format!("A connection was closed: {fault}.")));
+        notes
+    }
+
+    fn remedies(&self, ran: &Ran, output_of_failure: &str, notes: &mut Vec<String>) -> Vec<Remedy> {
+        let relay = self.outlet.relay();
+        let forbidden = relay.client.ports.forbidden(&self.view).unwrap_or_default();
+        let unreached = Unreached::find(output_of_failure, &ran.refused, relay, &self.services, &forbidden);
+        let mut remedies = Vec::new();
+        if !unreached.hosts.is_empty() {
+            let hosts = Vec::from_iter(unreached.hosts);
+            let listed = hosts.join(", ");
+            notes
+                .push(format!("It could not reach {listed}. If it needs to, run it again with that added to `hosts`."));
+            remedies.push(Remedy::AllowHosts { hosts });
+        }
+        if !unreached.services.is_empty() {
+            let connect = Vec::from_iter(unreached.services);
+            notes.push(format!(
+                "It could not reach {}. If that is a service of the person's, such as a database, run it again with \
+                 that in `connect`, and have it use TCP. `hosts` carries only HTTP downloads.",
+                connect.join(", ")
+            ));
+            remedies.push(Remedy::AllowConnect { connect });
+        }
+        remedies
+    }
+}

@@ -1,0 +1,96 @@
+//! What a failed command wanted to reach, and whether `hosts` or `connect` would get it there. A program dials
+//! loopback without the proxy, so mostly only its complaint shows this. These are guesses, and decide nothing.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::executor::net::{Endpoint, NamedPorts, Relay, Service};
+
+const MAX_NAMED: usize = 4;
+
+/// How clients say that they found no server, or one that speaks only HTTP.
+const NO_SERVER: &[&str] = &[
+    "refused",
+    "not connect",
+    "n't connect",
+    "failed to connect",
+    "unable to connect",
+    "connect call failed",
+    "can't reach",
+    "error 111",
+    "invalid response to ssl",
+    ".s.pgsql.",
+];
+
+/// `localhost:5432`, `('127.0.0.1', 5432)`, `"localhost" (::1), port 5432`, or PostgreSQL's Unix socket.
+static LOOPBACK_PORT: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let host = r#"(?:localhost|127\.0\.0\.1|::1)[\]"')]*(?::|/|,? port[ =]|, )"#;
+    Regex::new(&format!(r"(?:{host}|/\.s\.pgsql\.)([0-9]{{2,5}})(?:[^0-9.]|\.[^0-9]|\.?$)")).ok()
+});
+
+#[derive(Default)]
+pub struct Unreached {
+    /// To add to `hosts`.
+    pub hosts: BTreeSet<String>,
+    /// To add to `connect`.
+    pub services: BTreeSet<String>,
+}
+
+impl Unreached {
+    /// `refused` has the addresses that the sandbox saw it dial in vain.
+    pub fn find(
+        output_of_failure: &str,
+        refused: &[SocketAddr],
+        relay: &Relay,
+        connected: &[Service],
+        forbidden: &NamedPorts,
+    ) -> Self {
+        let mut found = Self { hosts: relay.refused().iter().map(Endpoint::to_string).collect(), ..Self::default() };
+        if output_of_failure.is_empty() {
+            return found;
+        }
+        let output = output_of_failure.to_lowercase();
+        let is_refusal = |text: &&str| NO_SERVER.iter().any(|sign| text.contains(sign));
+        let is_http = |line: &str| line.contains("http") || line.contains("curl");
+        let lines_naming = |port: u16| {
+            let forms = [":", "port ", "port="].map(|lead| format!("{lead}{port}"));
+            output.lines().filter(move |line| forms.iter().any(|form| line.contains(form)))
+        };
+
+        let mut ports: BTreeSet<u16> = output.lines().filter(is_refusal).flat_map(loopback_ports_in).collect();
+        // A test may dial a closed port on purpose, and fail for another reason.
+        let has_complained = output.contains("connect") || output.contains("refused");
+        ports.extend(refused.iter().filter(|to| has_complained && to.ip().is_loopback()).map(SocketAddr::port));
+        for listed in relay.client.private() {
+            let local = listed.on_loopback();
+            for port in local.iter().map(SocketAddr::port) {
+                // A registry on loopback is for `hosts`, which adds its stored secret.
+                if has_complained && lines_naming(port).any(is_http) {
+                    ports.remove(&port);
+                    if !relay.hosts.contains(&listed) {
+                        found.hosts.insert(listed.to_string());
+                    }
+                }
+            }
+            let name = listed.host.to_string();
+            let is_named = |line: &str| line.contains(&name) && !is_http(line);
+            if local.is_empty() && listed.port.is_some() && output.lines().any(is_named) {
+                found.services.insert(listed.to_string());
+            }
+        }
+        ports.retain(|port| !forbidden.contains_key(port));
+        found.services.extend(ports.iter().take(MAX_NAMED).map(|port| format!("localhost:{port}")));
+        found
+            .services
+            .retain(|wanted| !found.hosts.contains(wanted) && connected.iter().all(|had| had.to_string() != *wanted));
+        found
+    }
+}
+
+fn loopback_ports_in(line: &str) -> Vec<u16> {
+    let found = LOOPBACK_PORT.iter().flat_map(|pattern| pattern.captures_iter(line));
+    found.filter_map(|found| found.get(1)?.as_str().parse().ok()).collect()
+}
