@@ -73,8 +73,10 @@ pub fn redeem(
     request: &Request,
     run: impl FnOnce() -> Result<Json>,
 ) -> Result<Answer> {
-    let spent: Answer = executor
-        .post("/v1/redemptions", &Execution { grant, tool: request.tool.clone(), args: request.args.clone() })?;
+    let spent: Answer = executor.post(
+        "/v1/redemptions",
+        &Execution { grant, tool: request.tool.clone(), args: request.args.clone(), patience_s: None },
+    )?;
     Ok(executor.post(
         &format!("/v1/redemptions/{}/outcome", spent.id),
         &ReportedOutcome { status: Status::Succeeded, result: run()? },

@@ -157,6 +157,12 @@ fn for_operators(api: &mut Routes) {
         "Delete a session's worktree",
         |broker, input: Input<Removal>| broker.sessions.remove_worktree(OPERATOR, input.id.parse()?, &input.body),
     );
+    api.route("GET /v1/jobs", Operator, "The commands that run in the background", |broker, _: Input<Nothing>| {
+        Ok(broker.calls.jobs())
+    });
+    api.route("POST /v1/jobs/{id}/stop", Operator, "End a job", |broker, input: Input<Nothing>| {
+        broker.calls.stop_job(OPERATOR, input.id.parse()?)
+    });
     api.route("GET /v1/pending", Operator, "The proposals that wait for a person", |broker, _: Input<Nothing>| {
         broker.approvals.pending()
     });

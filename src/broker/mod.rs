@@ -27,8 +27,8 @@ pub use admin::{
 };
 pub use approval::{Approval, Approvals, Denial, Extent, Mandate, NewMandate, Pulse, Review};
 pub use call::{
-    Activity, Answer, CallInBrief, Calls, Execution, ReportedOutcome, Request, RewindPlan, RewindRequest, UndoRequest,
-    Verdict,
+    Activity, Answer, CallInBrief, Calls, Execution, JobInfo, ReportedOutcome, Request, RewindPlan, RewindRequest,
+    UndoRequest, Verdict,
 };
 pub use identity::{Assertion, ExecutorKey, Identity, Link, Login, Name, OPERATOR, Passkey, Person, Principal, Who};
 pub use rehearsal::Rehearsal;

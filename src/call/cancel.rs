@@ -1,29 +1,57 @@
-//! Tells running work that it should stop.
+//! Tells running work that it should stop, and why.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+
+use parking_lot::Mutex;
 
 /// Says whether the caller has gone away.
 pub type Probe = Arc<dyn Fn() -> bool + Send + Sync>;
 
 #[derive(Clone, Default)]
 pub struct Cancel {
-    flag: Arc<AtomicBool>,
+    shared: Arc<Shared>,
     caller_is_gone: Option<Probe>,
+}
+
+#[derive(Default)]
+struct Shared {
+    is_set: AtomicBool,
+    why: OnceLock<String>,
+    wakers: Mutex<Vec<Waker>>,
 }
 
 impl Cancel {
     pub fn watching(caller_is_gone: Probe) -> Self {
-        Self { flag: Arc::default(), caller_is_gone: Some(caller_is_gone) }
+        Self { shared: Arc::default(), caller_is_gone: Some(caller_is_gone) }
     }
 
     pub fn set(&self) {
-        self.flag.store(true, Ordering::Relaxed);
+        self.shared.is_set.store(true, Ordering::Relaxed);
+        let wakers = std::mem::take(&mut *self.shared.wakers.lock());
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    /// `why` completes "it was cancelled, since". The first reason stands.
+    pub fn set_because(&self, why: &str) {
+        self.shared.why.get_or_init(|| why.into());
+        self.set();
+    }
+
+    pub fn why(&self) -> Option<&str> {
+        self.shared.why.get().map(String::as_str)
+    }
+
+    /// Wakes a waiter when this is set, or now if it is. The waker must not block.
+    pub fn on_set(&self, waker: Waker) {
+        let mut wakers = self.shared.wakers.lock();
+        if self.is_set() { waker.wake() } else { wakers.push(waker) }
     }
 
     /// Cheap enough for an inner loop.
     pub fn is_set(&self) -> bool {
-        self.flag.load(Ordering::Relaxed)
+        self.shared.is_set.load(Ordering::Relaxed)
     }
 
     /// Also asks whether the caller is still there, which costs a system call.

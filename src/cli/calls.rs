@@ -87,7 +87,7 @@ impl Call {
             _ => self.args,
         };
         let args = parse(text.as_bytes(), Code::InvalidArguments).or_fault(Code::InvalidArguments, "ARGS_JSON")?;
-        let request = Request { tool: self.tool, args, reason: self.reason, idempotency_key: None };
+        let request = Request { tool: self.tool, args, reason: self.reason, ..Request::default() };
         Ok(report(context, &self.agent.call(context, &self.agent.connect(context)?, &request)?))
     }
 }
@@ -107,7 +107,7 @@ pub(super) fn report(context: &Context, answer: &Answer) -> Exit {
     match answer.verdict {
         Verdict::Pending => Exit::Pending,
         _ if answer.held.is_some() => Exit::Pending,
-        _ => Exit::from_success(answer.status == Some(Status::Succeeded)),
+        _ => Exit::from_success(answer.status == Some(Status::Succeeded) || answer.is_job()),
     }
 }
 

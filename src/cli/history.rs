@@ -3,14 +3,11 @@
 use std::path::PathBuf;
 
 use super::context::Context;
-use super::output::{Exit, quote, split, table};
+use super::output::{Exit, first_line, quote, split, table};
 use crate::broker::{Diff, Explanation, LogEntry, Removal, Session, SessionHistory, SessionSummary};
 use crate::call::{Code, Context as _, Json, ProposalId, Result, SessionId, name_of};
 use crate::client::{Client, segment};
 use crate::home::Key;
-
-/// How much of a script a row of the log shows. `explain` shows it all.
-const SCRIPT_CHARS: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Log {
@@ -82,10 +79,11 @@ impl Log {
 /// A call's targets, and the start of a command's script.
 fn subject(entry: &LogEntry) -> String {
     let targets = entry.proposal.targets.join(", ");
-    let Some(script) = &entry.script else { return targets };
-    let start: String = script.trim().chars().take_while(|letter| *letter != '\n').take(SCRIPT_CHARS).collect();
-    let more = if start.len() < script.trim().len() { " …" } else { "" };
-    format!("{targets}: {start}{more}")
+    match (&entry.script, entry.proposal.batch()) {
+        (Some(script), _) => format!("{targets}: {}", first_line(script)),
+        (None, Some(batch)) if batch.part > 0 => format!("{targets} (by {})", batch.of),
+        (None, _) => targets,
+    }
 }
 
 pub(super) fn explain(context: &Context, id: ProposalId) -> Result<Exit> {

@@ -22,13 +22,16 @@ pub struct Mcp {
     /// Work in a git worktree of the workspace. git_promote brings the commits back.
     #[arg(long)]
     worktree: bool,
+    /// A command that takes longer than this goes on as a job. By default, a little less than the client waits.
+    #[arg(long, value_name = "SECONDS")]
+    patience: Option<u32>,
     #[command(flatten)]
     lending: Lending,
 }
 
 impl Mcp {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
-        let Self { workspace, session, role, worktree, lending } = self;
+        let Self { workspace, session, role, worktree, patience, lending } = self;
         let workspace = Some(workspace.canonicalize().or_fault(Code::InvalidWorkspace, workspace.display())?);
         let shared = NewSession {
             workspace,
@@ -40,6 +43,6 @@ impl Mcp {
             env: Some(crate::client::environment()),
             ..NewSession::default()
         };
-        crate::mcp::serve(context.home.clone(), shared).map(|()| Exit::Success)
+        crate::mcp::serve(context.home.clone(), shared, patience).map(|()| Exit::Success)
     }
 }

@@ -10,6 +10,7 @@ mod executor;
 mod history;
 mod host;
 mod init;
+mod jobs;
 mod kilo;
 mod label;
 mod lending;
@@ -92,6 +93,8 @@ enum Command {
     Approve(decide::Approve),
     /// Deny a pending proposal.
     Deny(decide::Deny),
+    /// List the commands that run in the background, or end one.
+    Jobs(jobs::Jobs),
     /// Take back what a call changed.
     Undo { id: ProposalId },
     /// Take back a call and all later ones of its family, or a whole session. Your own edits stay.
@@ -179,6 +182,7 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         Command::Pending { .. } => decide::pending(context),
         Command::Approve(approve) => approve.run(context),
         Command::Deny(deny) => deny.run(context),
+        Command::Jobs(jobs) => jobs.run(context),
         Command::Undo { id } => calls::undo(context, id),
         Command::Rewind(rewind) => rewind.run(context),
         Command::Diff { name } => history::diff(context, &name),

@@ -75,6 +75,13 @@ pub fn split(text: &str) -> Lines {
     text.split_terminator('\n').map(String::from).collect()
 }
 
+/// As much of a script as a row shows. `explain` shows it all.
+pub fn first_line(script: &str) -> String {
+    const MAX_CHARS: usize = 100;
+    let start: String = script.trim().chars().take_while(|letter| *letter != '\n').take(MAX_CHARS).collect();
+    if start.len() < script.trim().len() { start + " …" } else { start }
+}
+
 /// Whatever the agent wrote stands behind a bar, so that it cannot pass for our words.
 pub fn quote(text: &str) -> Lines {
     split(text).into_iter().map(|line| format!("    | {line}")).collect()

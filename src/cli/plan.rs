@@ -61,18 +61,16 @@ impl Run {
         for PlanStep { id, tool, args, depends_on, reason } in steps {
             let (status, message, answer) = match depends_on.iter().find(|needed| !succeeded.contains(*needed)) {
                 Some(needed) => ("skipped".into(), format!("It depends on {needed}, which did not succeed."), None),
-                None => {
-                    match self.agent.call(context, &agent, &Request { tool, args, reason, idempotency_key: None }) {
-                        Ok(answer) => (
-                            answer.held.map_or_else(|| name_of(&answer.stage), |_| "held".into()),
-                            format!("{}: {}", answer.id, answer.message),
-                            Some(answer),
-                        ),
-                        Err(fault) => ("error".into(), fault.message, None),
-                    }
-                }
+                None => match self.agent.call(context, &agent, &Request { tool, args, reason, ..Request::default() }) {
+                    Ok(answer) => (
+                        answer.held.map_or_else(|| name_of(&answer.stage), |_| "held".into()),
+                        format!("{}: {}", answer.id, answer.message),
+                        Some(answer),
+                    ),
+                    Err(fault) => ("error".into(), fault.message, None),
+                },
             };
-            if status == "succeeded" {
+            if status == "succeeded" || answer.as_ref().is_some_and(Answer::is_job) {
                 succeeded.insert(id.clone());
             }
             reports.push(StepReport { id, status, message, answer });

@@ -129,7 +129,12 @@ impl Client {
             if let Some(grant) = answer.grant {
                 return self.post(
                     "/v1/executions",
-                    &Execution { grant, tool: request.tool.clone(), args: request.args.clone() },
+                    &Execution {
+                        grant,
+                        tool: request.tool.clone(),
+                        args: request.args.clone(),
+                        patience_s: request.patience_s,
+                    },
                 );
             }
             if !matches!(answer.stage, Stage::Pending | Stage::Running) || started.elapsed() >= patience {

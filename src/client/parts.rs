@@ -52,6 +52,9 @@ pub fn parts(result: &str) -> Vec<Part> {
     let Ok(members) = serde_json::from_str::<BTreeMap<String, &RawValue>>(result) else {
         return vec![Part::Remark(result.into())];
     };
+    // A command's output goes on only while it runs, or while some is unread.
+    let is_read_out =
+        members.get("running").is_some_and(|raw| raw.get() == "false") && !members.contains_key("unread_bytes");
     let mut parts = Vec::new();
     for (key, raw) in members {
         match (key.as_str(), serde_json::from_str(raw.get()).unwrap_or_default()) {
@@ -80,6 +83,8 @@ pub fn parts(result: &str) -> Vec<Part> {
                 let remedies: Vec<Remedy> = serde_json::from_value(remedies).unwrap_or_default();
                 parts.extend(remedies.iter().map(|remedy| Part::Remark(remedy.advice())))
             }
+            ("next_offset", _) if is_read_out => {}
+            ("urls", Value::Array(urls)) if urls.is_empty() => {}
             ("next_offset", offset) => {
                 parts.push(Part::Remark(format!("To read on, call again with offset={offset}.")))
             }

@@ -1,5 +1,6 @@
 //! What the journal can tell the operator about past calls.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::Executor;
@@ -20,6 +21,15 @@ impl Executor {
         // Entries hold their own contents, so the workspace itself may be gone.
         let files = saved.transaction.diff(&Workspace::open(&self.workspaces.nowhere)?, &self.placeholders);
         Ok(Some(saved.transaction.beyond_source() + &files))
+    }
+
+    /// The net effect of several, the oldest first. Each folder that they changed has its own section.
+    pub fn diff_of_parts(&self, ids: &[ProposalId]) -> Result<String> {
+        let mut roots = BTreeSet::new();
+        for &id in ids {
+            roots.extend(self.journal.load(id)?.map(|saved| saved.root));
+        }
+        roots.iter().map(|root| Ok(self.diff(root, ids)?.0)).collect()
     }
 
     /// Whether an entry changed something at or below a real path. Absent if the journal cannot tell.

@@ -9,6 +9,8 @@ mod history;
 
 mod tools;
 
+mod jobs;
+
 mod upstream;
 
 mod view;
@@ -36,12 +38,13 @@ use change::{Journal, Locks, SavedChanges, Seen};
 use git::Shadows;
 pub use git::Worktree;
 pub(crate) use git::{check_name as check_git_name, repository_of};
+pub use jobs::{Job, PAGE_WARNING, Query};
 pub use net::LocalPorts;
 use sandbox::Sandbox;
 pub use sandbox::{LAUNCHER_ARGUMENT, SESSIONS_FOLDER, Support, WorkspaceState, disk_usage, launch};
 pub use secrets::{Detector, NewSecret, SecretInfo, Vault};
 pub use tools::{
-    CallContext, DECODER_ARGUMENT, Done, FollowUp, Names, Performed, Prepared, Resolved, Rewind, Scope, Sequel,
+    CallContext, DECODER_ARGUMENT, Done, FollowUp, Names, Parts, Performed, Prepared, Resolved, Rewind, Scope, Sequel,
     Suspended, ToolInfo, Undo, built_in_effect, decode, internal_tools,
 };
 use tools::{OutsideCalls, PrepareParts, RunParts};
@@ -62,6 +65,7 @@ pub struct Executor {
     pub vault: Arc<Vault>,
     pub servers: upstream::Servers,
     pub ports: Arc<LocalPorts>,
+    pub jobs: jobs::Jobs,
     clients: net::Clients,
     journal: Journal,
     saved_changes: SavedChanges,
@@ -113,6 +117,7 @@ impl Executor {
             sandbox,
             placeholders: secrets::Placeholders::new(home)?.into(),
             servers: upstream::Servers::new(home.folder("servers")?),
+            jobs: jobs::Jobs::new(home),
             saved_changes: SavedChanges(home.folder("held")?),
             seen: Seen::new(home.folder("seen")?),
             shadows: Shadows::default(),
@@ -252,6 +257,7 @@ impl Executor {
             vault: &self.vault,
             sandbox: &self.sandbox,
             shadows: &self.shadows,
+            jobs: &self.jobs,
             locks: &self.locks,
             journal: &self.journal,
             saved_changes: &self.saved_changes,

@@ -198,6 +198,17 @@ impl Reader {
         ends.into_iter().rev().map(|(_, id)| self.proposal(id)).collect()
     }
 
+    /// The proposals that were made for a call's changes while it ran. The one that ended last comes first.
+    pub fn parts_of(&self, call: &Proposal) -> Result<Vec<Proposal>> {
+        let last = if call.stage.is_open() { "" } else { "AND seq < (SELECT max(seq) FROM audit WHERE proposal = ?1)" };
+        let sql = format!(
+            "SELECT proposal FROM audit AS part WHERE seq > (SELECT min(seq) FROM audit WHERE proposal = ?1) {last}
+             AND +proposal > ?1 AND record ->> '$.origin.command' = 'p' || ?1
+             ORDER BY (SELECT max(seq) FROM audit WHERE proposal = part.proposal) DESC"
+        );
+        self.ids(&sql, [call.id.0])?.into_iter().map(|id| self.proposal(id)).collect()
+    }
+
     pub fn get<T: DeserializeOwned>(&self, table: Table, key: impl ToString) -> Result<Option<T>> {
         let sql = "SELECT value FROM documents WHERE shelf = ? AND key = ?";
         Ok(self.values(sql, params![name_of(&table), key.to_string()])?.pop())

@@ -11,9 +11,9 @@ use rmcp::model::{CallToolResult, ProgressNotificationParam};
 use rmcp::service::RequestContext;
 use serde_json::value::RawValue;
 
-use super::Adapter;
 use super::stdio::Arguments;
 use super::text::{self, Reply};
+use super::{Adapter, patience};
 use crate::broker::{Activity, Execution, Request};
 use crate::call::{Code, Context, Fault, Json, ProposalId, Refusal, Result};
 use crate::ledger::Stage;
@@ -38,13 +38,19 @@ impl Adapter {
             Some(ticket) => self.link.redeem(ticket).await?,
             None => self.link.shared_key().await?,
         };
-        let request = Request { tool: tool.into(), args, ..Request::default() };
+        let client = context.client_info().map_or_default(|client| client.name);
+        let patience = self.patience.or_else(|| patience::of(&client, context.meta.get_progress_token().is_some()));
+        // A wait for a person counts too.
+        let seconds_left =
+            || patience.map(|time| time.saturating_sub(progress.started.elapsed()).as_secs_f32().round() as u32);
+        let request = Request { tool: tool.into(), args, patience_s: seconds_left(), ..Request::default() };
         let proposed = self.running(&key, &progress, self.link.act(&key, "/v1/calls", &request)).await;
         let mut reply: Reply = proposed.map_err(|fault| if is_shared { with_way_on(fault) } else { fault })?;
         loop {
             reply = match (reply.grant.take(), reply.stage) {
                 (Some(grant), _) => {
-                    let execution = Execution { grant, tool: tool.into(), args: request.args.clone() };
+                    let execution =
+                        Execution { grant, tool: tool.into(), args: request.args.clone(), patience_s: seconds_left() };
                     match self.running(&key, &progress, self.link.act(&key, "/v1/executions", &execution)).await {
                         // An identical call joined the same proposal, and came first.
                         Err(fault) if fault.code == Code::GrantSpent => self.follow(&key, reply.id).await?,
@@ -52,7 +58,9 @@ impl Adapter {
                     }
                 }
                 (None, Stage::Pending) => self.await_person(&key, reply.id, &progress).await?,
-                (None, Stage::Running) => self.running(&key, &progress, self.follow(&key, reply.id)).await?,
+                (None, Stage::Running) if !reply.is_job() => {
+                    self.running(&key, &progress, self.follow(&key, reply.id)).await?
+                }
                 (None, _) => return Ok(text::of_reply(&request, &reply)),
             };
         }
@@ -87,9 +95,9 @@ impl Adapter {
         }
     }
 
-    /// The outcome of a proposal that another call is running.
+    /// The outcome of a proposal that another call is running. The wait is short, since that may become a job.
     async fn follow(&self, key: &str, id: ProposalId) -> Result<Reply> {
-        let reply = self.link.get(key, &format!("/v1/proposals/{id}?wait=60")).await;
+        let reply = self.link.get(key, &format!("/v1/proposals/{id}?wait=2")).await;
         reply.or_fault(Code::OutcomeUnknown, format_args!("{id} was running"))
     }
 }

@@ -5,6 +5,7 @@
 
 mod call;
 mod link;
+mod patience;
 mod stdio;
 mod text;
 
@@ -43,16 +44,19 @@ struct Adapter {
     listed: Arc<Mutex<Option<Json>>>,
     /// Closes when the client's input ends.
     input: watch::Receiver<()>,
+    /// How long the client waits for a call, if the person has said.
+    patience: Option<Duration>,
 }
 
 /// Serves one client until its input ends. Calls that bring no ticket go to `shared`.
-pub fn serve(home: Home, shared: NewSession) -> Result<()> {
+pub fn serve(home: Home, shared: NewSession, patience_s: Option<u32>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.or_fault(Code::Io, "cannot start")?;
     let served = runtime.block_on(async {
         let (open, input) = watch::channel(());
         let stdio = Stdio::new(open).or_fault(Code::Io, "cannot use standard input and output")?;
-        let adapter = Adapter { link: Link::start(home, shared)?, listed: Arc::default(), input };
+        let patience = patience_s.map(|seconds| Duration::from_secs(seconds.into()));
+        let adapter = Adapter { link: Link::start(home, shared)?, listed: Arc::default(), input, patience };
         match rmcp::serve_server(adapter, stdio).await {
             Ok(service) => service.waiting().await.map(drop).or_fault(Code::Internal, "the MCP server stopped"),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),

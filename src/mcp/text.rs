@@ -11,6 +11,7 @@ use crate::broker::Request;
 use crate::call::{Code, Fault, Json, ProposalId};
 use crate::client::{Part, ShownImage, parts};
 use crate::ledger::Stage;
+use crate::policy::COMMAND_TOOL;
 
 /// Just under the 50 KiB at which clients cut, so that a whole page of `http_fetch` fits.
 const MAX_BYTES: usize = 50_000;
@@ -27,6 +28,12 @@ pub(super) struct Reply {
     pub warning: Option<String>,
     pub notice: Option<String>,
     pub result: Option<Box<RawValue>>,
+}
+
+impl Reply {
+    pub fn is_job(&self) -> bool {
+        self.stage == Stage::Running && self.result.is_some()
+    }
 }
 
 /// The result of `fs_read`.
@@ -67,7 +74,8 @@ pub(super) fn of_fault(fault: Fault) -> CallToolResult {
 }
 
 pub(super) fn of_reply(request: &Request, reply: &Reply) -> CallToolResult {
-    let (result, succeeded) = (reply.result.as_ref().map_or("{}", |raw| raw.get()), reply.stage == Stage::Succeeded);
+    let result = reply.result.as_ref().map_or("{}", |raw| raw.get());
+    let succeeded = reply.stage == Stage::Succeeded || reply.is_job();
     let mut answer = CallToolResult::success(Vec::new());
     answer.is_error = Some(!succeeded);
     if request.tool == "fs_read"
@@ -90,7 +98,11 @@ pub(super) fn of_reply(request: &Request, reply: &Reply) -> CallToolResult {
         let structured = structured.map(|value| ("structuredContent", value));
         answer.meta = Some(verbatim([("content", Json::of(&content))].into_iter().chain(structured)));
     } else {
-        answer.content.push(ContentBlock::text(describe(&reply.message, result)));
+        let way_on = match request.tool.as_str() {
+            COMMAND_TOOL => format!("Call job_output with id {}", reply.id),
+            _ => "Ask for less at a time".into(),
+        };
+        answer.content.push(ContentBlock::text(describe(&reply.message, result, &way_on)));
     }
     answer
 }
@@ -142,7 +154,7 @@ impl Excerpt {
     }
 }
 
-fn describe(headline: &str, result: &str) -> String {
+fn describe(headline: &str, result: &str, way_on: &str) -> String {
     let (mut remarks, mut output) = (vec![headline.to_owned()], Vec::new());
     for part in parts(result) {
         match part {
@@ -158,7 +170,7 @@ fn describe(headline: &str, result: &str) -> String {
     }
     let sections = [remarks, output].concat();
     let share = fair_share(sections.iter().map(String::len).collect());
-    sections.into_iter().map(|section| without_middle(section, share)).collect::<Vec<_>>().join("\n")
+    sections.into_iter().map(|section| without_middle(section, share, way_on)).collect::<Vec<_>>().join("\n")
 }
 
 /// The length to which the longest sections must be cut for all to fit.
@@ -174,10 +186,10 @@ fn fair_share(mut lengths: Vec<usize>) -> usize {
     MAX_BYTES
 }
 
-fn without_middle(mut text: String, length: usize) -> String {
+fn without_middle(mut text: String, length: usize, way_on: &str) -> String {
     if text.len() > length {
         let middle = text.floor_char_boundary(length / 2)..text.ceil_char_boundary(text.len() - length / 2);
-        let gap = format!("\n[{} bytes are left out here. Ask for less at a time to see them.]\n", middle.len());
+        let gap = format!("\n[{} bytes are left out here. {way_on} to see them.]\n", middle.len());
         text.replace_range(middle, &gap);
     }
     text

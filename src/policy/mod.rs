@@ -85,6 +85,10 @@ pub struct Policy {
 /// The effect that a test command leaves. For a push it counts only on the tree that is pushed.
 pub const TESTS_PASSED: &str = "tests_passed";
 
+pub const COMMAND_TOOL: &str = "command_run";
+/// Whoever may start a command may follow and end it.
+pub const JOB_TOOLS: [&str; 2] = ["job_output", "job_stop"];
+
 /// The tools that the executor implements.
 pub const BUILT_IN_TOOLS: &[&str] = &[
     "fs_read",
@@ -94,7 +98,9 @@ pub const BUILT_IN_TOOLS: &[&str] = &[
     "fs_edit",
     "fs_move",
     "fs_delete",
-    "command_run",
+    COMMAND_TOOL,
+    "job_output",
+    "job_stop",
     "mail_send",
     "http_fetch",
     "git_status",

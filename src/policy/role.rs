@@ -5,7 +5,7 @@ use toml::Spanned;
 use super::check::Checker;
 use super::declarations::RoleRule;
 use super::spanned::SpannedStrings;
-use super::{Patterns, Policy};
+use super::{COMMAND_TOOL, JOB_TOOLS, Patterns, Policy};
 use crate::call::{Access, Touch};
 
 #[derive(Debug)]
@@ -49,7 +49,7 @@ impl Role {
         let role = Self { rule, read, write };
         let sees_all = super::BUILT_IN_TOOLS
             .iter()
-            .find(|tool| (tool.starts_with("git_") || **tool == "command_run") && role.may_use(tool));
+            .find(|tool| (tool.starts_with("git_") || **tool == COMMAND_TOOL) && role.may_use(tool));
         if let Some(tool) = sees_all.filter(|_| role.read.is_some()) {
             check.fail(
                 name.span(),
@@ -63,6 +63,7 @@ impl Role {
     pub fn may_use(&self, tool: &str) -> bool {
         let names = |pattern: &str| pattern.strip_suffix('*').map_or(pattern == tool, |start| tool.starts_with(start));
         self.rule.tools.iter().any(|pattern| names(pattern.get_ref()))
+            || (JOB_TOOLS.contains(&tool) && self.may_use(COMMAND_TOOL))
     }
 
     pub fn may_start(&self, role: Option<&str>) -> bool {

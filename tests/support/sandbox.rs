@@ -69,6 +69,43 @@ impl Caller {
         self.call("command_run", json!({ "name": "shell", "args": [script] }))
     }
 
+    /// Starts a script as a job, and gives its id.
+    #[track_caller]
+    pub fn start_job(&self, script: &str) -> String {
+        self.start_job_with(json!({ "args": script }))
+    }
+
+    #[track_caller]
+    pub fn start_job_with(&self, mut args: Value) -> String {
+        args["background"] = true.into();
+        let answer = self.call("command_run", args);
+        assert_eq!((&answer["stage"], &answer["result"]["running"]), (&json!("running"), &json!(true)), "{answer}");
+        text(&answer["result"]["id"]).into()
+    }
+
+    /// Waits until a job prints something that matches, and gives that page.
+    #[track_caller]
+    pub fn await_output(&self, id: &str, pattern: &str) -> Value {
+        let page = self.result("job_output", json!({ "id": id, "until": pattern, "wait_s": 60 }));
+        assert_eq!(page["matched"], true, "{page}");
+        page
+    }
+
+    /// Waits until a job has ended, and gives the next page.
+    #[track_caller]
+    pub fn await_end(&self, id: &str) -> Value {
+        let page = self.result("job_output", json!({ "id": id, "wait_s": 60 }));
+        assert_eq!(page["running"], false, "{page}");
+        page
+    }
+
+    #[track_caller]
+    pub fn stop_job(&self, id: &str) -> Value {
+        let page = self.result("job_stop", json!({ "id": id }));
+        assert_eq!(page["running"], false, "{page}");
+        page
+    }
+
     /// The output of a script that must succeed unasked.
     #[track_caller]
     pub fn stdout(&self, script: &str) -> String {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Admin;
 use crate::broker::call::{headline, held};
-use crate::call::{Class, Code, ProposalId, Result, Timestamp, count, name_of};
+use crate::call::{Class, ProposalId, Result, Timestamp, count, name_of};
 use crate::ledger::{AuditStep, Origin, Outcome, Proposal, Reach, Receipt, Record, Stage};
 
 const STEPS: [&str; 6] = ["proposed", "identified", "classified", "decided", "granted", "executed"];
@@ -48,6 +48,13 @@ impl Admin {
         for step in steps.iter_mut().filter(|step| step.time.is_none()) {
             step.lines.push(format!("Not yet: the proposal is {}.", name_of(&proposal.stage)));
         }
+        let parts = self.ledger.read().parts_of(&proposal)?;
+        if let Some(last) = steps.last_mut().filter(|_| parts.len() > 1 || parts.iter().any(|part| part.part.is_some()))
+        {
+            let parts: Vec<_> =
+                parts.iter().rev().map(|part| format!("{} ({})", part.id, name_of(&part.stage))).collect();
+            last.lines.push(format!("Its changes came in parts: {}.", parts.join(", ")));
+        }
         let receipt = proposal.outcome.as_ref().map(|outcome| Receipt::new(&proposal, outcome));
         let follow_up =
             held(&proposal).and_then(|id| self.sessions.proposal(id).ok()).filter(|held| !held.stage.is_open());
@@ -55,7 +62,7 @@ impl Admin {
             || headline(&proposal),
             |held| format!("It ran, and its changes were held as {}. {}", held.id, headline(&held)),
         );
-        let is_undoable = self.calls.entry_of(id, Code::NotUndoable, "undone").is_ok();
+        let is_undoable = self.calls.undoable_entries(id).is_ok();
         Ok(Explanation {
             summary,
             proposal,

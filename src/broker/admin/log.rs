@@ -56,9 +56,17 @@ impl Admin {
         }
     }
 
-    /// The journal knows build folders too. Once an entry has left it, the receipt still has the source files.
     fn has_changed(&self, call: &Proposal, names: &[PathBuf]) -> Result<bool> {
-        let carrier = self.calls.carrier_of(call.clone())?;
+        for carrier in self.calls.carriers_of(call.clone())? {
+            if self.has_carried(call, &carrier, names)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The journal knows build folders too. Once an entry has left it, the receipt still has the source files.
+    fn has_carried(&self, call: &Proposal, carrier: &Proposal, names: &[PathBuf]) -> Result<bool> {
         let Some(outcome) = &carrier.outcome else { return Ok(false) };
         for path in names {
             let has_changed = match self.executor.has_changed(carrier.id, path)? {
@@ -85,11 +93,14 @@ impl Admin {
     }
 
     pub fn diff_of_call(&self, id: ProposalId) -> Result<Diff> {
-        let entry = self.calls.entry_of(id, Code::NotFound, "shown")?.id;
-        Ok(match self.executor.diff_of(entry)? {
-            Some(diff) => Diff { diff, pruned: Vec::new(), archived: false },
-            None => Diff { diff: String::new(), pruned: vec![id], archived: false },
-        })
+        let entries = self.calls.entries_of(id, Code::NotFound, "shown")?;
+        let (kept, pruned): (Vec<_>, _) =
+            entries.iter().rev().map(|entry| entry.id).partition(|id| self.executor.has_journalled(*id));
+        let diff = match kept.as_slice() {
+            [only] => self.executor.diff_of(*only)?.unwrap_or_default(),
+            parts => self.executor.diff_of_parts(parts)?,
+        };
+        Ok(Diff { diff, pruned, archived: false })
     }
 }
 

@@ -18,6 +18,7 @@ impl Admin {
 
     pub fn remove_secret(&self, person: &str, name: &str) -> Result<Vec<SecretInfo>> {
         let secrets = self.executor.vault.remove(name)?;
+        self.executor.jobs.cancel_users_of(name);
         self.sessions.record(None, "secret_removed", format!("{name} by {person}")).map(|()| secrets)
     }
 }

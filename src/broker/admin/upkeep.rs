@@ -21,6 +21,10 @@ impl Admin {
             for id in self.sessions.expire_overdue() {
                 self.calls.give_up_on(id);
             }
+            // A job ends with its mandate.
+            if !self.executor.jobs.detached().is_empty() {
+                self.approvals.expire_mandates();
+            }
             self.tend_servers();
             self.flush_edits();
             // A failure has set a hold, and the next tick tries again.

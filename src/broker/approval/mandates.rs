@@ -127,11 +127,18 @@ impl Mandates {
         Some(mandate)
     }
 
-    pub fn end_all(&mut self, ledger: &Ledger, ends: impl Fn(&Mandate, Option<Deadline>) -> bool, how: &str) {
+    pub fn end_all(
+        &mut self,
+        ledger: &Ledger,
+        ends: impl Fn(&Mandate, Option<Deadline>) -> bool,
+        how: &str,
+    ) -> Vec<MandateId> {
         let ending = self.all.iter().filter(|(_, (mandate, deadline))| ends(mandate, *deadline));
-        for id in ending.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.end(ledger, id, how);
+        let ended: Vec<_> = ending.map(|(id, _)| *id).collect();
+        for id in &ended {
+            self.end(ledger, *id, how);
         }
+        ended
     }
 }
 
@@ -200,12 +207,14 @@ impl Approvals {
     pub fn revoke_mandate(&self, person: &str, id: MandateId) -> Result<Mandate> {
         let ended = self.mandates.lock().end(&self.ledger, id, &format!("revoked by {person}"));
         let mandate = ended.ok_or_else(|| Fault::new(Code::NotFound, format!("no mandate {id} is in force")))?;
+        self.sessions.cancel_jobs_under(&[id]);
         self.sessions.commit().map(|()| mandate)
     }
 
     pub(in crate::broker) fn expire_mandates(&self) {
         let is_due = |_: &Mandate, deadline: Option<Deadline>| deadline.is_some_and(|due| due.has_passed());
-        self.mandates.lock().end_all(&self.ledger, is_due, "expired");
+        let ended = self.mandates.lock().end_all(&self.ledger, is_due, "expired");
+        self.sessions.cancel_jobs_under(&ended);
     }
 
     /// They cover nothing any more, since such a session makes no calls.

@@ -42,18 +42,20 @@ impl Approvals {
     /// Their logins, their mandates and their unused approvals end at once.
     pub fn remove_person(&self, name: &str) -> Result<Vec<Person>> {
         let is_theirs = |open: &OpenProposal| {
-            open.proposal.stage != Stage::Running && open.proposal.approvers.iter().any(|person| person == name)
+            (open.proposal.stage != Stage::Running || open.is_job)
+                && open.proposal.approvers.iter().any(|person| person == name)
         };
         self.identity.remove_person(name, || {
             self.sessions.each_busy_family(|family| {
                 family.stop_all(is_theirs, Stage::Void, "a person who approved it was removed")
             });
             // Last, since an approval that was under way may have given one.
-            self.mandates.lock().end_all(
+            let ended = self.mandates.lock().end_all(
                 &self.ledger,
                 |mandate, _| mandate.by == name,
                 "ended with its giver's enrolment",
             );
+            self.sessions.cancel_jobs_under(&ended);
         })
     }
 }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
 use super::judging::Judged;
 use super::outside::executor_of;
 use super::{Answer, Calls, Execution, Request, Verdict};
@@ -24,36 +26,42 @@ impl Calls {
 
     /// Judges a call and, if it is granted, executes it.
     pub fn call(self: &Arc<Self>, session: SessionId, request: Request, caller: &Cancel) -> Result<Answer> {
+        let patience_s = request.patience_s;
         let submission = request.submit(session)?;
-        let answer = self.start(&submission.call.tool.clone(), caller, move |calls, cancel| {
-            let _key = submission.idempotency.map(|key| calls.sessions.take_key(session, key)).transpose()?;
-            calls.judge_and_run(&submission, &Chain::new(cancel))
+        let key = Arc::new(Mutex::new(None));
+        let its_key = key.clone();
+        let answer = self.start(&submission.call.tool.clone(), caller, patience_s, move |calls, chain| {
+            *its_key.lock() = submission.idempotency.map(|key| calls.sessions.take_key(session, key)).transpose()?;
+            calls.judge_and_run(&submission, chain)
         });
+        // A repeat does not wait for the end of a job.
+        if answer.is_ok() {
+            key.lock().take();
+        }
         self.add_notices(session, answer?)
     }
 
     /// Executes a call for which the agent holds a grant.
     pub fn execute(self: &Arc<Self>, session: SessionId, execution: Execution, caller: &Cancel) -> Result<Answer> {
-        let Execution { grant, tool, args } = execution;
+        let Execution { grant, tool, args, patience_s } = execution;
         if let Some(executor) = executor_of(&self.sessions.policy(), &tool) {
             let message = format!("hand the grant to the outside executor `{executor}`.");
             return Err(Fault::refused(Code::Forbidden, message));
         }
         let call = Call { tool: tool.clone(), args };
-        let answer = self.start(&tool, caller, move |calls, cancel| {
-            calls.note_refusal(Some(session), calls.run_granted(session, &grant, &call, cancel))
+        let answer = self.start(&tool, caller, patience_s, move |calls, chain| {
+            calls.note_refusal(Some(session), calls.run_granted(session, &grant, &call, chain))
         });
         self.add_notices(session, answer?)
     }
 
-    fn run_granted(&self, session: SessionId, token: &str, call: &Call, cancel: &Cancel) -> Result<Answer> {
+    fn run_granted(&self, session: SessionId, token: &str, call: &Call, chain: &Chain) -> Result<Answer> {
         let presented = self.authority.read(token, Timestamp::now())?;
         if presented.binding().session != session {
             return Err(grant::mismatch());
         }
-        let chain = Chain::new(cancel);
-        let prepared = self.prepare_granted(&presented, call, &chain)?;
-        self.run(presented, prepared, &chain)
+        let prepared = self.prepare_granted(&presented, call, chain)?;
+        self.run(presented, prepared, chain)
     }
 
     /// Puts a grant that could not be spent on record.
@@ -69,7 +77,7 @@ impl Calls {
     /// Adds what a session has not been told yet. An answer that only leads to another is left alone, since
     /// a client may not show it to the model.
     fn add_notices(&self, session: SessionId, mut answer: Answer) -> Result<Answer> {
-        if answer.verdict != Verdict::Denied && answer.status.is_none() {
+        if answer.verdict != Verdict::Denied && answer.status.is_none() && !answer.is_job() {
             return Ok(answer);
         }
         if let Some(text) = self.sessions.with_family(session, |family| family.take_notices(session))? {

@@ -57,6 +57,11 @@ impl Calls {
     /// The answer for a proposal as it now stands.
     pub(super) fn answer(&self, id: ProposalId) -> Result<Answer> {
         let proposal = self.sessions.proposal(id)?;
+        if proposal.stage == Stage::Running
+            && let Some(job) = self.executor.jobs.running(id).filter(|job| job.is_detached())
+        {
+            return Ok(Answer::of_job(proposal, &job));
+        }
         let grant = self
             .sessions
             .grant_of(id)
@@ -68,6 +73,11 @@ impl Calls {
 }
 
 impl Answer {
+    /// Whether the call is a command that goes on as a job.
+    pub fn is_job(&self) -> bool {
+        self.stage == Stage::Running && self.result.is_some()
+    }
+
     /// Tells the agent if the call has made its session confidential.
     pub(super) fn noting_rise(mut self, has_risen: bool) -> Self {
         if has_risen {

@@ -7,7 +7,14 @@ use crate::executor::Done;
 use crate::ledger::{AuditStep, Origin, Proposal, Reach, Receipt};
 
 impl Calls {
-    pub(in crate::broker) fn finish(&self, mut proposal: Proposal, done: Done) -> Result<Answer> {
+    pub(in crate::broker) fn finish(&self, proposal: Proposal, done: Done) -> Result<Answer> {
+        let id = proposal.id;
+        let answer = self.record_outcome(proposal, done);
+        self.executor.jobs.end(id, answer.as_ref().map(|answer| answer.result.as_ref()));
+        answer
+    }
+
+    fn record_outcome(&self, mut proposal: Proposal, done: Done) -> Result<Answer> {
         let Done { mut outcome, result, unsanitized } = done;
         outcome.finished = Timestamp::now();
         outcome.result = Digest::of(result.text());

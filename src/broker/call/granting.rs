@@ -7,7 +7,7 @@ use crate::executor::{Chain, Prepared};
 use crate::gate::{self, Decision, Permit};
 use crate::grant::{self, Grant, Presented, Verified};
 use crate::ledger::{AuditStep, Origin, Proposal, Queue, Reach, Signed, Spent, Stage};
-use crate::policy::{Limit, Policy};
+use crate::policy::{COMMAND_TOOL, Limit, Policy};
 
 /// Ends a proposal that no longer holds, and gives the fault for its caller.
 fn supersede(family: &mut Family, id: ProposalId, why: &str) -> Fault {
@@ -75,7 +75,9 @@ impl Calls {
         let &Proposal { session, origin, .. } = proposal;
         let mut session_facts = self.approvals.session_facts(family, session, origin, facts)?;
         session_facts.approved = approved;
-        if facts.outward.is_some() && approved.is_some() && session_facts.label != judged_at {
+        // A job would start on the view of a lower label.
+        let is_raised_job = prepared.is_background() && !session_facts.label.flows_to(policy.workspace_label());
+        if (is_raised_job || (facts.outward.is_some() && approved.is_some())) && session_facts.label != judged_at {
             return Err(supersede(family, id, "the session's label has risen since the call was judged"));
         }
         let verdict = gate::decide(policy, &session_facts, facts);
@@ -139,6 +141,9 @@ impl Calls {
         open.deadline = None;
         open.grant = None;
         open.cancel = cancel.clone();
+        open.is_job = verified.prepared().is_background();
+        open.has_network = facts.tool == COMMAND_TOOL && (facts.outward.is_some() || !facts.ports.is_empty());
+        open.mandates.clone_from(&permit.charges().mandates);
 
         Ok((self.ledger.spend(verified, permit, &mut open.proposal)?, proposal))
     }

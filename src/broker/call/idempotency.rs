@@ -42,8 +42,11 @@ impl Calls {
             }
             _ => open.origin == submission.origin && open.call == facts.call && involves_person(open),
         };
-        let Some(&Proposal { id, stage, origin, part, state, .. }) = family.open_in(submission.session).find(is_same)
-        else {
+        // To start a job again is to start another.
+        let mut joinable = family.open_proposals().filter(|open| !open.is_job).map(|open| &open.proposal);
+        let same = joinable.find(|open| open.session == submission.session && is_same(open));
+        drop(joinable);
+        let Some(&Proposal { id, stage, origin, part, state, .. }) = same else {
             return Ok(None);
         };
         let session_facts = self.approvals.session_facts(family, submission.session, submission.origin, facts)?;

@@ -24,6 +24,9 @@ pub struct Request {
     pub reason: Option<String>,
     /// A repeat with the same key and the same call gets the first answer.
     pub idempotency_key: Option<String>,
+    /// How many seconds the caller will wait. A command that takes longer goes on as a job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub patience_s: Option<u32>,
 }
 
 /// A grant, presented with the call that it was given for.
@@ -34,6 +37,9 @@ pub struct Execution {
     pub tool: String,
     #[serde(default)]
     pub args: Json,
+    /// How many seconds the caller will wait. A command that takes longer goes on as a job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub patience_s: Option<u32>,
 }
 
 /// A request that is within the limits, and who made it.

@@ -1,6 +1,7 @@
 //! Taking back a stretch of a family's work as one transaction. The person sees a plan first, and only
 //! that plan runs. Labels, marks and budgets are left alone: what was read stays read.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -73,7 +74,9 @@ impl Calls {
         let chain = Chain::default();
         let _lock = self.executor.lock_workspace(&chain, &stretch.session.workspace)?;
         let Work { entries, not_recalled } = self.work_in(&stretch)?;
-        let calls = entries.iter().map(|taken| taken.call).collect();
+        // A job has an entry for each of its parts.
+        let mut named = HashSet::new();
+        let calls = entries.iter().map(|taken| taken.call).filter(|call| named.insert(*call)).collect();
         let submission = self.rewind_of(&stretch, entries, request.workspace.clone())?;
         let prepared = self.prepare(&self.context_for(&submission)?, &submission.call, submission.origin, &chain)?;
         if let Some(fault) = &prepared.facts.fault {
@@ -166,7 +169,10 @@ impl Calls {
         let is_running = |open: &&OpenProposal| open.proposal.stage == Stage::Running && stretch.may_grow_by(open);
         loop {
             let first = self.sessions.with_family(session, |family| {
-                family.open_proposals().filter(is_running).for_each(|open| open.cancel.set());
+                family
+                    .open_proposals()
+                    .filter(is_running)
+                    .for_each(|open| open.cancel.set_because("the person rewound the work"));
                 Ok(family.open_proposals().find(is_running).map(|open| open.proposal.id))
             })?;
             let Some(first) = first else { return Ok(()) };

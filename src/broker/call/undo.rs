@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::request::Submission;
 use super::{Answer, Calls};
 use crate::call::{Call, Code, Fault, Json, ProposalId, Result};
-use crate::executor::{Chain, Undo};
+use crate::executor::{Chain, Parts, Undo};
 use crate::ledger::{Origin, Proposal};
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -20,30 +20,59 @@ pub struct UndoRequest {
 
 impl Calls {
     pub fn undo(&self, person: &str, id: ProposalId, request: &UndoRequest) -> Result<Answer> {
-        let done = self.entry_of(id, Code::NotUndoable, "undone")?;
+        let (done, earlier) = self.undoable_entries(id)?;
         let workspace = self.executor.workspace_changed_by(done.id, request.workspace.as_deref())?;
         self.ledger.write().event(Some(done.session), "undo_asked", format!("{id} by {person}"));
-        let call = Call { tool: Undo::TOOL.into(), args: Json::of(&Undo { proposal: done.id }) };
+        let parts =
+            (!earlier.is_empty()).then(|| Parts { of: id, earlier: earlier.iter().map(|part| part.id).collect() });
+        let call = Call { tool: Undo::TOOL.into(), args: Json::of(&Undo { proposal: done.id, parts }) };
         let submission = Submission { workspace, ..Submission::internal(done.session, Origin::Operator, call) };
         self.judge_and_run(&submission, &Chain::default())
     }
 
-    /// The proposal that carries a call's changes: its follow-up if it has one, and else itself.
-    pub(in crate::broker) fn carrier_of(&self, call: Proposal) -> Result<Proposal> {
-        match call.outcome.as_ref().and_then(|outcome| outcome.follow_up) {
-            Some(follow_up) => self.sessions.proposal(follow_up),
-            None => Ok(call),
+    /// The last of a call's entries, and those before it, if all of them can be taken back now.
+    pub(in crate::broker) fn undoable_entries(&self, id: ProposalId) -> Result<(Proposal, Vec<Proposal>)> {
+        let refuse = |why: &str| Fault::new(Code::NotUndoable, format!("{id} cannot be undone: {why}"));
+        if self.executor.jobs.running(id).is_some_and(|job| job.is_detached()) {
+            let why = format!(
+                "it still runs. End it with `grantgate jobs stop {id}`, or undo one of the parts that `grantgate explain {id}` names"
+            );
+            return Err(refuse(&why));
         }
+        let mut entries = self.entries_of(id, Code::NotUndoable, "undone")?.into_iter();
+        if let Some(lost) = entries.as_slice().iter().find(|entry| !self.executor.has_journalled(entry.id)) {
+            return Err(refuse(&format!("its part {} has left the journal", lost.id)));
+        }
+        let last = entries.next().ok_or_else(|| refuse("the journal has no change of it"))?;
+        Ok((last, entries.collect()))
     }
 
-    /// The proposal that has a call's entry in the journal. A refusal says that the call cannot be `what`.
-    pub(in crate::broker) fn entry_of(&self, id: ProposalId, code: Code, what: &str) -> Result<Proposal> {
-        let carrier = self.carrier_of(self.sessions.proposal(id)?)?;
-        let why = match &carrier.outcome {
-            Some(_) if self.executor.has_journalled(carrier.id) => return Ok(carrier),
-            Some(outcome) if outcome.had_entry() => "it has left the journal",
-            None if carrier.stage.is_open() => "it has changed nothing yet, and `grantgate pending` shows what waits",
-            _ => "the journal has no change of it",
+    /// The proposals that carry a call's changes, the last to end first: its follow-ups if it has any, and else itself.
+    pub(in crate::broker) fn carriers_of(&self, call: Proposal) -> Result<Vec<Proposal>> {
+        let mut carriers = self.ledger.read().parts_of(&call)?;
+        // An earlier call may have made the very same changes.
+        let joined = call.outcome.as_ref().and_then(|outcome| outcome.follow_up);
+        if let Some(joined) = joined.filter(|id| carriers.iter().all(|part| part.id != *id)) {
+            carriers.insert(0, self.sessions.proposal(joined)?);
+        }
+        if carriers.is_empty() || self.executor.has_journalled(call.id) {
+            carriers.insert(0, call);
+        }
+        Ok(carriers)
+    }
+
+    /// Those of them that changed something, if the journal still has any. A refusal says that the call cannot be `what`.
+    pub(in crate::broker) fn entries_of(&self, id: ProposalId, code: Code, what: &str) -> Result<Vec<Proposal>> {
+        let mut carriers = self.carriers_of(self.sessions.proposal(id)?)?;
+        let is_open = carriers.iter().any(|carrier| carrier.stage.is_open());
+        let is_kept = |carrier: &Proposal| self.executor.has_journalled(carrier.id);
+        carriers
+            .retain(|carrier| carrier.outcome.as_ref().is_some_and(|outcome| outcome.had_entry() || is_kept(carrier)));
+        let why = match carriers.as_slice() {
+            entries if entries.iter().any(is_kept) => return Ok(carriers),
+            [_, ..] => "it has left the journal",
+            [] if is_open => "it has changed nothing yet, and `grantgate pending` shows what waits",
+            [] => "the journal has no change of it",
         };
         Err(Fault::new(code, format!("{id} cannot be {what}: {why}")))
     }

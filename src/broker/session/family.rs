@@ -100,10 +100,12 @@ impl Family<'_> {
     ) -> Result<()> {
         let keeper = self.keeper(id)?;
         let id = keeper.id;
-        if keeper.history.raise(label, proposal, what) {
-            self.save(id);
+        if !keeper.history.raise(label, proposal, what) {
+            return Ok(());
         }
-        Ok(())
+        let risen = keeper.history.label.clone();
+        self.save(id);
+        if risen.flows_to(self.rules.policy.workspace_label()) { Ok(()) } else { self.cancel_outranked(id, proposal) }
     }
 
     /// Queues a session that was changed.

@@ -12,6 +12,7 @@ mod family;
 mod history;
 mod hold;
 mod isolation;
+mod jobs;
 mod marks;
 mod messages;
 mod notices;
@@ -154,7 +155,7 @@ impl Sessions {
         self.is_stopping.store(true, Ordering::Relaxed);
         self.each_busy_family(|family| {
             // Only a running call listens to this.
-            family.open_proposals().for_each(|open| open.cancel.set());
+            family.open_proposals().for_each(|open| open.cancel.set_because("the broker was stopped"));
             family.wake();
         });
         self.inbox.raise();

@@ -1,7 +1,8 @@
 //! A proposal that has not ended, with what the broker keeps for it in memory.
 
-use crate::call::{Cancel, Deadline};
+use std::collections::BTreeSet;
 
+use crate::call::{Cancel, Deadline, MandateId};
 use crate::grant::Grant;
 use crate::ledger::{Proposal, Stage};
 
@@ -14,11 +15,26 @@ pub(in crate::broker) struct OpenProposal {
     pub cancel: Cancel,
     /// The outside executor that owes its outcome.
     pub redeemer: Option<String>,
+    /// It is a command that runs with no caller waiting.
+    pub is_job: bool,
+    /// It is a running command that can reach, or be reached from, outside its sandbox.
+    pub has_network: bool,
+    /// Those that covered it when its grant was spent.
+    pub mandates: BTreeSet<MandateId>,
 }
 
 impl OpenProposal {
     pub fn new(proposal: Proposal, deadline: Option<Deadline>) -> Self {
-        Self { proposal, deadline, grant: None, cancel: Cancel::default(), redeemer: None }
+        Self {
+            proposal,
+            deadline,
+            grant: None,
+            cancel: Cancel::default(),
+            redeemer: None,
+            is_job: false,
+            has_network: false,
+            mandates: BTreeSet::new(),
+        }
     }
 
     pub fn is_overdue(&self) -> bool {

@@ -92,7 +92,7 @@ impl Family<'_> {
     pub fn stop(&mut self, id: ProposalId, stage: Stage, why: &str) {
         let Some(open) = self.state.open.get(&id) else { return };
         if open.proposal.stage == Stage::Running {
-            return open.cancel.set();
+            return open.cancel.set_because(why);
         }
         let mut proposal = open.proposal.clone();
         self.shared.ledger.write().end(&mut proposal, stage, why.into());
@@ -175,7 +175,7 @@ impl Sessions {
     }
 
     /// Puts a policy in force, unless another has replaced `old` meanwhile. Unspent grants and unused approvals
-    /// end. What runs goes on, and what waits is judged again when it is decided.
+    /// end, and so do jobs. What else runs goes on, and what waits is judged again when it is decided.
     pub(in crate::broker) fn replace_policy(
         &self,
         old: Digest,
@@ -190,6 +190,7 @@ impl Sessions {
         // Voided first, so that no commit holds the new policy and an approval from before it.
         self.each_busy_family_under(&rules, |family| {
             family.stop_all(OpenProposal::is_unused_permission, Stage::Void, "a new policy voided it");
+            family.cancel_jobs(|_| policy.digest() != old, "a new policy was activated");
         });
         rules.policy = policy;
         rules.own = own;

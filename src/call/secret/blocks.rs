@@ -27,6 +27,12 @@ pub(super) fn find(formats: &Formats, text: &[u8]) -> Vec<Key> {
     keys
 }
 
+/// The start of a key at the end of a text, if more of its lines may follow.
+pub(super) fn unfinished(formats: &Formats, text: &[u8]) -> Option<usize> {
+    let may_go_on = |key: &Key| key.whole.end == key.secret.end && text.len() - key.whole.end <= 2 * MAX_GAP_BYTES;
+    find(formats, text).into_iter().filter(may_go_on).map(|key| key.whole.start).min()
+}
+
 /// A key that was cut short ends with its last line.
 fn key_after(format: &BlockFormat, text: &[u8], opening: Range<usize>) -> Option<Key> {
     let mut secret = next_line(format, text, opening.end, MAX_HEADER_BYTES)?;

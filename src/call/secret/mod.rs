@@ -58,6 +58,12 @@ pub fn find_keys(text: &[u8]) -> Vec<Range<usize>> {
     keys_in(text).into_iter().map(|key| key.whole).collect()
 }
 
+/// How much of a text that will go on can be searched for keys already. The rest may be the start of one.
+pub fn settled_length(text: &[u8]) -> usize {
+    let block = FORMATS.as_ref().and_then(|formats| blocks::unfinished(formats, text));
+    tokens::unfinished(text).into_iter().chain(block).min().unwrap_or(text.len())
+}
+
 /// The random part of a key that [`find_keys`] found: no issuer's prefix, and no armour line.
 ///
 /// The key is still recognised if each letter and digit there is replaced by a random one of its

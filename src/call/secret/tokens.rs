@@ -54,6 +54,15 @@ pub(super) fn find(formats: &Formats, text: &[u8]) -> Vec<Key> {
     keys
 }
 
+/// The start of a run at the end of a text, if that may be the first part of a token. A word, or a run too short to
+/// give much of a token away, does not count: a prompt must not wait for the output after it.
+pub(super) fn unfinished(text: &[u8]) -> Option<usize> {
+    let start = trim_end(text, |byte| TOKEN_BYTES.get(usize::from(byte)) == Some(&true)).len();
+    let run = part(text, start..text.len());
+    let is_mixed = run.iter().any(u8::is_ascii_digit) || run.iter().skip(1).any(u8::is_ascii_uppercase);
+    (run.len() >= MIN_BYTES / 2 && is_mixed).then_some(start)
+}
+
 /// The next run that is long enough. Each window is read from its end, so that most bytes are skipped.
 fn next_run(text: &[u8], mut start: usize) -> Option<Range<usize>> {
     let table = &*TOKEN_BYTES;

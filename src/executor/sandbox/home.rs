@@ -71,7 +71,8 @@ impl Sandbox {
 
     /// Most hosts never end a session, so its folders also go when no command has used them for a time.
     pub(super) fn prune_sessions(&self, policy: &Policy) {
-        let longest = policy.days(Limit::HomeDays).max(policy.seconds(Limit::CommandMaxSeconds));
+        let longest_run = policy.seconds(Limit::CommandMaxSeconds).max(policy.seconds(Limit::JobSeconds));
+        let longest = policy.days(Limit::HomeDays).max(longest_run);
         for entry in fs::read_dir(self.folder.join(SESSIONS_FOLDER)).into_iter().flatten().flatten() {
             let last_used = entry.metadata().and_then(|folder| folder.modified());
             if last_used.is_ok_and(|time| super::prune::age(time) > longest) {

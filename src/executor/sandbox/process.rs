@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
@@ -14,12 +14,14 @@ use nix::poll::{PollFd, PollFlags, poll};
 
 use super::launcher::read_with_handles;
 use super::nursery::Nursery;
-use super::protocol::{self, Exit, Launch, LauncherReply, Order, Remarks, Stage, send_with};
-use super::{Captured, Interrupt, Program, ports};
+use super::protocol::{self, Exit, Launch, LauncherReply, Order, Remarks, STARTED, Stage, send_with};
+use super::{Captured, Interrupt, Monitor, Program, ports};
 use crate::call::{Code, Context, Fault, Result};
 use crate::executor::workspace::{Scratch, changed_at};
 
-const TICK_MILLIS: u8 = 20;
+/// How often a program's interrupt, time and disk are looked at. What cannot wait for a job's tick wakes its monitor.
+const TICK_MILLIS: u16 = 20;
+const JOB_TICK_MILLIS: u16 = 1000;
 
 pub struct Launcher {
     /// Standard output and error, until they are watched.
@@ -27,6 +29,8 @@ pub struct Launcher {
     /// When this closes, for any reason, the launcher kills the command.
     control: UnixStream,
     scratch: Scratch,
+    /// The workspace, as the command sees it.
+    tree: PathBuf,
     disk_breach: Option<Fault>,
     /// Empty until it has been watched to its end.
     pub remarks: Remarks,
@@ -57,7 +61,7 @@ impl Launcher {
             io::Result::Ok(([out, err].map(|pipe| Some(pipe.into())), control))
         };
         let (pipes, control) = start().or_fault(Code::SandboxFailed, "cannot start the sandbox's launcher")?;
-        Ok(Self { pipes, control, scratch, disk_breach: None, remarks: Remarks::default() })
+        Ok(Self { pipes, control, scratch, tree: PathBuf::new(), disk_breach: None, remarks: Remarks::default() })
     }
 
     pub fn scratch(&self) -> &Path {
@@ -70,6 +74,7 @@ impl Launcher {
     }
 
     pub fn launch(&mut self, launch: &Launch) -> Result<()> {
+        self.tree.clone_from(&launch.tree);
         self.disk_breach = Some(launch.limits.disk_breach());
         match send_with(&self.control, launch, ports::claim(&launch.network.ports)?) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -86,19 +91,37 @@ impl Launcher {
         interrupt: Interrupt,
         disk: &DiskUse,
     ) -> Result<(Exit, Captured, Captured)> {
-        let mut streams =
-            std::mem::take(&mut self.pipes).map(|pipe| (pipe.map(File::from), Captured::new(program.output_bytes)));
+        let monitor = program.monitor.as_deref();
+        let alarm = monitor.map(|monitor| monitor.attach(&self.tree)).transpose();
+        let alarm = alarm.or_fault(Code::SandboxFailed, "cannot watch the command")?;
+        let tick = if monitor.is_some_and(|monitor| monitor.is_background) { JOB_TICK_MILLIS } else { TICK_MILLIS };
+        let mut streams = std::array::from_fn::<_, 2, _>(|number| Stream {
+            pipe: self.pipes.get_mut(number).and_then(Option::take).map(File::from),
+            number,
+            captured: Captured::new(program.output_bytes),
+        });
+        let mut has_started = false;
         let started = Instant::now();
         let mut checked = Instant::now();
         let (mut report, mut stopped, mut buffer) = (Vec::new(), None, vec![0; 64 << 10]);
         while !report.ends_with(b"\n") {
-            let open = streams.iter().filter_map(|(pipe, _)| Some(pipe.as_ref()?.as_fd()));
-            let mut polled: Vec<_> =
-                [self.control.as_fd()].into_iter().chain(open).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+            let open = streams.iter().filter_map(|stream| Some(stream.pipe.as_ref()?.as_fd()));
+            let sources = [self.control.as_fd()].into_iter().chain(alarm.as_ref().map(AsFd::as_fd)).chain(open);
+            let mut polled: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
             // An interrupted wait is only a short tick.
-            let _ = poll(&mut polled, TICK_MILLIS);
+            let _ = poll(&mut polled, tick);
             let mut ready = polled.iter().map(|fd| fd.any() == Some(true)).collect::<Vec<_>>().into_iter();
-            if ready.next() == Some(true) {
+            let has_message = ready.next() == Some(true);
+            if has_message && !has_started && report.is_empty() {
+                let mut first = *b"\n";
+                let _ = (&self.control).read(&mut first);
+                has_started = first == [STARTED];
+                if has_started {
+                    monitor.into_iter().for_each(Monitor::note_start);
+                } else {
+                    report.extend(first);
+                }
+            } else if has_message {
                 match read_with_handles(self.control.as_fd(), &mut buffer) {
                     Ok((length, handles)) if !handles.is_empty() => {
                         let connection = protocol::connection(buffer.get(..length).unwrap_or_default(), handles);
@@ -112,32 +135,47 @@ impl Launcher {
                     _ => report.push(b'\n'),
                 }
             }
-            for (stream, _) in
-                streams.iter_mut().filter(|(pipe, _)| pipe.is_some()).zip(ready).filter(|(_, is_ready)| *is_ready)
-            {
-                drain(stream, &mut buffer);
+            let woken = monitor.zip(alarm.as_ref()).filter(|_| ready.next() == Some(true));
+            if let Some((monitor, alarm)) = woken {
+                monitor.take_alarm(alarm);
             }
-            if stopped.is_none() && checked.elapsed() >= Duration::from_millis(TICK_MILLIS.into()) {
+            for (stream, _) in
+                streams.iter_mut().filter(|stream| stream.pipe.is_some()).zip(ready).filter(|(_, is_ready)| *is_ready)
+            {
+                stream.drain(&mut buffer, monitor);
+            }
+            let is_due = woken.is_some() || checked.elapsed() >= Duration::from_millis(tick.into());
+            if is_due && !matches!(stopped, Some(Exit::Killed(_))) {
                 checked = Instant::now();
-                stopped = self
-                    .reason_to_stop(program, interrupt, started, disk)
-                    .inspect(|_| drop(self.control.shutdown(Shutdown::Write)));
+                if let Some(fault) = self.reason_to_kill(program, interrupt, started, disk) {
+                    let _ = self.control.shutdown(Shutdown::Write);
+                    stopped = Some(Exit::Killed(fault));
+                } else if has_started && stopped.is_none() && report.is_empty() {
+                    stopped = reason_to_stop(program, started).inspect(|_| drop((&self.control).write(&[0])));
+                }
             }
         }
         // All who could write have ended, so what the pipes hold now is all there is.
         for stream in &mut streams {
-            while stream.0.as_ref().is_some_and(is_readable) {
-                drain(stream, &mut buffer);
+            while stream.pipe.as_ref().is_some_and(is_readable) {
+                stream.drain(&mut buffer, monitor);
             }
         }
+        monitor.into_iter().for_each(Monitor::detach);
         let report: LauncherReply = serde_json::from_slice(&report).unwrap_or_else(|_| Err("its launcher died".into()));
         let (exit, remarks) = report.or_fault(Code::SandboxFailed, "the sandbox failed")?;
         self.remarks = remarks;
-        let [(_, stdout), (_, stderr)] = streams;
-        Ok((stopped.map_or(exit, Exit::Killed), stdout, stderr))
+        let exit = match (stopped, exit) {
+            (Some(stopped @ Exit::Stopped(_)), Exit::Killed(Fault { code: Code::Cancelled, .. })) => stopped,
+            (Some(killed @ Exit::Killed(_)), _) => killed,
+            // One that was given time to end may have ended by itself first, or passed a limit.
+            (_, exit) => exit,
+        };
+        let [stdout, stderr] = streams.map(|stream| stream.captured);
+        Ok((exit, stdout, stderr))
     }
 
-    fn reason_to_stop(
+    fn reason_to_kill(
         &self,
         program: &Program,
         interrupt: Interrupt,
@@ -149,7 +187,8 @@ impl Launcher {
                 "the command was killed after {} seconds; a larger `timeout_s` gives it longer",
                 program.timeout.as_secs()
             );
-            (started.elapsed() >= program.timeout).then(|| Fault::new(Code::TimedOut, message))
+            let is_job = program.monitor.as_ref().is_some_and(|monitor| monitor.is_background);
+            (!is_job && started.elapsed() >= program.timeout).then(|| Fault::new(Code::TimedOut, message))
         };
         interrupt().or_else(timed_out).or_else(|| self.disk_breach.clone().filter(|_| disk.is_over()))
     }
@@ -159,10 +198,34 @@ fn is_readable(source: &impl AsFd) -> bool {
     poll(&mut [PollFd::new(source.as_fd(), PollFlags::POLLIN)], 0u8) == Ok(1)
 }
 
-fn drain((pipe, captured): &mut (Option<File>, Captured), buffer: &mut [u8]) {
-    match pipe.as_mut().map(|pipe| pipe.read(buffer)) {
-        Some(Ok(length @ 1..)) => captured.push(buffer.get(..length).unwrap_or_default()),
-        _ => *pipe = None,
+/// Why an agent's command is given time to end.
+fn reason_to_stop(program: &Program, started: Instant) -> Option<Exit> {
+    let monitor = program.monitor.as_ref()?;
+    if monitor.is_asked_to_stop() {
+        return Some(Exit::Stopped(None));
+    }
+    let message = format!("the job was stopped at the end of its lifetime of {} seconds", program.timeout.as_secs());
+    (monitor.is_background && started.elapsed() >= program.timeout)
+        .then(|| Exit::Stopped(Some(Fault::new(Code::TimedOut, message))))
+}
+
+/// Standard output or error.
+struct Stream {
+    /// Until it has ended.
+    pipe: Option<File>,
+    number: usize,
+    captured: Captured,
+}
+
+impl Stream {
+    fn drain(&mut self, buffer: &mut [u8], monitor: Option<&Monitor>) {
+        let Some(Ok(length @ 1..)) = self.pipe.as_mut().map(|pipe| pipe.read(buffer)) else {
+            self.pipe = None;
+            return;
+        };
+        let bytes = buffer.get(..length).unwrap_or_default();
+        self.captured.push(bytes);
+        monitor.into_iter().for_each(|monitor| monitor.push(self.number, bytes));
     }
 }
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::protocol::NetworkSpec;
-use super::{Captured, Exit};
+use super::{Captured, Exit, Monitor};
 use crate::call::{Fault, Level, SessionId};
 use crate::executor::workspace::Layer;
 use crate::policy::{Limit, Policy};
@@ -26,6 +27,8 @@ pub struct Program {
     pub timeout: Duration,
     /// How much of each stream to keep.
     pub output_bytes: usize,
+    /// For an agent's command, which can be followed while it runs.
+    pub monitor: Option<Arc<Monitor>>,
     /// Without one it has no network.
     pub gateway: Option<Gateway>,
     /// Those of its TCP ports that the person's loopback leads to. It does not start if one is taken there.
@@ -46,6 +49,7 @@ impl Program {
             writable: Vec::new(),
             timeout: policy.seconds(Limit::CommandSeconds),
             output_bytes: (policy.limit(Limit::OutputKib) << 10) as usize,
+            monitor: None,
             gateway: None,
             ports: BTreeSet::new(),
             closed_ports: BTreeSet::new(),

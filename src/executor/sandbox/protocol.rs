@@ -109,6 +109,9 @@ pub struct Limits {
     pub disk_bytes: u64,
 }
 
+/// The launcher sends this byte before all else, if the program has started.
+pub const STARTED: u8 = b'+';
+
 /// The launcher's one answer. It comes when no process of the command is left.
 pub type LauncherReply = Result<(Exit, Remarks), String>;
 
@@ -125,6 +128,8 @@ pub struct Remarks {
 pub enum Exit {
     Exited(i32),
     Killed(Fault),
+    /// It was given time to end, so what it changed counts. The fault says why, unless someone asked for that.
+    Stopped(Option<Fault>),
 }
 
 impl Limits {

@@ -12,6 +12,7 @@ mod forward;
 mod fs;
 mod git;
 mod http;
+mod job;
 mod mail;
 mod perform;
 mod prepare;
@@ -39,10 +40,10 @@ use progress::Progress;
 pub use progress::{FollowUp, Sequel};
 pub use run::{Run, RunParts};
 pub use scope::{Names, PrepareParts, Scope};
-pub use undo::{Rewind, Undo};
+pub use undo::{Parts, Rewind, Undo};
 
 use crate::call::{Change, Code, Effect, Facts, Fault, Json, Preview, Result};
-use crate::policy::Policy;
+use crate::policy::{COMMAND_TOOL, JOB_TOOLS, Policy};
 
 pub(super) const FOR_AGENTS: &[Tool] = &[
     Tool::of::<fs::Read>("fs_read", Effect::Read),
@@ -53,6 +54,8 @@ pub(super) const FOR_AGENTS: &[Tool] = &[
     Tool::of::<fs::Move>("fs_move", Effect::Change),
     Tool::of::<fs::Delete>("fs_delete", Effect::Change),
     Tool::of::<command::CommandRun>("command_run", Effect::Command),
+    Tool::of::<job::JobOutput>("job_output", Effect::Read),
+    Tool::of::<job::JobStop>("job_stop", Effect::Read),
     Tool::of::<http::HttpFetch>("http_fetch", Effect::Outward),
     Tool::of::<git::Status>("git_status", Effect::Read),
     Tool::of::<git::Diff>("git_diff", Effect::Read),
@@ -77,7 +80,9 @@ const INTERNAL: &[Tool] = &[
 
 /// The tools that an agent may propose, but for those of upstream servers.
 pub fn offered(policy: &Policy) -> Vec<ToolInfo> {
-    let is_offered = |tool: &&Tool| !policy.tool(tool.name).is_some_and(|rule| rule.deny);
+    let is_denied = |name| policy.tool(name).is_some_and(|rule| rule.deny);
+    let is_offered =
+        |tool: &&Tool| !(is_denied(tool.name) || JOB_TOOLS.contains(&tool.name) && is_denied(COMMAND_TOOL));
     let declared = policy
         .contracts()
         .filter(|(_, rule)| !rule.deny && rule.server.is_none())
@@ -140,6 +145,11 @@ pub(super) trait Action {
     /// The changes to files that are known before it is performed.
     fn changes(&self) -> Vec<Change> {
         Vec::new()
+    }
+
+    /// Whether it goes on as a job once it has started.
+    fn is_background(&self) -> bool {
+        false
     }
 
     /// Whether its success would mean that the tests have passed.

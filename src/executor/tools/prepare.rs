@@ -196,6 +196,11 @@ impl Prepared {
         self.action.as_ref().is_ok_and(|action| action.runs_tests())
     }
 
+    /// Whether it goes on as a job once it has started.
+    pub fn is_background(&self) -> bool {
+        self.action.as_ref().is_ok_and(|action| action.is_background())
+    }
+
     /// Exactly what performing the call would do.
     pub fn preview(&self) -> Preview {
         self.action.as_ref().map_or_else(|fault| Preview::new(&fault.message), |action| action.preview())

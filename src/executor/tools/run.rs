@@ -8,6 +8,7 @@ use std::sync::Arc;
 use crate::call::{Cancel, Change, ProposalId, Result};
 use crate::executor::change::{Chain, Journal, Lock, Locks, SavedChanges, Seen, Transaction};
 use crate::executor::git::{Exchange, Remote, Shadows};
+use crate::executor::jobs::{Job, JobSpec, Jobs};
 use crate::executor::sandbox::{Ran, Sandbox};
 use crate::executor::secrets::Vault;
 use crate::executor::view::{Collected, Confined};
@@ -21,6 +22,7 @@ pub struct RunParts<'a> {
     pub vault: &'a Vault,
     pub sandbox: &'a Arc<Sandbox>,
     pub shadows: &'a Shadows,
+    pub jobs: &'a Jobs,
     pub locks: &'a Arc<Locks>,
     pub journal: &'a Journal,
     pub saved_changes: &'a SavedChanges,
@@ -71,6 +73,15 @@ impl<'a> Run<'a> {
 
     pub fn saved_changes(&self) -> &SavedChanges {
         self.parts.saved_changes
+    }
+
+    pub fn jobs(&self) -> &Jobs {
+        self.parts.jobs
+    }
+
+    /// Lets the command that this call is about to start be followed. The broker ends it with the call.
+    pub fn begin_job(&self, spec: JobSpec, view: &View) -> Result<Arc<Job>> {
+        self.parts.jobs.begin(self.id, spec, view, self.parts.sandbox, self.chain)
     }
 
     /// Locks absolute paths until the call is recorded.

@@ -13,6 +13,16 @@ use crate::executor::change::{Conflicts, GitChange, Rewound, TakenBack};
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Undo {
     pub proposal: ProposalId,
+    /// Present if that is the last part of a call's changes. The others go with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parts: Option<Parts>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Parts {
+    pub of: ProposalId,
+    /// Newest first.
+    pub earlier: Vec<ProposalId>,
 }
 
 /// Takes back a series of them, and keeps what others have edited since.
@@ -26,6 +36,11 @@ pub struct Rewind {
 
 impl Undo {
     pub const TOOL: &str = "undo";
+
+    /// What the person knows it by.
+    fn name(&self) -> ProposalId {
+        self.parts.as_ref().map_or(self.proposal, |parts| parts.of)
+    }
 }
 
 impl Rewind {
@@ -36,14 +51,17 @@ impl Arguments for Undo {
     type Resolved = ();
 
     fn resolve(&self, names: &Names, facts: &mut Facts) -> Result<()> {
-        facts.targets = vec![self.proposal.to_string()];
+        facts.targets = vec![self.name().to_string()];
         names.lock_workspace();
         Ok(())
     }
 
     fn inspect(self, (): (), scope: &Scope, facts: &mut Facts) -> Result<Box<dyn Action>> {
-        let id = self.proposal;
-        let rewound = scope.rewind(&[TakenBack { entry: id, call: id }], Conflicts::Refuse)?;
+        let id = self.name();
+        let earlier = self.parts.iter().flat_map(|parts| &parts.earlier);
+        let entries: Vec<_> =
+            [&self.proposal].into_iter().chain(earlier).map(|&entry| TakenBack { entry, call: entry }).collect();
+        let rewound = scope.rewind(&entries, Conflicts::Refuse)?;
         if rewound.transaction.is_empty() {
             let mut why = rewound.notes.join(" ");
             if why.is_empty() {

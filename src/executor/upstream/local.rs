@@ -71,6 +71,7 @@ impl Local {
                     let hint = "It sees only the system and the paths in its `read` and `write`.";
                     watcher.pins.note(&format!("ended with code {code}. {}\n{hint}", said.text().trim_end()))
                 }
+                Ok((Exit::Stopped(_), _)) => {}
                 Ok((Exit::Killed(fault), _)) | Err(fault) => watcher.pins.note(&format!("ended: {fault}")),
             }
             // Only now, so that whoever finds it dead can also find out why.

@@ -138,20 +138,21 @@ impl Confined {
         let mut exposures = vec![Exposure::new(&self.view, &self.masks, &self.stand_ins, level)];
         exposures.extend(self.lent.iter().map(Exposure::of_lent));
         let exposures = RefCell::new(exposures);
+        let check = || {
+            if self.shadows.iter().any(|shadow| shadow.repository.is_above(&self.view)) {
+                let message =
+                    "a repository became protected while the command ran, so its output and changes are dropped";
+                return Err(Fault::new(Code::Clash, message));
+            }
+            exposures.borrow_mut().iter_mut().try_for_each(Exposure::conclude)
+        };
         let interrupt = || {
             let cancelled = || cancel.poll().then(|| Fault::new(Code::Cancelled, "the command was cancelled"));
-            exposures.borrow_mut().iter_mut().find_map(Exposure::poll).or_else(cancelled)
+            let exposed = exposures.borrow_mut().iter_mut().find_map(Exposure::poll);
+            exposed.or_else(cancelled).or_else(|| program.monitor.as_ref()?.release_if(check).err())
         };
         let mut ran = self.sandbox.run(&self.token, level, &site, &self.stand_ins.files, &program, &interrupt)?;
-        let mut unexposed = exposures.borrow_mut().iter_mut().try_for_each(Exposure::conclude);
-        if let Some(fault) = ran.exposure.take() {
-            unexposed = Err(fault);
-        }
-        if self.shadows.iter().any(|shadow| shadow.repository.is_above(&self.view)) {
-            let message = "a repository became protected while the command ran, so its output and changes are dropped";
-            unexposed = Err(Fault::new(Code::Clash, message));
-        }
-        if let Err(fault) = unexposed {
+        if let Err(fault) = ran.exposure.take().map_or_else(check, Err) {
             self.sandbox.discard_written(&site, &program);
             let message = format!("{fault}. The session's temporary files and the package caches were emptied too");
             return Err(Fault::new(fault.code, message));

@@ -138,6 +138,8 @@ fn run(
             return Ok((Exit::Exited(code), Remarks::default()));
         }
     };
+    // If the broker has gone, the watch below ends the command.
+    let _ = nix::unistd::write(control, &[super::protocol::STARTED]);
     confine::allow_many_handles();
     let watch = |answer_one: &mut dyn FnMut()| {
         let ended = supervise::watch(control, inbox.has_more(), command, &requests, answer_one, &launch.limits);

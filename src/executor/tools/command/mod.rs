@@ -24,7 +24,8 @@ use super::run::Run;
 use super::scope::{Names, Scope};
 use super::{Action, ApplyChanges, Arguments, OneOrMany, apply_changes};
 use crate::call::{Access, Code, Digest, Facts, Fault, Format, Preview, Result};
-use crate::executor::sandbox::{Program, Ran};
+use crate::executor::jobs::JobSpec;
+use crate::executor::sandbox::{Exit, Program, Ran};
 use crate::executor::view::Confined;
 use crate::executor::workspace::{View, shown};
 use crate::policy::{Limit, Source};
@@ -32,14 +33,15 @@ use crate::policy::{Limit, Source};
 /// The kernel's limit on one argument.
 const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
 
-/// Run a declared command in a sandbox, with no standard input, and no network but `hosts` and `connect`. What it changes in
-/// the workspace is applied when it ends, and listed in `changes`. Processes that it leaves running
-/// are killed. Secrets in files such as `.env` are placeholders for it, other credential files do not
-/// exist, and git is read-only.
+/// Run a declared command in a sandbox, with no standard input, and no network but `hosts` and `connect`. What it
+/// changes in the workspace is applied when it ends, and listed in `changes`. Processes that it leaves running are
+/// killed: start a server or a watcher with `background`, and not with `&`. Secrets in files such as `.env` are
+/// placeholders for it, other credential files do not exist, and git is read-only.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CommandRun {
-    /// One of the declared commands.
+    /// One of the declared commands. `shell` by default.
+    #[serde(default = "shell")]
     name: String,
     /// Added to the command. `shell` takes one: the script.
     args: Option<OneOrMany>,
@@ -47,12 +49,19 @@ pub struct CommandRun {
     cwd: Option<String>,
     /// Seconds after which it is killed.
     timeout_s: Option<u64>,
+    /// Return at once, and let it run on as a job, for a working day by default. Your later commands can reach it on
+    /// localhost. Use job_output to read its output, and job_stop to end it.
+    background: Option<bool>,
     /// Hosts that it may download from, as `name` or `name:port`. The result names any that it lacked.
     hosts: Option<OneOrMany>,
     /// The person's services, such as a database, that it may reach by TCP, as `host:port`. Asks once in a session.
     connect: Option<OneOrMany>,
     /// Its ports to publish on the person's localhost, for their browser. Your own commands need none.
     ports: Option<Vec<i64>>,
+}
+
+fn shell() -> String {
+    "shell".into()
 }
 
 struct Running {
@@ -69,6 +78,7 @@ pub struct Invocation {
     declared_words: usize,
     cwd: PathBuf,
     timeout: Duration,
+    is_background: bool,
     /// It is a test command, and runs the whole suite.
     runs_tests: bool,
     network: Network,
@@ -105,8 +115,11 @@ impl Arguments for CommandRun {
             ));
         }
         declared.check(words).map_err(|why| invalid(format!("`{}` {why}", self.name)))?;
-        let longest = policy.limit(Limit::CommandMaxSeconds);
-        let seconds = self.timeout_s.unwrap_or_else(|| policy.limit(Limit::CommandSeconds).min(longest));
+        let is_background = self.background == Some(true);
+        let limits =
+            if is_background { [Limit::JobSeconds; 2] } else { [Limit::CommandSeconds, Limit::CommandMaxSeconds] };
+        let [usual, longest] = limits.map(|limit| policy.limit(limit));
+        let seconds = self.timeout_s.unwrap_or(usual.min(longest));
         if !(1..=longest).contains(&seconds) {
             return Err(invalid(format!("`timeout_s` must be from 1 to {longest}")));
         }
@@ -125,6 +138,7 @@ impl Arguments for CommandRun {
             declared_words: declared.run.len(),
             cwd,
             timeout: Duration::from_secs(seconds),
+            is_background,
             runs_tests,
             network,
         })
@@ -150,9 +164,16 @@ impl Action for Running {
         self.invocation.runs_tests
     }
 
+    fn is_background(&self) -> bool {
+        self.invocation.is_background
+    }
+
     fn preview(&self) -> Preview {
         let Invocation { name, argv, declared_words, cwd, network, .. } = &self.invocation;
         let mut headline = format!("Run {name}");
+        if self.invocation.is_background {
+            headline += " as a job";
+        }
         if !cwd.as_os_str().is_empty() {
             headline += &format!(" in {}", shown(cwd));
         }
@@ -167,15 +188,22 @@ impl Action for Running {
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
         run.keep_script(&self.view, &self.invocation.script())?;
-        let Invocation { argv, fallback, cwd, timeout, runs_tests, network, .. } = self.invocation;
+        let Invocation { name, argv, fallback, cwd, timeout, is_background, runs_tests, network, .. } = self.invocation;
+        let spec = JobSpec { name, is_background, urls: network.urls(), secrets: network.secrets().into() };
+        let job = run.begin_job(spec, &self.view)?;
         let confined = run.confine(&self.view)?;
         let tree_before = runs_tests.then(|| tested::tree(&confined, run.cancel));
         let session = Some(self.view.clearance.session);
         let mut program = Program { fallback, session, cwd, timeout, ..Program::new(&self.view.policy, argv) };
         let network = network.open(run, &mut program)?;
-        let ran = confined.run(program, run.cancel)?;
+        program.monitor = Some(job.monitor());
+        let mut ran = confined.run(program, run.cancel)?;
+        let about_output = job.ran(&mut ran);
 
-        let report = CommandReport::new(&ran, &confined, network);
+        let mut report = CommandReport::new(&ran, &confined, network);
+        report.notes.extend(about_output);
+        // Tests that were stopped have not failed, and have not passed either.
+        let tree_before = tree_before.filter(|_| ran.exit == Exit::Exited(0));
         Ok(EndedCommand { ran, confined, report, tree_before }.land(run))
     }
 }

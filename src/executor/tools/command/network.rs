@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use super::unreached::Unreached;
 use super::{connect, downloads, ports};
 use crate::call::{Destination, Facts, Format, Label, Outward, Preview, RequestKind, Result, Secrecy, Trust};
+use crate::executor::jobs::PAGE_WARNING;
 use crate::executor::net::{Outlet, Publication, Relay, Service, Tunnels};
 use crate::executor::sandbox::{Exit, Program, Ran};
 use crate::executor::tools::run::Run;
@@ -74,7 +75,7 @@ impl Network {
         &self.relay.secrets
     }
 
-    /// Where the person finds the published ports. [`ports::WARNING`] belongs beside them.
+    /// Where the person finds the published ports. [`PAGE_WARNING`] belongs beside them.
     pub fn urls(&self) -> Vec<String> {
         self.ports.iter().copied().map(ports::url).collect()
     }
@@ -95,7 +96,7 @@ impl Network {
         };
         preview
             .with("Services that it connects to", Format::Text, with_warning(services, connect::WARNING))
-            .with("Pages that it publishes", Format::Text, with_warning(self.urls(), ports::WARNING))
+            .with("Pages that it publishes", Format::Text, with_warning(self.urls(), PAGE_WARNING))
             .with("Stored secrets that the broker adds", Format::Text, self.relay.secrets.join("\n"))
     }
 
@@ -115,7 +116,7 @@ impl Network {
 impl OpenNetwork {
     /// Adds `urls` and `remedies` to a command's result, and gives notes on all that was refused.
     pub fn close(self, ran: &Ran, output_of_failure: &str, result: &mut Map<String, Value>) -> Vec<String> {
-        if matches!(ran.exit, Exit::Exited(_)) {
+        if !matches!(ran.exit, Exit::Killed(_)) {
             self.tunnels.flush();
         }
         let mut notes = Vec::new();
@@ -124,7 +125,7 @@ impl OpenNetwork {
         }
         if !self.urls.is_empty() {
             result.insert("urls".into(), json!(self.urls));
-            notes.push(format!("It had published {}. {}", self.urls.join(", "), ports::WARNING));
+            notes.push(format!("It had published {}. {}", self.urls.join(", "), PAGE_WARNING));
         }
         let remedies = self.remedies(ran, output_of_failure, &mut notes);
         if !remedies.is_empty() {

@@ -12,9 +12,6 @@ const MAX_PORTS: usize = 16;
 /// Only root can listen below it, and browsers refuse many of those.
 const LOWEST_PORT: u16 = 1024;
 
-/// Stands beside every URL of a published port.
-pub const WARNING: &str = "Opening such a page runs the agent's code in your browser.";
-
 pub fn parse(ports: &[i64]) -> Result<Vec<u16>> {
     let invalid = |why: String| Fault::new(Code::InvalidArguments, why);
     if ports.len() > MAX_PORTS {

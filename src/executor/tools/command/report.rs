@@ -39,6 +39,7 @@ impl CommandReport {
             Exit::Exited(code) => {
                 (Some(*code), Some(Fault::new(Code::CommandFailed, format!("the command exited with status {code}"))))
             }
+            Exit::Stopped(fault) => (None, fault.clone()),
             Exit::Killed(fault) => (None, Some(Fault::new(fault.code, format!("{fault}. No source file was changed")))),
         };
         let output = if error.is_some() { [stdout.as_str(), &stderr].join("\n") } else { String::new() };

@@ -48,6 +48,7 @@ pub fn run(
             String::from_utf8(clean).map_err(|_| "what it printed is not UTF-8".into())
         }
         Exit::Exited(status) => Err(format!("it ended with status {status}")),
+        Exit::Stopped(_) => Err("it was stopped".into()),
         Exit::Killed(fault) => Err(format!("it was stopped: {fault}")),
     }
 }

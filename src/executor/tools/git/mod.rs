@@ -85,6 +85,7 @@ fn revision(name: &str) -> Result<String> {
 pub(super) fn has_succeeded(ran: &Ran) -> Result<bool> {
     match &ran.exit {
         Exit::Exited(code) => Ok(*code == 0),
+        Exit::Stopped(_) => Err(Fault::new(Code::Cancelled, "git was stopped. Nothing was changed")),
         Exit::Killed(fault) => Err(Fault::new(fault.code, format!("{fault}. Nothing was changed"))),
     }
 }
