@@ -1,12 +1,14 @@
 //! The command's processes and what they use, read from `/proc`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
+use std::os::unix::fs::DirEntryExt;
 use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::{Pid, SysconfVar, getpid, sysconf};
+use parking_lot::Mutex;
 
 use crate::call::Fault;
 use crate::executor::sandbox::protocol::Limits;
@@ -19,6 +21,10 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const MAX_NAMES: usize = 5;
 const MAX_NAME_CHARS: usize = 40;
 
+/// The processes that are older than the launcher, and so need not be read again. At the copy level that is most
+/// of the machine's. Each is known by its id and its inode in `/proc`, which a later one with that id does not share.
+static OLDER: Mutex<BTreeSet<(i32, u64)>> = Mutex::new(BTreeSet::new());
+
 pub struct Process {
     pub id: i32,
     parent: i32,
@@ -27,6 +33,8 @@ pub struct Process {
     ticks: u64,
     threads: u64,
     pages: u64,
+    /// In ticks since the machine started.
+    born: u64,
 }
 
 fn read(id: i32) -> Option<Process> {
@@ -42,6 +50,7 @@ fn read(id: i32) -> Option<Process> {
         ticks: (14..=17).map(count).sum(),
         threads: count(20),
         pages: count(24),
+        born: count(22),
     })
 }
 
@@ -53,14 +62,23 @@ pub fn is_descendant(id: i32) -> bool {
 
 pub fn descendants() -> Vec<Process> {
     let mut children: HashMap<i32, Vec<Process>> = HashMap::new();
-    for process in fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|entry| read(entry.file_name().to_str()?.parse().ok()?))
-    {
-        children.entry(process.parent).or_default().push(process);
+    let launcher_born = read(getpid().as_raw()).map_or(0, |launcher| launcher.born);
+    let known_older = std::mem::take(&mut *OLDER.lock());
+    let mut older = BTreeSet::new();
+    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let Some(id) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
+        let identity = (id, entry.ino());
+        if known_older.contains(&identity) {
+            older.insert(identity);
+        } else if let Some(process) = read(id) {
+            if process.born < launcher_born {
+                older.insert(identity);
+            } else {
+                children.entry(process.parent).or_default().push(process);
+            }
+        }
     }
+    *OLDER.lock() = older;
     let mut found = Vec::new();
     let mut ahead = vec![getpid().as_raw()];
     while let Some(parent) = ahead.pop() {
