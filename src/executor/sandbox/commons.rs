@@ -12,9 +12,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Sandbox;
+use super::launcher::Inbox;
 use super::nursery::Nursery;
 use super::process::Launcher;
-use super::protocol::{ErrandReply, Inbox, Order, Stage, send_with};
+use super::protocol::{ErrandReply, Order, Stage, send_with};
 use crate::call::{Code, Context, Level, Result};
 use crate::executor::workspace::Scratch;
 

@@ -2,20 +2,17 @@
 //! carries the command's connections to the broker. After the [`Launch`], a byte from the broker asks for a
 //! gentle end, and the socket's closing for one at once.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::io::{self, IoSlice, Write};
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
-use nix::errno::Errno;
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Level;
-use super::launcher::read_with_handles;
 use crate::call::{Code, Fault};
 
 /// The first message to a fork of the nursery. The handles of a view's namespaces come with it, if it has any.
@@ -181,47 +178,6 @@ pub fn send_connection(socket: &UnixStream, far: &TcpStream, dialled: SocketAddr
 /// Reads what [`send_connection`] sent.
 pub fn connection(bytes: &[u8], mut handles: Vec<OwnedFd>) -> Option<(TcpStream, SocketAddr)> {
     Some((handles.pop()?.into(), str::from_utf8(bytes).ok()?.parse().ok()?))
-}
-
-/// Reads what [`send_with`] sent.
-pub struct Inbox<'a> {
-    socket: BorrowedFd<'a>,
-    unread: Vec<u8>,
-    handles: VecDeque<Vec<OwnedFd>>,
-}
-
-impl<'a> Inbox<'a> {
-    pub fn new(socket: BorrowedFd<'a>) -> Self {
-        Self { socket, unread: Vec::new(), handles: VecDeque::new() }
-    }
-
-    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<(T, Vec<OwnedFd>)> {
-        let mut buffer = vec![0; 64 << 10];
-        loop {
-            if let Some(end) = memchr::memchr(b'\n', &self.unread) {
-                let line: Vec<u8> = self.unread.drain(..=end).collect();
-                // Handles that came in the read which ended this message belong to the next.
-                let handles = if line.starts_with(b" ") { self.handles.pop_front() } else { None };
-                return Ok((serde_json::from_slice(&line)?, handles.unwrap_or_default()));
-            }
-            match read_with_handles(self.socket, &mut buffer) {
-                Ok((0, _)) => return Err(io::ErrorKind::UnexpectedEof.into()),
-                Ok((length, handles)) => {
-                    self.unread.extend(buffer.iter().take(length));
-                    if !handles.is_empty() {
-                        self.handles.push_back(handles);
-                    }
-                }
-                Err(Errno::EINTR) => {}
-                Err(errno) => return Err(errno.into()),
-            }
-        }
-    }
-
-    /// Whether anything has come after the last message.
-    pub fn has_more(&self) -> bool {
-        !self.unread.is_empty()
-    }
 }
 
 /// A read ends with the bytes that handles came with, so two such messages never run together.

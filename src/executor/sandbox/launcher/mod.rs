@@ -12,6 +12,7 @@ mod gateway;
 mod handle;
 mod held;
 mod hosts;
+mod inbox;
 mod listeners;
 mod metadata;
 mod mounts;
@@ -43,11 +44,12 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{AccessFlags, Pid, access, getegid, setsid};
 
+pub(super) use inbox::Inbox;
 pub use sys::is_open_for_writing;
 pub(super) use sys::read_with_handles;
 
 use super::Level;
-use super::protocol::{ErrandReply, Exit, Inbox, Launch, LauncherReply, Order, Remarks, Stage, send, send_with};
+use super::protocol::{ErrandReply, Exit, Launch, LauncherReply, Order, Remarks, Stage, send, send_with};
 
 /// The first argument that makes this binary the nursery, whose forks are launchers.
 pub const LAUNCHER_ARGUMENT: &str = "--sandbox-launcher";
