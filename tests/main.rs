@@ -71,6 +71,7 @@ mod searching;
 mod server_writes;
 mod shell;
 mod stand_ins;
+mod standing_views;
 mod stored;
 mod surroundings;
 mod tokens;

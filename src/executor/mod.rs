@@ -73,6 +73,7 @@ pub struct Executor {
     sandbox: Arc<Sandbox>,
     placeholders: Arc<secrets::Placeholders>,
     shadows: Shadows,
+    standings: view::Standings,
     outside: OutsideCalls,
 
     /// Kept for as long as git may run outside the sandbox.
@@ -121,6 +122,7 @@ impl Executor {
             saved_changes: SavedChanges(home.folder("held")?),
             seen: Seen::new(home.folder("seen")?),
             shadows: Shadows::default(),
+            standings: Default::default(),
             outside: OutsideCalls::default(),
 
             locks: Arc::default(),
@@ -155,17 +157,20 @@ impl Executor {
     }
 
     pub fn close(&self) {
+        self.standings.close();
         self.sandbox.close();
     }
 
     /// Removes a session's home and temporary files.
     pub fn end_session(&self, session: SessionId) {
+        self.standings.end_session(session);
         self.sandbox.end_session(session);
     }
 
     /// Drops a command's saved changes, once their proposal has ended.
     pub fn release(&self, batch: Batch) {
         self.saved_changes.release(batch, &self.sandbox);
+        self.standings.wake();
     }
 
     /// The tools that an agent may propose, but for those of upstream servers.
@@ -258,6 +263,7 @@ impl Executor {
             sandbox: &self.sandbox,
             shadows: &self.shadows,
             jobs: &self.jobs,
+            standings: &self.standings,
             locks: &self.locks,
             journal: &self.journal,
             saved_changes: &self.saved_changes,

@@ -1,43 +1,19 @@
 //! SQLite keeps a database in several files, which land or clash as one.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::call::Digest;
 use crate::executor::sandbox::is_open_for_writing;
+use crate::executor::workspace::database::{page_bytes, with_ending};
 use crate::executor::workspace::{Layer, Workspace};
 
-const SIDE_FILES: [&str; 3] = ["-wal", "-shm", "-journal"];
-const MAGIC: &[u8] = b"SQLite format 3\0";
 const LOG_HEADER_BYTES: u64 = 32;
 const FRAME_HEADER_BYTES: usize = 24;
-
-/// The database that a side file belongs to, and else the path itself.
-pub fn database_of(path: &Path) -> &Path {
-    let name = path.as_os_str().as_bytes();
-    let stem = SIDE_FILES.iter().find_map(|ending| name.strip_suffix(ending.as_bytes()));
-    stem.map_or(path, |stem| Path::new(OsStr::from_bytes(stem)))
-}
-
-fn with_ending(database: &Path, ending: &str) -> PathBuf {
-    let mut name = database.as_os_str().to_owned();
-    name.push(ending);
-    name.into()
-}
-
-/// The other files of the database that a path belongs to, as far as they exist.
-pub fn other_files(workspace: &Workspace, path: &Path) -> Vec<PathBuf> {
-    let files = [""].iter().chain(&SIDE_FILES).map(|ending| with_ending(database_of(path), ending));
-    let exists =
-        |file: &PathBuf| workspace.metadata(file).is_ok_and(|entry| entry.is_some_and(|entry| entry.is_file()));
-    files.filter(|file| file != path).filter(exists).collect()
-}
 
 /// A database's write-ahead log, if that holds pages. SQLite would lay them over any file of that name.
 pub fn pending_log(workspace: &Workspace, database: &Path) -> Option<PathBuf> {
@@ -77,17 +53,6 @@ pub fn was_only_read(workspace: &Workspace, layer: &Layer, database: &Path) -> b
         io::Result::Ok(pages > 0)
     };
     compare().unwrap_or(false)
-}
-
-fn page_bytes(database: &File) -> io::Result<usize> {
-    let mut header = [0; 18];
-    database.read_exact_at(&mut header, 0)?;
-    let [magic @ .., high, low] = header;
-    match u16::from_be_bytes([high, low]) {
-        1 if magic == MAGIC => Ok(1 << 16),
-        size @ 512.. if magic == MAGIC => Ok(size.into()),
-        _ => Err(io::ErrorKind::InvalidData.into()),
-    }
 }
 
 /// Each frame's page number, which counts from 1, and the digest of its page.

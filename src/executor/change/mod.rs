@@ -25,7 +25,7 @@ mod transaction;
 
 pub use build_folders::{BuildFolders, Exemption, is_marker};
 pub use chain::Chain;
-pub use database::{database_of, has_writer, other_files, was_only_read};
+pub use database::{has_writer, was_only_read};
 pub use git::GitChange;
 pub use journal::{Journal, Unflushed};
 pub use lock::{Lock, Locks, has_below};

@@ -81,7 +81,6 @@ impl SavedChanges {
     }
 
     /// Whether the changes are saved still. They are until their proposal ends.
-    #[expect(dead_code, reason = "for the standing view")]
     pub fn has(&self, batch: Batch) -> bool {
         self.pack(batch).exists()
     }

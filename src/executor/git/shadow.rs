@@ -16,7 +16,7 @@ use super::shared::update_store;
 use super::store::Store;
 use crate::call::{Access, Code, Context, Digest, Result, secret};
 use crate::executor::sandbox::Sandbox;
-use crate::executor::workspace::{Config, Repository, Scratch, Stamps, View, lines};
+use crate::executor::workspace::{Config, Repository, Scratch, Stamps, View, lines, remove_tree};
 
 const OWN_FILES: &[&str] = &[
     "HEAD",
@@ -70,7 +70,12 @@ impl Shadows {
         state: &Path,
     ) -> Result<Arc<Shadow>> {
         let state = state.join(format!("git-{:.16}", Digest::of(repository.top.as_os_str().as_encoded_bytes())));
-        let slot = self.0.lock().entry(state.clone()).or_default().clone();
+        let first = || {
+            // What an earlier broker left.
+            let _ = remove_tree(&Scratch::holder(&state));
+            Arc::default()
+        };
+        let slot = self.0.lock().entry(state.clone()).or_insert_with(first).clone();
         let mut latest = slot.lock();
         let config = Config::current(&repository)?;
         let old = latest.shadow.take().filter(|old| old.repository == repository && old.config == config);
@@ -119,7 +124,7 @@ impl Shadow {
             repository,
             config,
             is_partial: masks.iter().any(|mask| !mask.ends_with(".git")),
-            scratch: sandbox.scratch()?,
+            scratch: Scratch::new(state)?,
             objects: state.join("objects"),
             masks: masks.clone(),
             policy: view.policy.digest(),
@@ -139,14 +144,10 @@ impl Shadow {
         self.scratch.path().join("git")
     }
 
-    /// All that the sandbox must be able to read.
-    pub fn readable(&self) -> impl Iterator<Item = PathBuf> {
-        [self.folder(), self.link_to_objects()].into_iter()
-    }
-
-    /// The sandbox reaches the store by a link, since the rest of the workspace's state is out of sight.
-    fn link_to_objects(&self) -> PathBuf {
-        self.scratch.path().join("objects")
+    /// All that the sandbox must be able to read. A job reads the repository's later shadows too.
+    pub fn readable(&self, with_later: bool) -> [PathBuf; 2] {
+        let all = self.scratch.path().parent().filter(|_| with_later);
+        [all.map_or_else(|| self.folder(), Into::into), self.objects.clone()]
     }
 
     fn store(&self) -> Store<'_> {
@@ -182,8 +183,7 @@ impl Shadow {
                 + "\n"
                 + &self.mask_patterns(view),
         )?;
-        std::os::unix::fs::symlink(&self.objects, self.link_to_objects())?;
-        fs::write(folder.join("objects/info/alternates"), lines([self.link_to_objects().display()]))
+        fs::write(folder.join("objects/info/alternates"), lines([self.objects.display()]))
     }
 
     /// Ignore rules for the masked files, so that `git add` does not take what stands in for one.

@@ -61,7 +61,7 @@ impl Shared {
             _ if repository.linked().next().is_some() => &repository.common,
             _ => return Ok(None),
         };
-        let lease = sandbox.state_of(&joined(main, subfolder), view.is_raised().then_some(&view.clearance.label))?;
+        let lease = sandbox.state_of(&joined(main, subfolder), view.raised_to())?;
         let folder = lease.folder.join(format!("git-shared-{:.16}", restrictions(repository, view)));
         let lock = || {
             private_folder(&folder)?;

@@ -62,7 +62,7 @@ pub struct System {
     toolchains: Vec<Toolchain>,
     credentials: Vec<PathBuf>,
     pub settings: Vec<(PathBuf, String)>,
-    pub clean_settings: Vec<CleanFile>,
+    clean_settings: Vec<CleanFile>,
     own_programs: Vec<(PathBuf, PathBuf)>,
     environment: Vec<(String, String)>,
 }
@@ -192,6 +192,11 @@ impl System {
             home_links,
             cache,
         }
+    }
+
+    /// The person's settings files that a command reads in place.
+    pub fn open_settings(&self, level: Level) -> &[CleanFile] {
+        if level == Level::Copy { &self.clean_settings } else { &[] }
     }
 
     pub fn environment(&self, stage: &Stage, more: &[(String, String)]) -> Vec<(String, String)> {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Exit, Program, Sandbox, Site, StandInFiles, overlay};
 use crate::call::{Code, Context, Fault, Level, Result};
-use crate::executor::workspace::remove_tree;
+use crate::executor::workspace::{Scratch, remove_tree};
 use crate::policy::Policy;
 
 /// What this machine can do, found by trying it.
@@ -41,7 +41,7 @@ impl Sandbox {
         let shortfall = (levels.len() == 1).then(|| "GRANTGATE_SANDBOX asks for it".into());
         let mut sandbox = Self::new(folder, Support { shortfall, ..Support::default() })?;
         // What a crash left.
-        let _ = remove_tree(&sandbox.folder.join("runs"));
+        let _ = remove_tree(&Scratch::holder(&sandbox.folder));
         for &level in levels {
             match sandbox.try_level(level) {
                 Ok(()) => {

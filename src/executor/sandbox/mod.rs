@@ -31,6 +31,7 @@ mod settings;
 mod setup;
 mod site;
 mod spares;
+mod standing;
 mod state;
 mod toolchains;
 mod transcript;
@@ -42,6 +43,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub use capture::Captured;
+pub use commons::Commons;
 pub use declared::{Declared, check_declared};
 pub use home::SESSIONS_FOLDER;
 pub use launcher::{LAUNCHER_ARGUMENT, is_open_for_writing, launch};
@@ -52,6 +54,7 @@ pub use protocol::{Exit, LentFolder};
 pub use service::ServiceSpec;
 use site::StandInFiles;
 pub use site::{Hoisted, Site};
+pub use standing::{Ground, LiveTree, Staged};
 pub use state::{Lease, WorkspaceState, disk_usage};
 
 use super::workspace::{Scratch, remove_tree};
@@ -100,7 +103,7 @@ impl Sandbox {
     /// Ends the spare launchers, and removes every scratch folder.
     pub fn close(&self) {
         self.spares.close();
-        let _ = remove_tree(&self.folder.join("runs"));
+        let _ = remove_tree(&Scratch::holder(&self.folder));
     }
 
     /// The folder in which one workspace's caches and copies persist. Those of a raised session are kept

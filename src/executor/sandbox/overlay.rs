@@ -29,10 +29,6 @@ pub fn obstacle(workspace: &Path, sandbox: &Path, foreign: Option<&Path>) -> Opt
     }
 }
 
-fn inner_links<'a>(site: &'a Site) -> impl Iterator<Item = (&'a Path, &'a PathBuf)> {
-    site.links.iter().filter_map(|(path, target)| Some((path.strip_prefix(site.workspace).ok()?, target)))
-}
-
 /// A whiteout or a stand-in covers its name whatever the person saves there later.
 pub fn prepare(scratch: &Path, site: &Site, stand_ins: &StandInFiles) -> io::Result<()> {
     let upper = scratch.join("upper");
@@ -50,7 +46,7 @@ pub fn prepare(scratch: &Path, site: &Site, stand_ins: &StandInFiles) -> io::Res
     for path in &site.masks {
         mknod(&make_room_for(path)?, SFlag::S_IFCHR, Mode::empty(), 0)?;
     }
-    for (path, target) in inner_links(site) {
+    for (path, target) in site.inner_links() {
         symlink(target, make_room_for(path)?)?;
     }
     for (path, stand_in) in stand_ins {
@@ -61,7 +57,7 @@ pub fn prepare(scratch: &Path, site: &Site, stand_ins: &StandInFiles) -> io::Res
 
 pub fn into_layer(scratch: &Path, site: &Site) -> io::Result<Layer> {
     let mut layer = Layer::new(scratch.join("upper"), true);
-    let links: HashMap<_, _> = inner_links(site).collect();
+    let links: HashMap<_, _> = site.inner_links().collect();
     // Each folder, and whether it hides all that was below it.
     let mut ahead = vec![(PathBuf::new(), false)];
     while let Some((folder, is_opaque)) = ahead.pop() {

@@ -54,7 +54,7 @@ impl Sandbox {
         Ok(Setup {
             sandbox: &self.folder,
             provided: self.caches.provide(site, system, &stage, places, slot.map(Slot::mirror).as_deref()),
-            open_settings: OpenSettings::new(site, if level == Level::Copy { &system.clean_settings } else { &[] }),
+            open_settings: OpenSettings::new(site, system.open_settings(level)),
             limits: Limits::of(site.policy),
             started: SystemTime::now(),
             site,

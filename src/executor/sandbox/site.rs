@@ -46,6 +46,11 @@ impl<'a> Site<'a> {
             variables: None,
         }
     }
+
+    /// The links that lie in the workspace, by their paths there.
+    pub(super) fn inner_links(&self) -> impl Iterator<Item = (&Path, &PathBuf)> {
+        self.links.iter().filter_map(|(path, target)| Some((path.strip_prefix(self.workspace).ok()?, target)))
+    }
 }
 
 /// A `node_modules` above the workspace, and what is hidden in it.

@@ -13,6 +13,7 @@ mod fs;
 mod git;
 mod http;
 mod job;
+mod landing;
 mod mail;
 mod perform;
 mod prepare;

@@ -1,6 +1,6 @@
 //! What a tool may use once its grant is spent.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,10 +9,10 @@ use crate::call::{Cancel, Change, ProposalId, Result};
 use crate::executor::change::{Chain, Journal, Lock, Locks, SavedChanges, Seen, Transaction};
 use crate::executor::git::{Exchange, Remote, Shadows};
 use crate::executor::jobs::{Job, JobSpec, Jobs};
-use crate::executor::sandbox::{Ran, Sandbox};
+use crate::executor::sandbox::{Program, Ran, Sandbox};
 use crate::executor::secrets::Vault;
-use crate::executor::view::{Collected, Confined};
-use crate::executor::workspace::{View, Workspaces, detector_for};
+use crate::executor::view::{Collected, Confined, Member, Standings};
+use crate::executor::workspace::{Layer, View, Workspaces, detector_for};
 use crate::ledger::{EffectToken, Spend};
 
 /// The parts of the executor that performing a call takes.
@@ -23,6 +23,7 @@ pub struct RunParts<'a> {
     pub sandbox: &'a Arc<Sandbox>,
     pub shadows: &'a Shadows,
     pub jobs: &'a Jobs,
+    pub standings: &'a Standings,
     pub locks: &'a Arc<Locks>,
     pub journal: &'a Journal,
     pub saved_changes: &'a SavedChanges,
@@ -38,11 +39,12 @@ pub struct Run<'a> {
     pub chain: &'a Chain,
     /// Held until the call is recorded.
     locks: RefCell<Vec<Lock>>,
+    parts_proposed: Cell<u32>,
 }
 
 impl<'a> Run<'a> {
     pub fn new(parts: RunParts<'a>, spend: Spend<'a>, id: ProposalId, chain: &'a Chain, locks: Vec<Lock>) -> Self {
-        Self { parts, spend, id, cancel: &chain.cancel, chain, locks: locks.into() }
+        Self { parts, spend, id, cancel: &chain.cancel, chain, locks: locks.into(), parts_proposed: Cell::new(0) }
     }
 
     pub fn into_locks(self) -> Vec<Lock> {
@@ -92,21 +94,38 @@ impl<'a> Run<'a> {
 
     /// Makes the view that programs run on.
     pub fn confine(&self, view: &View) -> Result<Confined> {
-        let token = self.token()?;
+        // Git runs for it.
+        self.token()?;
         let checkout = self.parts.workspaces.checkout_of(view);
         let lent = self.parts.workspaces.lent_to(view);
-        Confined::new(token, self.parts.sandbox, self.parts.shadows, view, checkout.as_ref(), lent)
+        Confined::new(self.parts.sandbox, self.parts.shadows, view, checkout.as_ref(), lent)
+    }
+
+    pub fn execute(&self, confined: &Confined, program: Program) -> Result<Ran> {
+        confined.run(&self.token()?, program, self.cancel)
+    }
+
+    /// Has `confined` use the session's standing view. Only a job opens one.
+    pub fn join(&self, confined: &mut Confined, is_job: bool) -> Result<Option<Member>> {
+        let member = self.parts.standings.join(confined, is_job)?;
+        confined.standing = member.as_ref().map(|member| member.standing().clone());
+        Ok(member)
+    }
+
+    /// The number of the next changes that this call proposes.
+    pub fn next_part(&self) -> u32 {
+        self.parts_proposed.replace(self.parts_proposed.get().saturating_add(1))
     }
 
     /// What a program changed, and a lock that keeps other calls from those paths until it has landed.
     pub fn collect(
         &self,
         confined: &Confined,
-        ran: &Ran,
+        layer: &Layer,
         is_staged: impl Fn(&Path) -> bool,
     ) -> Result<(Collected, Lock)> {
-        let lock = self.parts.locks.take(self.chain, Collected::paths_to_lock(&confined.view, &ran.layer))?;
-        Ok((confined.collect(ran, &lock, is_staged)?, lock))
+        let lock = self.parts.locks.take(self.chain, Collected::paths_to_lock(&confined.view, layer))?;
+        Ok((confined.collect(layer, &lock, is_staged)?, lock))
     }
 
     /// Keeps what a command runs, without its credentials, for the log.

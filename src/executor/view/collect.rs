@@ -12,10 +12,10 @@ use serde::Serialize;
 use super::meanwhile::{Meanwhile, Others};
 use crate::call::{Access, Class, Code, Digest, Fault, Result, Touch};
 use crate::executor::change::{
-    Blob, BuildFolders, Exemption, MAX_ENTRIES, Node, Step, Transaction, database_of, has_below, has_writer, is_marker,
+    Blob, BuildFolders, Exemption, MAX_ENTRIES, Node, Step, Transaction, has_below, has_writer, is_marker,
     was_only_read,
 };
-use crate::executor::workspace::{Layer, View, below, io_fault, mounts_of, remove_tree, shown};
+use crate::executor::workspace::{Layer, View, below, database, io_fault, mounts_of, remove_tree, shown};
 use crate::gate;
 
 const STAYS: &str = "it is protected, and stays where it is";
@@ -28,6 +28,8 @@ pub struct Collected {
     pub withheld: Vec<Withheld>,
     /// Source files that someone else changed too, or has open for writing.
     pub clashes: Vec<String>,
+    /// The paths of those two lists.
+    pub left_out: BTreeSet<PathBuf>,
     /// Build folders that someone else changed too. Two builds are not mixed, so theirs stays whole.
     pub busy_folders: BTreeSet<PathBuf>,
     /// Folders whose owner the command gave other rights. That part of a mode does not land.
@@ -89,6 +91,11 @@ impl Collected {
         let mut collected = collector.found;
         others.correct_times(&mut collected.transaction, &mut collector.folders, tracked);
         Ok(collected)
+    }
+
+    fn add_clash(&mut self, path: &Path) {
+        self.clashes.push(shown(path));
+        self.left_out.insert(path.into());
     }
 
     /// Whether a path lies in a real build folder, and not only below such a name.
@@ -360,17 +367,17 @@ impl Collector<'_> {
                 self.withhold(path, reason);
                 self.stranded.extend(after.contents());
             } else if !before.is_folder() && !step.makes_folder() && self.others.have_changed(path) {
-                let database = database_of(path);
+                let database = database::of(path);
                 clashing.entry(database).or_insert_with(|| was_only_read(self.view, self.layer, database));
             }
         }
         for step in &transaction.steps {
             let Step::Replace { path, after, .. } = step else { continue };
-            let Some(is_harmless) = clashing.get(database_of(path)) else { continue };
+            let Some(is_harmless) = clashing.get(database::of(path)) else { continue };
             match transaction.build_folder_of(path) {
                 _ if *is_harmless || self.kept.contains(path) => {}
                 Some(folder) => drop(self.found.busy_folders.insert(folder.into())),
-                None => self.found.clashes.push(shown(path)),
+                None => self.found.add_clash(path),
             }
             self.stranded.extend(after.contents());
             self.kept.insert(path.clone());
@@ -400,7 +407,7 @@ impl Collector<'_> {
                 && !arriving.contains(&digest)
                 && self.kept.insert(path.clone())
             {
-                self.found.clashes.push(shown(path));
+                self.found.add_clash(path);
             }
         }
     }
@@ -422,7 +429,7 @@ impl Collector<'_> {
                 }
                 transaction.steps.push(step);
             } else if *after != Node::Absent && !path.ancestors().any(|folder| self.kept.contains(folder)) {
-                self.found.clashes.push(shown(path));
+                self.found.add_clash(path);
             }
         }
         transaction.installs.retain(|path| has_folder(path, &made));
@@ -447,6 +454,7 @@ impl Collector<'_> {
     fn withhold(&mut self, path: &Path, reason: String) {
         let is_told = path.ancestors().any(|folder| self.kept.contains(folder));
         if !is_told || self.masks.contains(path) {
+            self.found.left_out.insert(path.into());
             self.found.withheld.push(Withheld { path: shown(path), reason });
         }
         self.kept.insert(path.into());

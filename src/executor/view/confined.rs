@@ -10,37 +10,38 @@ use super::exposure::Exposure;
 use super::lent::{Lent, hoisted, links_beside_worktree};
 use super::meanwhile::Meanwhile;
 use super::stand_ins::StandIns;
+use super::standing::Standing;
 use crate::call::{Cancel, Code, Fault, Level, Result};
 use crate::executor::change::Lock;
 use crate::executor::git::{Shadow, Shadows};
 use crate::executor::sandbox::{Lease, Program, Ran, Sandbox, Site};
-use crate::executor::workspace::{Repository, View};
+use crate::executor::workspace::{Layer, Repository, View};
 use crate::ledger::EffectToken;
 
 /// One workspace at one moment, ready for programs to run on.
 pub struct Confined {
-    sandbox: Arc<Sandbox>,
-    token: EffectToken,
+    pub(super) sandbox: Arc<Sandbox>,
     pub view: View,
     state: Lease,
     /// What it may not read. It gets a stand-in for each dotenv file among them.
     pub masks: BTreeSet<PathBuf>,
     pub stand_ins: StandIns,
-    meanwhile: Meanwhile,
+    pub(super) meanwhile: Meanwhile,
     /// None lies in another, or in the workspace.
-    lent: Vec<Lent>,
+    lent: Vec<Arc<Lent>>,
     /// The workspace's own repository first, if it has one.
     shadows: Vec<Arc<Shadow>>,
     /// The folders of every repository, whether or not it has a shadow.
     repositories: Vec<PathBuf>,
     /// Stands in for the shadow of the workspace's own repository.
     pub draft: Option<PathBuf>,
+    /// Where its programs run, unless each gets a layer of its own.
+    pub standing: Option<Arc<Standing>>,
 }
 
 impl Confined {
     /// `checkout` is that of a worktree session.
     pub fn new(
-        token: EffectToken,
         sandbox: &Arc<Sandbox>,
         all_shadows: &Shadows,
         view: &View,
@@ -51,7 +52,7 @@ impl Confined {
         let mut masks = view.masks();
         let stand_ins = StandIns::new(&view, &masks.hidden, checkout);
         masks.hidden.extend(stand_ins.masks());
-        let state = sandbox.state_of(view.path(), view.is_raised().then_some(&view.clearance.label))?;
+        let state = sandbox.state_of(view.path(), view.raised_to())?;
         // A command can write a build folder unjudged, so a `.git` there is only masked.
         let nested =
             masks.repositories.iter().filter(|path| !view.policy.has_build_name(path) && *path != Path::new(".git"));
@@ -73,11 +74,10 @@ impl Confined {
         lent.retain(|folder| !folder.path().starts_with(view.checkout()));
         lent.sort_by(|one, other| one.path().cmp(other.path()));
         lent.dedup_by(|inner, outer| inner.path().starts_with(outer.path()));
-        let lent = lent.into_iter().map(|folder| Lent::new(folder, &view)).collect();
+        let lent = lent.into_iter().map(|folder| Lent::new(folder, &view).into()).collect();
         let meanwhile = Meanwhile::begin(&view);
         Ok(Self {
             sandbox: sandbox.clone(),
-            token,
             meanwhile,
             lent,
             view,
@@ -87,6 +87,7 @@ impl Confined {
             shadows,
             repositories,
             draft: None,
+            standing: None,
         })
     }
 
@@ -95,7 +96,20 @@ impl Confined {
         self.shadows.first().filter(|shadow| self.view.path().starts_with(&shadow.repository.top))
     }
 
-    fn site(&self, level: Level) -> Site<'_> {
+    pub fn level(&self) -> Result<Level> {
+        let is_seen = |path: &&Path| !path.ancestors().any(|folder| self.masks.contains(folder));
+        match &self.standing {
+            Some(standing) => Ok(standing.ground.level),
+            None => self.sandbox.level_for(self.view.path(), self.view.foreign().find(is_seen)),
+        }
+    }
+
+    /// Keeps the workspace's state from being pruned.
+    pub(super) fn lease(&self) -> Result<Lease> {
+        self.sandbox.state_of(self.view.path(), self.view.raised_to())
+    }
+
+    pub fn site(&self, level: Level) -> Site<'_> {
         let mut links: Vec<_> =
             self.shadows.iter().map(|shadow| (shadow.repository.top.join(".git"), shadow.folder())).collect();
         if let Some(((_, target), draft)) = links.first_mut().zip(self.draft.clone()) {
@@ -126,17 +140,21 @@ impl Confined {
                 .filter(|mask| !self.stand_ins.files.contains_key(*mask))
                 .cloned()
                 .collect(),
-            readable: self.shadows.iter().flat_map(|shadow| shadow.readable()).collect(),
+            readable: self.shadows.iter().flat_map(|shadow| shadow.readable(self.standing.is_some())).collect(),
             links,
         }
     }
 
-    pub fn run(&self, program: Program, cancel: &Cancel) -> Result<Ran> {
-        let is_seen = |path: &&Path| !path.ancestors().any(|folder| self.masks.contains(folder));
-        let level = self.sandbox.level_for(self.view.path(), self.view.foreign().find(is_seen))?;
+    pub fn run(&self, token: &EffectToken, program: Program, cancel: &Cancel) -> Result<Ran> {
+        let level = self.level()?;
         let site = self.site(level);
-        let mut exposures = vec![Exposure::new(&self.view, &self.masks, &self.stand_ins, level)];
-        exposures.extend(self.lent.iter().map(Exposure::of_lent));
+        let own = Exposure::new(&self.view, &self.masks, &self.stand_ins, level);
+        let mut exposures = vec![match &self.standing {
+            Some(standing) => own.in_standing(standing),
+            None => own,
+        }];
+        exposures.extend(self.lent.iter().map(|lent| Exposure::of_lent(lent)));
+        self.standing.iter().for_each(|standing| standing.note_lent(&self.lent));
         let exposures = RefCell::new(exposures);
         let check = || {
             if self.shadows.iter().any(|shadow| shadow.repository.is_above(&self.view)) {
@@ -151,13 +169,20 @@ impl Confined {
             let exposed = exposures.borrow_mut().iter_mut().find_map(Exposure::poll);
             exposed.or_else(cancelled).or_else(|| program.monitor.as_ref()?.release_if(check).err())
         };
-        let mut ran = self.sandbox.run(&self.token, level, &site, &self.stand_ins.files, &program, &interrupt)?;
+        let mut ran = match &self.standing {
+            Some(standing) => self.sandbox.run_on(token, &standing.ground, &site, &program, &interrupt)?,
+            None => self.sandbox.run(token, level, &site, &self.stand_ins.files, &program, &interrupt)?,
+        };
         if let Err(fault) = ran.exposure.take().map_or_else(check, Err) {
+            self.standing.iter().for_each(|standing| standing.spoil(fault.clone()));
             self.sandbox.discard_written(&site, &program);
             let message = format!("{fault}. The session's temporary files and the package caches were emptied too");
             return Err(Fault::new(fault.code, message));
         }
-        ran.stand_ins_read = self.stand_ins.remove_unchanged(&mut ran.layer);
+        ran.stand_ins_read = match self.standing {
+            Some(_) => self.stand_ins.files.keys().cloned().collect(),
+            None => self.stand_ins.remove_unchanged(&mut ran.layer),
+        };
         for output in [&mut ran.stdout, &mut ran.stderr] {
             output.rewrite(|text| self.view.placeholders.stand_in(text).into_owned());
         }
@@ -166,9 +191,9 @@ impl Confined {
 
     /// What a program changed. The lock must cover [`Collected::paths_to_lock`] until that has landed.
     /// `is_staged` names further folders that are no build folders.
-    pub fn collect(&self, ran: &Ran, _: &Lock, is_staged: impl Fn(&Path) -> bool) -> Result<Collected> {
+    pub fn collect(&self, layer: &Layer, _: &Lock, is_staged: impl Fn(&Path) -> bool) -> Result<Collected> {
         let view = self.view.refreshed();
-        self.stand_ins.restore(&view, &self.masks, &ran.layer)?;
+        self.stand_ins.restore(&view, &self.masks, layer)?;
         let tracks_below = |folder: &Path| {
             let folder = view.path().join(folder);
             self.shadows.iter().any(|shadow| shadow.tracks_below(&folder, &view)) || is_staged(&folder)
@@ -180,8 +205,8 @@ impl Confined {
         // Build output that is hidden for a key in it may be rebuilt, or it would pass for up to date.
         let mut masks = self.masks.clone();
         masks.retain(|mask| {
-            !(self.stand_ins.hidden.contains(mask) && Collected::is_built(&view, &ran.layer, &tracks_below, mask))
+            !(self.stand_ins.hidden.contains(mask) && Collected::is_built(&view, layer, &tracks_below, mask))
         });
-        Collected::new(&view, &ran.layer, &masks, &self.meanwhile, &tracks_below, tracked)
+        Collected::new(&view, layer, &masks, &self.meanwhile, &tracks_below, tracked)
     }
 }

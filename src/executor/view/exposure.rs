@@ -4,11 +4,12 @@
 //! An overlay shows whatever the person saves meanwhile. A copy shows only what was there while it was made.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::lent::Lent;
 use super::stand_ins::StandIns;
+use super::standing::Standing;
 use crate::call::{Code, Fault, Level, Result};
 use crate::executor::workspace::{View, shown};
 
@@ -23,6 +24,7 @@ pub struct Exposure<'a> {
     masks: &'a BTreeSet<PathBuf>,
     stand_ins: &'a StandIns,
     level: Level,
+    standing: Option<&'a Standing>,
     has_looked: bool,
     next_look: Instant,
     next_scan: Instant,
@@ -37,6 +39,7 @@ impl<'a> Exposure<'a> {
             masks,
             stand_ins,
             level,
+            standing: None,
             has_looked: false,
             next_look: Instant::now(),
             next_scan: Instant::now(),
@@ -47,6 +50,11 @@ impl<'a> Exposure<'a> {
     /// A lent folder is never copied, so at both levels it shows what comes meanwhile, as an overlay does.
     pub fn of_lent(lent: &'a Lent) -> Self {
         Self { base: lent.view.path().into(), ..Self::new(&lent.view, &lent.masks, &lent.stand_ins, Level::Overlay) }
+    }
+
+    /// A standing view is given only what has been checked, but a file that it shares with the workspace can change.
+    pub fn in_standing(self, standing: &'a Standing) -> Self {
+        Self { standing: Some(standing), level: Level::Copy, has_looked: true, ..self }
     }
 
     /// To be asked again and again while the command runs, and first when a copy has been made.
@@ -64,6 +72,7 @@ impl<'a> Exposure<'a> {
         if self.level == Level::Overlay {
             self.look(true);
         }
+        self.standing.inspect(|standing| standing.look(&self.view));
         self.fault().map_or(Ok(()), Err)
     }
 
@@ -82,10 +91,14 @@ impl<'a> Exposure<'a> {
     }
 
     fn fault(&self) -> Option<Fault> {
-        let path = shown(&self.base.join(self.exposed.as_ref()?));
-        let message = format!(
-            "{path} became protected while the command ran, so its output and changes are dropped: run it again"
-        );
-        Some(Fault::new(Code::Clash, message))
+        let through_link = || self.standing?.exposure();
+        self.exposed.as_ref().map(|path| became_protected(&self.base.join(path))).or_else(through_link)
     }
+}
+
+pub fn became_protected(path: &Path) -> Fault {
+    let path = shown(path);
+    let message =
+        format!("{path} became protected while the command ran, so its output and changes are dropped: run it again");
+    Fault::new(Code::Clash, message)
 }

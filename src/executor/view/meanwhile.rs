@@ -6,13 +6,16 @@ use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::executor::change::{BuildFolders, Transaction, has_below, has_writer, is_temporary, other_files};
+use crate::executor::change::{BuildFolders, Transaction, has_below, has_writer, is_temporary};
+use crate::executor::workspace::database::other_files;
 use crate::executor::workspace::{Changes, Recording, View, changed_at};
 
 pub struct Meanwhile {
     /// By the file system's clock.
     started: SystemTime,
     recording: Recording,
+    /// Earlier changes that a standing view has not been given.
+    unseen_files: BTreeSet<PathBuf>,
 }
 
 /// What has been changed since the command began.
@@ -32,12 +35,17 @@ impl Meanwhile {
         // Another machine keeps the time of a network file system, so there a new file is asked for it.
         let probe = || Some(changed_at(&tempfile::tempfile_in(view.path()).ok()?.metadata().ok()?));
         let started = if view.is_local() { None } else { probe() };
-        Self { started: started.unwrap_or_else(SystemTime::now), recording }
+        Self { started: started.unwrap_or_else(SystemTime::now), recording, unseen_files: BTreeSet::new() }
+    }
+
+    pub fn add(&mut self, unseen_files: BTreeSet<PathBuf>) {
+        self.unseen_files.extend(unseen_files);
     }
 
     /// `view` must be fresh.
     pub fn so_far<'a>(&self, view: &'a View) -> Others<'a> {
         let Changes { mut paths, folders, unseen } = self.recording.changes();
+        paths.extend(self.unseen_files.iter().cloned());
         paths.retain(|path| !path.iter().any(|part| part == ".git" || is_temporary(part)));
         Others { view, started: self.started, paths, folders, is_partial: !unseen.is_empty() }
     }

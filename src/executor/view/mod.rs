@@ -9,10 +9,15 @@ mod confined;
 mod exposure;
 mod lent;
 mod meanwhile;
+mod members;
+mod pace;
 mod restore;
 mod stand_ins;
+mod standing;
 
 pub use collect::{Collected, Withheld};
 pub use confined::Confined;
+pub use members::{Member, Standings};
 pub use restore::{check_move, edit_stand_in, restore_written};
 pub use stand_ins::StandIns;
+pub use standing::{Keeper, Occasion, Outgoing, Standing};

@@ -1,12 +1,13 @@
-//! A cache of the broker's, which commands write too. Each change replaces a name and never writes into a
-//! file, so a hard link leads nowhere.
+//! A folder of the broker's, which commands write too. No change follows a link. Unless one is asked for in place, it
+//! replaces a name and never writes into a file, so a hard link leads nowhere either.
 
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{self, File, Metadata, Permissions};
 use std::io;
 use std::ops::Deref;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
+use std::time::SystemTime;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
@@ -14,13 +15,61 @@ use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use super::root::Root;
+use super::root::{Root, path_of};
 
 pub struct Cache(Root);
 
 impl Cache {
     pub fn open(path: &Path) -> io::Result<Self> {
         Root::open(path).map(Self)
+    }
+
+    /// For a folder that is mounted where the broker has no path to it.
+    pub fn of_handle(handle: File) -> io::Result<Self> {
+        Root::new(path_of(&handle).join("."), handle).map(Self)
+    }
+
+    /// Its parent must exist.
+    pub fn put_folder(&self, real: &Path, mode: u32) -> io::Result<()> {
+        if !self.0.is_folder(real) {
+            let (folder, name) = self.vacate(real)?;
+            mkdirat(folder, name, Mode::from_bits_truncate(mode))?;
+        }
+        self.set_mode(real, mode)
+    }
+
+    /// Gives us back the use of an entry that a command has closed.
+    pub fn open_up(&self, real: &Path, entry: &Metadata) -> io::Result<()> {
+        let needed = if entry.is_dir() { 0o500 } else { 0o400 };
+        if entry.mode() & needed == needed { Ok(()) } else { self.set_mode(real, entry.mode() | needed) }
+    }
+
+    /// A mode that is right already is left alone, so that no watcher hears of it.
+    fn set_mode(&self, real: &Path, mode: u32) -> io::Result<()> {
+        let entry = self.0.open_with(real, OFlag::O_PATH)?;
+        if entry.metadata()?.mode() & 0o777 == mode & 0o777 {
+            return Ok(());
+        }
+        fs::set_permissions(path_of(&entry), Permissions::from_mode(mode))
+    }
+
+    /// Gives a file the bytes and the mode of `source`. One that cannot be written in place is replaced.
+    pub fn put_contents(
+        &self,
+        real: &Path,
+        mut source: File,
+        in_place: bool,
+        time: SystemTime,
+    ) -> io::Result<Metadata> {
+        let open = || self.0.open_with(real, OFlag::O_WRONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY).ok();
+        let old = in_place.then(open).flatten().filter(|old| old.metadata().is_ok_and(|old| old.is_file()));
+        let mode = source.metadata()?.mode() & 0o777;
+        let mut file = old.map_or_else(|| self.create(real, mode), Ok)?;
+        let length = io::copy(&mut source, &mut file)?;
+        file.set_len(length)?;
+        file.set_permissions(Permissions::from_mode(mode))?;
+        file.set_modified(time)?;
+        file.metadata()
     }
 
     pub fn make_folders(&self, real: &Path) -> io::Result<()> {
@@ -92,11 +141,9 @@ impl Cache {
         Ok(openat(folder, name, flags, Mode::from_bits_truncate(mode & 0o777))?.into())
     }
 
-    pub fn put_copy(&self, real: &Path, mut source: File) -> io::Result<()> {
-        let metadata = source.metadata()?;
-        let mut file = self.create(real, metadata.mode())?;
-        io::copy(&mut source, &mut file)?;
-        file.set_modified(metadata.modified()?)
+    pub fn put_copy(&self, real: &Path, source: File) -> io::Result<()> {
+        let time = source.metadata()?.modified()?;
+        self.put_contents(real, source, false, time).map(drop)
     }
 }
 

@@ -1,9 +1,11 @@
 //! A workspace: safe paths, and what is known of its names, its keys and its repository.
 
 mod activity;
+mod alarm;
 mod aliases;
 mod cache;
 mod clearance;
+pub mod database;
 mod keys;
 mod layer;
 mod lent;
@@ -32,6 +34,7 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use activity::Activity;
+pub use alarm::Alarm;
 pub use cache::Cache;
 pub use clearance::Clearance;
 pub use keys::{
@@ -50,7 +53,7 @@ pub use repository::{
     without_user,
 };
 pub use resolve::Resolved;
-pub use root::{FolderId, Root, changed_at, identity, open_up, remove_tree, subtree};
+pub use root::{FolderId, Root, changed_at, identity, open_up, path_of, remove_tree, subtree};
 pub use scratch::Scratch;
 pub use stamp::{Stamp, TICK};
 pub use view::View;
@@ -131,4 +134,12 @@ pub fn io_fault(real: &Path) -> impl Fn(io::Error) -> Fault {
 /// The members at and below a path.
 pub fn below<'a>(set: &'a BTreeSet<PathBuf>, path: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
     set.range(subtree(path))
+}
+
+/// Those that lie in none of the others, in order.
+pub fn outermost(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
+    let mut paths = Vec::from_iter(paths);
+    paths.sort();
+    paths.dedup_by(|inner, outer| inner.starts_with(outer));
+    paths
 }

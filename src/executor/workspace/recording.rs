@@ -6,6 +6,8 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use super::Alarm;
+
 /// Beyond this many paths, anything may have changed.
 const MAX_PATHS: usize = 65_536;
 
@@ -33,15 +35,25 @@ pub struct Changes {
 }
 
 /// It goes on until it is dropped.
-pub struct Recording(Arc<Mutex<Changes>>);
+pub struct Recording(Arc<Mutex<Recorded>>);
 
 #[derive(Default)]
-pub(super) struct Recordings(Vec<Weak<Mutex<Changes>>>);
+struct Recorded {
+    changes: Changes,
+    alarm: Option<Alarm>,
+}
+
+#[derive(Default)]
+pub(super) struct Recordings(Vec<Weak<Mutex<Recorded>>>);
 
 impl Changes {
     /// For a tree of which nothing is known.
     pub fn unknown() -> Self {
         Self { unseen: [PathBuf::new()].into(), ..Self::default() }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &PathBuf> {
+        self.paths.iter().chain(&self.folders).chain(&self.unseen)
     }
 
     pub fn add(&mut self, path: &Path, event: Event) {
@@ -61,7 +73,12 @@ impl Changes {
 impl Recording {
     /// Up to the latest view.
     pub fn changes(&self) -> Changes {
-        self.0.lock().clone()
+        self.0.lock().changes.clone()
+    }
+
+    /// Has an alarm ring for each change that is reported.
+    pub fn ring(&self, alarm: &Alarm) {
+        self.0.lock().alarm = Some(alarm.clone());
     }
 }
 
@@ -74,14 +91,17 @@ impl Recordings {
     }
 
     /// One that another watcher started tells nothing, since that watcher may have ended long ago.
-    pub fn end(&self, recording: Recording) -> Changes {
+    pub fn take(&self, recording: &Recording) -> Option<Changes> {
         let is_ours = self.0.iter().any(|ours| ours.as_ptr() == Arc::as_ptr(&recording.0));
-        if is_ours { std::mem::take(&mut recording.0.lock()) } else { Changes::unknown() }
+        is_ours.then(|| std::mem::take(&mut recording.0.lock().changes))
     }
 
     pub fn add(&self, path: &Path, event: Event) {
-        for changes in self.0.iter().filter_map(Weak::upgrade) {
-            changes.lock().add(path, event);
+        for recorded in self.0.iter().filter_map(Weak::upgrade) {
+            let mut recorded = recorded.lock();
+            recorded.changes.add(path, event);
+            // Folders that have no watch are unseen at every look.
+            recorded.alarm.iter().filter(|_| event != Event::Unseen).for_each(Alarm::ring);
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, Permissions};
-use std::io;
+use std::io::{self, Read};
 use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -43,9 +43,12 @@ impl FolderId {
 impl Root {
     pub fn open(path: &Path) -> io::Result<Self> {
         let how = OpenHow::new().flags(OFlag::O_DIRECTORY | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-        let handle = File::from(fcntl::openat2(AT_FDCWD, path, how)?);
+        Self::new(path.into(), fcntl::openat2(AT_FDCWD, path, how)?.into())
+    }
+
+    pub(super) fn new(path: PathBuf, handle: File) -> io::Result<Self> {
         let folder = handle.metadata()?;
-        Ok(Self { path: path.into(), identity: identity(&folder), id: FolderId::of(&folder), handle })
+        Ok(Self { path, identity: identity(&folder), id: FolderId::of(&folder), handle })
     }
 
     pub fn id(&self) -> FolderId {
@@ -54,7 +57,7 @@ impl Root {
 
     /// Where the folder is now, even if it has been moved.
     pub fn current_path(&self) -> Option<PathBuf> {
-        fs::read_link(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&self.handle))).ok()
+        path_of(&self.handle).read_link().ok()
     }
 
     pub fn path(&self) -> &Path {
@@ -89,7 +92,24 @@ impl Root {
     }
 
     pub fn read_link(&self, real: &Path) -> io::Result<PathBuf> {
-        Ok(fcntl::readlinkat(&self.handle, real)?.into())
+        Ok(fcntl::readlinkat(self.open_with(real, OFlag::O_PATH | OFlag::O_NOFOLLOW)?, "")?.into())
+    }
+
+    /// Makes `to` a copy of a file or a link, with its mode and time. Describes the original as it is afterwards.
+    pub fn copy_to(&self, real: &Path, to: &Path) -> io::Result<Metadata> {
+        let mut from = match self.open_file(real) {
+            Err(error) if error.raw_os_error() == Some(nix::libc::ELOOP) => {
+                std::os::unix::fs::symlink(self.read_link(real)?, to)?;
+                return self.metadata(real)?.ok_or(io::ErrorKind::NotFound.into());
+            }
+            opened => opened?,
+        };
+        let before = Some(from.metadata()?).filter(Metadata::is_file).ok_or(io::ErrorKind::NotFound)?;
+        let mut copy = File::create_new(to)?;
+        io::copy(&mut from.by_ref().take(before.len()), &mut copy)?;
+        copy.set_permissions(before.permissions())?;
+        copy.set_modified(before.modified()?)?;
+        from.metadata()
     }
 
     /// Describes the entry itself, a link included. Absent if the path leads nowhere.
@@ -119,6 +139,11 @@ impl Root {
         children.sort();
         Ok(children)
     }
+}
+
+/// A path that leads to what a handle has open, wherever that is now.
+pub fn path_of(handle: &impl std::os::fd::AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", handle.as_raw_fd()).into()
 }
 
 pub fn identity(metadata: &Metadata) -> (u64, u64) {

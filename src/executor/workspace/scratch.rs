@@ -8,8 +8,13 @@ use crate::call::{Code, Context, Result};
 pub struct Scratch(PathBuf);
 
 impl Scratch {
-    pub fn new(sandbox: &Path) -> Result<Self> {
-        let path = sandbox.join("runs").join(hex::encode(crate::call::random::<6>()?));
+    /// Where the scratch folders of `parent` lie.
+    pub fn holder(parent: &Path) -> PathBuf {
+        parent.join("runs")
+    }
+
+    pub fn new(parent: &Path) -> Result<Self> {
+        let path = Self::holder(parent).join(hex::encode(crate::call::random::<6>()?));
         crate::home::private_folder(&path).or_fault(Code::SandboxFailed, path.display())?;
         Ok(Self(path))
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs::Metadata;
 use std::io::{self, Read};
 use std::ops::Deref;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -127,6 +128,11 @@ impl View {
         !self.clearance.label.flows_to(self.policy.workspace_label())
     }
 
+    /// What a raised session's caches, copies and views are kept apart by.
+    pub fn raised_to(&self) -> Option<&Label> {
+        self.is_raised().then_some(&self.clearance.label)
+    }
+
     /// The role that keeps the session from a path, if one does.
     pub fn refusing_role(&self, touch: &Touch) -> Option<&String> {
         self.policy.refusing_role(&self.clearance.roles, |role| role.may_touch(touch))
@@ -198,12 +204,22 @@ impl View {
         watcher.recordings.start()
     }
 
-    /// Gives what a recording holds by now, and replaces it by a new one, with no gap between them.
+    /// Gives what a recording holds by now, and empties it. If there is none, it starts one.
     pub fn renew(&self, recording: &mut Option<Recording>) -> Changes {
         let mut watcher = self.watcher.lock();
         watcher.refresh(&self.workspace, &self.policy);
-        let old = recording.replace(watcher.recordings.start());
-        old.map_or_else(Changes::unknown, |old| watcher.recordings.end(old))
+        match recording.as_ref().and_then(|recording| watcher.recordings.take(recording)) {
+            Some(changes) => changes,
+            None => {
+                *recording = Some(watcher.recordings.start());
+                Changes::unknown()
+            }
+        }
+    }
+
+    /// It is readable while the watcher has events that no view has taken in.
+    pub fn watch_handle(&self) -> Option<OwnedFd> {
+        self.watcher.lock().handle()
     }
 
     /// Whether all of the workspace lies on this machine's own file systems.

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::{self, DirEntry, FileType};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -118,6 +119,10 @@ impl Watcher {
         let sighted = std::mem::take(&mut self.sighted);
         *self = Self { sighted, sightings: self.sightings, recordings, ..Self::default() };
         self.note_written(PathBuf::new());
+    }
+
+    pub fn handle(&self) -> Option<OwnedFd> {
+        self.watches.as_ref()?.handle()
     }
 
     /// Whether this kernel sees every change, and keeps the time of every file.

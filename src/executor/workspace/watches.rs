@@ -5,11 +5,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::Metadata;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags as Watch, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
 
+use super::outermost;
 use super::quota::{INSTANCES, Lacking, Taken, WATCHES};
 use super::recording::Event;
 use super::root::subtree;
@@ -129,13 +131,12 @@ impl Watches {
 
     /// The outermost folders that have no watch.
     pub fn unwatched(&self) -> Vec<PathBuf> {
-        let mut outermost: Vec<PathBuf> = Vec::new();
-        for folder in self.unwatched.keys() {
-            if !outermost.last().is_some_and(|outer| folder.starts_with(outer)) {
-                outermost.push(folder.clone());
-            }
-        }
-        outermost
+        outermost(self.unwatched.keys().cloned())
+    }
+
+    /// It is readable while events wait.
+    pub fn handle(&self) -> Option<OwnedFd> {
+        self.inotify.as_ref()?.0.as_fd().try_clone_to_owned().ok()
     }
 
     /// Of the folders that have no watch, those whose entries may have changed. Each is to be added again if it

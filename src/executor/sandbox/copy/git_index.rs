@@ -60,7 +60,9 @@ impl GitFolders {
         let own = |number: usize| folder.join(number.to_string());
         if sources != self.sources || (self.outdated >= MAX_OUTDATED && present_second() > self.made_in_second) {
             *self = Self { made_in_second: present_second(), ..Self::default() };
-            remove_tree(folder)?;
+            // Running programs have their right to read it by its inode.
+            private_folder(folder)?;
+            fs::read_dir(folder)?.try_for_each(|old| remove_tree(&old?.path()))?;
             for (number, (link, source)) in sources.iter().enumerate() {
                 link_all_but_index(source, &own(number))?;
                 self.outdated += files.restamp(link, source, &own(number))?;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use crate::executor::workspace::{Changes, Stamp};
 
@@ -27,6 +28,8 @@ pub struct Entry {
     pub is_linked: bool,
     /// The real file was open for writing.
     pub has_writer: bool,
+    /// The time that a replay gave the copy. A write in the same tick of the clock changes this, if not its stamp.
+    pub replayed: Option<SystemTime>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,6 +45,10 @@ pub struct Plan(BTreeMap<PathBuf, Depth>);
 impl Manifest {
     pub fn has_folder(&self, path: &Path) -> bool {
         path.as_os_str().is_empty() || self.entries.get(path).is_some_and(|entry| entry.is_folder)
+    }
+
+    pub fn folders(&self) -> impl Iterator<Item = &Path> {
+        self.entries.iter().filter(|(_, entry)| entry.is_folder).map(|(path, _)| path.as_path())
     }
 
     /// Nothing is copied below a mask, or below a link.

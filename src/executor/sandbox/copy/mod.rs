@@ -28,7 +28,11 @@ use super::relocate::Relocation;
 use super::{Site, StandInFiles};
 use crate::executor::workspace::{IDLE, Layer, WatchShortage};
 use crate::policy::Policy;
-use replica::Replica;
+pub use git_index::{Files, GitFolders};
+pub use links::OuterLinks;
+pub use manifest::{Entry, Manifest};
+use replica::{Replica, Synced};
+pub use sync::has_same_contents;
 
 /// A copy that no command has used for this long is no longer watched, so its next sync walks it.
 const ABANDONED: Duration = Duration::from_secs(24 * 3600);
@@ -150,7 +154,16 @@ impl Slot {
 
     /// What a command must be able to read of it.
     pub fn readable(&self) -> [PathBuf; 2] {
-        [replica::MIRROR, replica::GIT].map(|name| self.folder.join(name))
+        [self.mirror(), self.git()]
+    }
+
+    pub fn git(&self) -> PathBuf {
+        self.folder.join(replica::GIT)
+    }
+
+    /// Leaves the copy to the caller, to keep in step while programs run. The pool's next sync walks it.
+    pub fn hand_over(&mut self) -> io::Result<Synced> {
+        self.replica.get_mut().take().and_then(|replica| replica.into_synced()).ok_or(io::ErrorKind::NotFound.into())
     }
 
     /// Holds the copy at the workspace's whole path.

@@ -50,6 +50,15 @@ pub struct Replica {
     audit: Audit,
 }
 
+/// What was known of a copy just after a sync.
+pub struct Synced {
+    pub manifest: Manifest,
+    pub watches: Watches,
+    pub recording: Recording,
+    pub git_folders: GitFolders,
+    pub outer_links: OuterLinks,
+}
+
 impl Replica {
     pub fn new(folder: &Path, workspace: &Path) -> Self {
         Self {
@@ -90,8 +99,8 @@ impl Replica {
         let (mut plan, reported) = self.take_changes(site.view);
         plan.add(self.masks.symmetric_difference(&site.masks));
         self.masks.clone_from(&site.masks);
-        let inner_links = site.links.iter().filter_map(|(path, _)| path.strip_prefix(&self.workspace).ok());
-        self.manifest.placed = stand_ins.keys().cloned().chain(inner_links.map(PathBuf::from)).collect();
+        self.manifest.placed =
+            stand_ins.keys().cloned().chain(site.inner_links().map(|(path, _)| path.into())).collect();
         plan.add(&self.manifest.placed);
 
         let syncer = Syncer {
@@ -120,11 +129,25 @@ impl Replica {
         Ok(())
     }
 
+    /// Absent for a workspace that is not watched.
+    pub fn into_synced(self) -> Option<Synced> {
+        let Self { mut manifest, watches, recording, git_folders, outer_links, tree, stood_in_for, .. } = self;
+        for (path, entry) in &mut manifest.entries {
+            if entry.is_folder {
+                entry.real = entry.copy;
+            } else if entry.copy.is_none() {
+                entry.copy = tree.join(path).symlink_metadata().ok().as_ref().map(Stamp::of);
+                entry.real = stood_in_for.get(path).copied();
+            }
+        }
+        Some(Synced { manifest, watches: watches?, recording: recording?, git_folders, outer_links })
+    }
+
     fn prepare_folders(&self) -> io::Result<()> {
         for fresh in [HOME, TMP].map(|name| self.folder.join(name)) {
             remove_tree(&fresh).and_then(|()| private_folder(&fresh))?;
         }
-        private_folder(&self.folder.join(CARGO))?;
+        [CARGO, GIT].iter().try_for_each(|name| private_folder(&self.folder.join(name)))?;
         private_folder(&self.tree)?;
         open_up(&self.tree)
     }

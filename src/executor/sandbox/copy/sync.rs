@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, ErrorKind, Read, Seek};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::cargo::Edits;
@@ -224,7 +224,7 @@ impl Syncer<'_> {
         let is_worth_parting = source.len() <= SMALL_BYTES && visit.ours.as_ref().is_some_and(|ours| ours.nlink() > 1);
         if !is_same || is_worth_parting {
             remove_tree(&copy)?;
-            self.copy_entry(path, source, file, &copy)?;
+            self.copy_entry(path, source.is_file() && file.is_none(), &copy)?;
         }
         let ours = copy.symlink_metadata()?;
         let entry = Entry {
@@ -234,6 +234,7 @@ impl Syncer<'_> {
             is_folder: false,
             is_linked: source.nlink() > 1,
             has_writer,
+            replayed: None,
         };
         if last.is_none_or(|last| last.copy != entry.copy) {
             self.outcome.refreshed += 1;
@@ -246,18 +247,12 @@ impl Syncer<'_> {
         Ok((entry, ours.nlink()))
     }
 
-    fn copy_entry(&self, path: &Path, source: &Metadata, file: Option<File>, copy: &Path) -> io::Result<()> {
-        if source.is_symlink() {
-            symlink(self.real.read_link(path)?, copy)?;
-        } else if let Some(mut from) = file {
-            let mut to = File::create_new(copy)?;
-            from.rewind()?;
-            io::copy(&mut from, &mut to)?;
-            to.set_permissions(source.permissions()).and_then(|()| to.set_modified(source.modified()?))?;
-        } else {
+    fn copy_entry(&self, path: &Path, is_closed: bool, copy: &Path) -> io::Result<()> {
+        if is_closed {
             // It is as closed to the command, which must not take it for absent.
             return File::options().write(true).create_new(true).mode(0o000).open(copy).map(drop);
         }
+        self.real.copy_to(path, copy)?;
         self.inward.entry(copy, is_listed(self.site.policy, path))
     }
 }
@@ -268,7 +263,7 @@ fn looks_same(source: &Metadata, ours: &Metadata) -> bool {
     look(source) == look(ours) && ours.mode() & 0o400 != 0
 }
 
-fn has_same_contents(one: &File, other: &File) -> io::Result<bool> {
+pub fn has_same_contents(one: &File, other: &File) -> io::Result<bool> {
     let mut ours = Vec::with_capacity(CHUNK_BYTES as usize);
     let mut theirs = Vec::with_capacity(CHUNK_BYTES as usize);
     loop {

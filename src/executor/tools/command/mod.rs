@@ -1,6 +1,7 @@
 //! `command_run`. The policy chooses the program, the sandbox confines it, and the gate judges what
 //! it changed. The command's text is never read for safety.
 
+mod attend;
 mod connect;
 mod downloads;
 mod hints;
@@ -16,13 +17,15 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use attend::Attendant;
 use network::{Network, Wanted};
 use report::CommandReport;
 
+use super::landing::{ChangeReport, Landing, Take};
 use super::progress::Progress;
 use super::run::Run;
 use super::scope::{Names, Scope};
-use super::{Action, ApplyChanges, Arguments, OneOrMany, apply_changes};
+use super::{Action, Arguments, OneOrMany};
 use crate::call::{Access, Code, Digest, Facts, Fault, Format, Preview, Result};
 use crate::executor::jobs::JobSpec;
 use crate::executor::sandbox::{Exit, Program, Ran};
@@ -191,69 +194,57 @@ impl Action for Running {
         let Invocation { name, argv, fallback, cwd, timeout, is_background, runs_tests, network, .. } = self.invocation;
         let spec = JobSpec { name, is_background, urls: network.urls(), secrets: network.secrets().into() };
         let job = run.begin_job(spec, &self.view)?;
-        let confined = run.confine(&self.view)?;
-        let tree_before = runs_tests.then(|| tested::tree(&confined, run.cancel));
+        let mut confined = run.confine(&self.view)?;
+        let member = run.join(&mut confined, is_background)?;
+        member.iter().try_for_each(|member| attend::prepare(member, &self.view, run))?;
+        let tree_before = runs_tests.then(|| tested::tree(&confined, run));
         let session = Some(self.view.clearance.session);
         let mut program = Program { fallback, session, cwd, timeout, ..Program::new(&self.view.policy, argv) };
         let network = network.open(run, &mut program)?;
         program.monitor = Some(job.monitor());
-        let mut ran = confined.run(program, run.cancel)?;
-        let about_output = job.ran(&mut ran);
-
-        let mut report = CommandReport::new(&ran, &confined, network);
-        report.notes.extend(about_output);
-        // Tests that were stopped have not failed, and have not passed either.
-        let tree_before = tree_before.filter(|_| ran.exit == Exit::Exited(0));
-        Ok(EndedCommand { ran, confined, report, tree_before }.land(run))
-    }
-}
-
-/// A command that has run, and whose changes have yet to land.
-struct EndedCommand {
-    ran: Ran,
-    confined: Confined,
-    report: CommandReport,
-    /// For a test command, the tree that it started on.
-    tree_before: Option<Result<String>>,
-}
-
-impl EndedCommand {
-    /// Hands the command's changes to the gate as a proposal of their own.
-    fn land(mut self, run: &Run) -> Progress {
-        let changes = match self.report.collect(&self.confined, &self.ran, run) {
-            Ok(Some(changes)) => changes,
-            Ok(None) => return self.finish(Ok(()), run),
-            Err(fault) => return self.finish(Err(fault), run),
-        };
-        if changes.transaction.is_empty() {
-            let landed = self.report.add_clashes(changes);
-            return self.finish(landed, run);
-        }
-        if let Err(fault) =
-            apply_changes::save(&changes.transaction, Some(&self.ran.layer), &self.confined.view, run, 0)
-        {
-            let landed = self.report.add_proposal(Err(fault), changes);
-            return self.finish(landed, run);
-        }
-        apply_changes::propose(ApplyChanges::call(run, 0), run, 0, move |proposed, run| {
-            let landed = self.report.add_proposal(proposed, changes);
-            Ok(self.finish(landed, run))
-        })
-    }
-
-    fn finish(self, landed: Result<()>, run: &Run) -> Progress {
-        let Self { ran, confined, mut report, tree_before } = self;
-        if let Err(fault) = landed {
-            report.done.outcome.error = Some(fault);
-        }
-        // At the copy level, this frees the copy for the next program.
-        drop(ran);
-        if let Some(before) = tree_before.filter(|_| report.done.outcome.error.is_none()) {
-            match tested::confirm(before, run, &confined.view) {
-                Ok(tree) => report.done.outcome.tested = Some(tree),
-                Err(fault) => report.notes.push(format!("`tests passed` is not recorded: {fault}.")),
+        let its_job = job.clone();
+        let finish = move |Ended { confined, mut ran, changes }, run: &Run| {
+            let about_output = its_job.ran(&mut ran);
+            let mut report = CommandReport::new(&ran, &confined, network);
+            report.notes.extend(about_output);
+            report.add_changes(changes);
+            // Tests that were stopped have not failed, and have not passed either.
+            let has_passed = ran.exit == Exit::Exited(0) && report.done.outcome.error.is_none();
+            // At the copy level, this frees the copy for the next program.
+            drop(ran);
+            if let Some(before) = tree_before.filter(|_| has_passed) {
+                tested::record(before, &mut report, run, &confined.view);
             }
+            Ok(report.finish().into())
+        };
+        match member {
+            Some(member) => Attendant::start(member, confined, program, run, job, finish),
+            None => run_alone(confined, program, run, finish),
         }
-        report.finish().into()
     }
+}
+
+/// A command that has run, and what became of its changes.
+struct Ended {
+    confined: Confined,
+    ran: Ran,
+    changes: ChangeReport,
+}
+
+/// Runs a command on a layer of its own, and hands that to the gate.
+fn run_alone(
+    confined: Confined,
+    program: Program,
+    run: &Run,
+    finish: impl FnOnce(Ended, &Run) -> Result<Progress> + 'static,
+) -> Result<Progress> {
+    let ran = run.execute(&confined, program)?;
+    let changes = ChangeReport::default();
+    let landing = match &ran.exit {
+        _ if ran.layer.present.is_empty() && ran.layer.removed.is_empty() => Landing::Over(changes),
+        Exit::Killed(fault) if fault.code == Code::LimitReached => Landing::Over(changes),
+        Exit::Killed(_) => Landing::of_layer(changes, &confined, &ran.layer, Take::OnlyBuilt, run),
+        _ => Landing::of_layer(changes, &confined, &ran.layer, Take::All, run),
+    };
+    landing.then(run, move |changes, run| finish(Ended { confined, ran, changes }, run))
 }

@@ -1,6 +1,7 @@
 //! `tests passed`, for an exact tree: the one that git would commit from the files as they stand.
 
-use crate::call::{Cancel, Code, Fault, Result};
+use super::report::CommandReport;
+use crate::call::{Code, Fault, Result};
 use crate::executor::sandbox::{Exit, Program};
 use crate::executor::tools::run::Run;
 use crate::executor::view::Confined;
@@ -17,12 +18,12 @@ export GIT_INDEX_FILE="$TMPDIR/index" GIT_OBJECT_DIRECTORY="$TMPDIR/objects"
 git -c core.looseCompression=0 add --all .
 exec git write-tree --missing-ok"#;
 
-pub fn tree(confined: &Confined, cancel: &Cancel) -> Result<String> {
+pub fn tree(confined: &Confined, run: &Run) -> Result<String> {
     let shadow =
         confined.shadow().ok_or_else(|| Fault::new(Code::GitFailed, "the workspace is not in a git repository"))?;
-    let ran = confined.run(
+    let ran = run.execute(
+        confined,
         Program::new(&confined.view.policy, ["sh", "-c", SCRIPT, "sh", &shadow.folder().to_string_lossy()]),
-        cancel,
     )?;
     match ran.exit {
         Exit::Exited(0) => Ok(ran.stdout.text().trim().into()),
@@ -30,12 +31,17 @@ pub fn tree(confined: &Confined, cancel: &Cancel) -> Result<String> {
     }
 }
 
-/// The tree that was tested, if it was the same before the tests and after them.
-pub fn confirm(before: Result<String>, run: &Run, view: &View) -> Result<String> {
-    let before = before?;
-    if before == tree(&run.confine(view)?, run.cancel)? {
-        Ok(before)
-    } else {
-        Err(Fault::new(Code::Clash, "files changed while the tests ran, so run them again"))
+/// Records the tree that was tested, if the workspace has that very tree now.
+pub fn record(before: Result<String>, report: &mut CommandReport, run: &Run, view: &View) {
+    let confirmed = before.and_then(|before| {
+        if before == tree(&run.confine(view)?, run)? {
+            Ok(before)
+        } else {
+            Err(Fault::new(Code::Clash, "files changed while the tests ran, so run them again"))
+        }
+    });
+    match confirmed {
+        Ok(tree) => report.done.outcome.tested = Some(tree),
+        Err(fault) => report.notes.push(format!("`tests passed` is not recorded: {fault}.")),
     }
 }

@@ -87,7 +87,7 @@ impl Action for Operation {
             writable: vec![draft.path().into()],
             ..Program::new(&self.view.policy, draft.argv(&script, self.words.clone()))
         };
-        let ran = confined.run(program, run.cancel)?;
+        let ran = run.execute(&confined, program)?;
 
         let output = ran.stdout.text() + &ran.stderr.text();
         let result =
@@ -244,7 +244,8 @@ impl Conclusion {
                 || Repository::around(folder).is_some_and(|nested| nested.top != *top)
         };
         // The call has locked the whole workspace already.
-        let (Collected { mut transaction, mut withheld, clashes, .. }, _) = run.collect(confined, ran, is_staged)?;
+        let (Collected { mut transaction, mut withheld, clashes, .. }, _) =
+            run.collect(confined, &ran.layer, is_staged)?;
         // Build folders carry no marks, so a raised session leaves nothing in them.
         transaction.drop_build_folders(|_| view.is_raised());
         if let Some(path) = clashes.first() {

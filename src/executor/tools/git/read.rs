@@ -139,9 +139,9 @@ impl Action for Reading {
         let shadow = shadow_of(&confined)?;
         let git = |words: &[String]| {
             let argv = ["git", "-c", "core.quotePath=false", "-c", "status.relativePaths=true"];
-            confined.run(
+            run.execute(
+                &confined,
                 Program::new(&self.view.policy, argv.into_iter().chain(words.iter().map(String::as_str))),
-                run.cancel,
             )
         };
         let mut ran = git(&self.words)?;

@@ -32,8 +32,8 @@ pub fn objection(remote: &Remote, update: &str, view: &View, run: &Run) -> Resul
     let draft = Draft::new(&*shadow_of(&confined)?, &remote.config, &confined.view, run.sandbox().scratch()?)?;
     confined.draft = Some(draft.folder());
     let argv = ["sh", "-c", SCRIPT, "git", &remote.name, &remote.address(), update, &draft.path().to_string_lossy()];
-    let ran = confined
-        .run(Program { writable: vec![draft.path().into()], ..Program::new(&view.policy, argv) }, run.cancel)?;
+    let ran =
+        run.execute(&confined, Program { writable: vec![draft.path().into()], ..Program::new(&view.policy, argv) })?;
     let refusal =
         Fault::new(Code::GitFailed, "nothing was pushed: the pre-push hook failed. Mend what `messages` tells of");
     Ok((!has_succeeded(&ran)?).then(|| conclude(Err(refusal), &(ran.stdout.text() + &ran.stderr.text()))))
