@@ -35,6 +35,7 @@ mod git_outside;
 mod grants;
 mod history_store;
 mod init;
+mod job_network;
 mod jobs;
 mod kilo;
 mod labels;
