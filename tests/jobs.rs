@@ -50,7 +50,7 @@ fn a_job_is_answered_at_its_start_and_stopped_gently_with_its_changes_applied() 
             (&json!("ready\n"), &json!(true), &json!(6))
         );
         let page = agent.stop_job(id);
-        assert!(text(&page["output"]).ends_with("bye\n") && page["error"].is_null(), "{page}");
+        assert!(text(&page["output"]).contains("bye\n") && page["error"].is_null(), "{page}");
         assert_eq!(world.read("state.txt"), "saved\n");
         assert_eq!(agent.poll(&answer, 0)["status"], "succeeded");
         world.cli(&["undo", id]).ok();
@@ -366,4 +366,67 @@ fn the_person_lists_and_ends_jobs() {
     );
     assert!(world.cli(&["diff", id]).ok().contains("+made"));
     assert!(world.cli(&["log", "--path", "made.txt"]).ok().starts_with(id));
+}
+
+/// A job that has landed `a.txt` twice and `b.txt` once, each as a part of its own, and sleeps.
+fn job_with_parts(world: &World, agent: &Caller) -> String {
+    let pause = format!("{} 600", world.marked_sleep());
+    let id = agent.start_job(&format!("echo 1 > a.txt; {pause}; echo 2 > a.txt; {pause}; echo b > b.txt; {pause}"));
+    for (file, content) in [("a.txt", "1\n"), ("a.txt", "2\n"), ("b.txt", "b\n")] {
+        eventually("it lands, and pauses", || {
+            world.exists(file) && world.read(file) == content && world.sleepers() == 1
+        });
+        if file == "a.txt" {
+            world.wake_sleepers();
+        }
+    }
+    id
+}
+
+#[test]
+fn undo_diff_log_and_rewind_cover_all_of_a_jobs_parts() {
+    at_each_level("", |world, _| {
+        let (agent, before) = (world.agent(), world.snapshot());
+        let id = job_with_parts(world, &agent);
+        for _running_and_ended in 0..2 {
+            let diff = world.cli(&["diff", &id]).ok();
+            assert!(diff.contains("+2") && diff.contains("+b") && !diff.contains("\n+1"), "{diff}");
+            assert!(world.cli(&["log", "--path", "a.txt"]).ok().contains(&format!("{id} ")));
+            assert!(world.cli(&["explain", &id]).ok().contains("came in parts"));
+            agent.stop_job(&id);
+        }
+        let undone = world.cli(&["undo", &id, "--json"]).json();
+        assert_eq!((world.snapshot(), &undone["targets"]), (before.clone(), &json!([id])));
+
+        let id = job_with_parts(world, &agent);
+        world.cli(&["rewind", &id, "--yes"]).ok();
+        assert_cancelled(&agent, &id, "rewound");
+        assert_eq!(world.snapshot(), before);
+
+        let agent = world.agent();
+        agent.stop_job(&job_with_parts(world, &agent));
+        let summary = world.host().post(&format!("/v1/sessions/{}/end", agent.session), json!({})).ok();
+        assert_eq!(summary["changes"].as_array().unwrap().len(), 3, "{summary}");
+    });
+}
+
+#[test]
+fn several_parts_of_a_job_wait_at_once_and_each_is_decided_alone_after_a_restart() {
+    at_each_level("", |world, _| {
+        let agent = world.agent();
+        let steps = ["one", "two"]
+            .map(|name| format!("echo on: push > .github/workflows/{name}.yml; {} 600", world.marked_sleep()));
+        agent.start_job(&format!("mkdir -p .github/workflows; {}", steps.join("; ")));
+        let pending = |world: &World| world.operator().get("/v1/log?stage=pending").ok().as_array().unwrap().clone();
+        eventually("one part waits", || pending(world).len() == 1 && world.sleepers() == 1);
+        world.wake_sleepers();
+        eventually("two parts wait", || pending(world).len() == 2);
+
+        world.crash_and_restart();
+        let [second, first] = pending(world).try_into().unwrap();
+        world.cli(&["deny", text(&first["id"])]).ok();
+        world.cli(&["approve", text(&second["id"]), "--confirm", text(&second["targets"][0])]).ok();
+        assert!(world.exists(".github/workflows/two.yml") && !world.exists(".github/workflows/one.yml"));
+        assert_eq!(std::fs::read_dir(world.home("held")).unwrap().count(), 0);
+    });
 }

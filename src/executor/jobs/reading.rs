@@ -39,6 +39,7 @@ impl Job {
 
         // Taken first, so that the page of a job that has ended lacks nothing.
         let ending = self.state.lock().ending.clone();
+        let has_ended = ending.is_some();
         let end = self.monitor.readable().end;
         let aim = found.or((query.prefers_end && query.offset.is_none()).then_some(end));
         let (offset, output) = self.page(from, aim, end)?;
@@ -61,7 +62,7 @@ impl Job {
         };
         let mut state = self.state.lock();
         state.cursor = next;
-        state.is_end_told |= state.ending.is_some() && !notes.is_empty();
+        state.is_end_told |= has_ended;
         if state.dropped_notes > 0 {
             notes.push(format!(
                 "{} about this job came earlier.",

@@ -14,7 +14,7 @@ pub struct Log {
     memory: Vec<u8>,
     file: Option<File>,
     folder: PathBuf,
-    capacity: u64,
+    pub capacity: u64,
     kept: Range<u64>,
 }
 
@@ -29,13 +29,18 @@ impl Log {
 
     /// A full disk costs what was kept so far, and the command goes on.
     pub fn append(&mut self, bytes: &[u8]) {
-        let stored = self.store(bytes);
+        if self.store(bytes).is_err() {
+            return self.skip(bytes.len());
+        }
         self.kept.end += bytes.len() as u64;
         self.kept.start = self.kept.start.max(self.kept.end.saturating_sub(self.capacity));
-        if stored.is_err() {
-            self.memory.clear();
-            self.kept.start = self.kept.end;
-        }
+    }
+
+    /// Counts bytes that are not kept. All before them is dropped too.
+    pub fn skip(&mut self, length: usize) {
+        self.memory.clear();
+        self.kept.end += length as u64;
+        self.kept.start = self.kept.end;
     }
 
     fn store(&mut self, bytes: &[u8]) -> io::Result<()> {

@@ -101,7 +101,9 @@ impl Monitor {
 
     /// No process of the program is left.
     pub(super) fn detach(&self) {
-        self.state.lock().alarm = None;
+        let mut state = self.state.lock();
+        state.alarm = None;
+        state.transcript.flush_if_large();
         self.changed.notify_all();
     }
 

@@ -3,9 +3,11 @@
 //! Keys and a copy's path are rewritten on the way into the log, so no choice of offsets can read one in
 //! pieces. Where a stream ends in what may be the start of either, that is held back until more comes.
 
+use std::collections::VecDeque;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::log::Log;
 use super::relocate::Relocation;
@@ -14,6 +16,9 @@ use crate::executor::secrets::Placeholders;
 
 /// Most commands print less, and nobody asks for their log. Their output is never searched here.
 const MAX_QUEUED_BYTES: usize = 64 << 10;
+/// After a search, more is queued for this many times as long. So a flood is not slowed, and what the log would
+/// drop of it is never searched.
+const PAUSE_FACTOR: u32 = 10;
 /// No key is longer.
 const MAX_HELD_BYTES: usize = 32 << 10;
 /// How much of what has gone into the log still helps to recognise a key.
@@ -22,8 +27,9 @@ const CONTEXT_BYTES: usize = 1 << 10;
 pub struct Transcript {
     pub log: Log,
     /// What was read and not looked at yet, each with the number of its stream.
-    queue: Vec<(usize, Vec<u8>)>,
+    queue: VecDeque<(usize, Vec<u8>)>,
     queued_bytes: usize,
+    next_flush: Instant,
     tails: [Tail; 2],
     placeholders: Arc<Placeholders>,
     workspace: PathBuf,
@@ -41,7 +47,16 @@ struct Tail {
 
 impl Transcript {
     pub fn new(log: Log, placeholders: Arc<Placeholders>, workspace: PathBuf) -> Self {
-        Self { log, queue: Vec::new(), queued_bytes: 0, tails: Default::default(), placeholders, workspace, copy: None }
+        Self {
+            log,
+            queue: VecDeque::new(),
+            next_flush: Instant::now(),
+            queued_bytes: 0,
+            tails: Default::default(),
+            placeholders,
+            workspace,
+            copy: None,
+        }
     }
 
     /// Says where the command finds the workspace.
@@ -58,13 +73,40 @@ impl Transcript {
     }
 
     pub fn push(&mut self, stream: usize, bytes: &[u8]) {
-        match self.queue.last_mut() {
-            Some((last, queued)) if *last == stream => queued.extend_from_slice(bytes),
-            _ => self.queue.push((stream, bytes.into())),
+        match self.queue.back_mut() {
+            Some((last, queued)) if *last == stream && queued.len() < MAX_QUEUED_BYTES => {
+                queued.extend_from_slice(bytes)
+            }
+            _ => self.queue.push_back((stream, bytes.into())),
         }
         self.queued_bytes += bytes.len();
+        let needed = self.log.capacity as usize + 2 * MAX_HELD_BYTES;
+        while let Some((stream, bytes)) =
+            self.queue.pop_front_if(|(_, oldest)| self.queued_bytes - oldest.len() >= needed)
+        {
+            self.queued_bytes -= bytes.len();
+            self.skip(stream, &bytes);
+        }
+        if Instant::now() >= self.next_flush {
+            self.flush_if_large();
+        }
+    }
+
+    /// The end of what is skipped is remembered, since a key may start there.
+    fn skip(&mut self, stream: usize, bytes: &[u8]) {
+        let Some(tail) = self.tails.get_mut(stream) else { return };
+        tail.bytes.extend_from_slice(bytes);
+        self.log.skip(tail.bytes.len() - tail.logged);
+        tail.bytes.drain(..tail.bytes.len().saturating_sub(MAX_HELD_BYTES));
+        tail.logged = tail.bytes.len();
+    }
+
+    /// Frees the queue's memory, unless that is little.
+    pub fn flush_if_large(&mut self) {
         if self.queued_bytes > MAX_QUEUED_BYTES {
+            let started = Instant::now();
             self.flush();
+            self.next_flush = Instant::now() + started.elapsed() * PAUSE_FACTOR;
         }
     }
 
