@@ -113,6 +113,25 @@ fn one_approval_lets_a_session_reach_a_service_until_it_is_revoked() {
 }
 
 #[test]
+fn a_jobs_service_is_its_own_and_the_job_ends_when_its_approval_is_revoked() {
+    at_each_level("", |world, _| {
+        let (service, agent) = (Service::start(), world.agent());
+        let mut args =
+            connecting(&format!("{}; echo; sleep 600", say("localhost", service.port, "job")), &service.name);
+        args["background"] = true.into();
+        let job = approve_and_run(world, &agent, &args)["id"].take();
+        agent.await_output(text(&job), "JOB");
+        assert_eq!(agent.shell(&say("localhost", service.port, "beside"))["status"], "failed");
+        assert_eq!(agent.result("command_run", service.call("named"))["stdout"], "NAMED");
+
+        world.cli(&["mandate", "revoke", "m1"]).ok();
+        let ended = agent.await_end(text(&job));
+        assert!(ended.to_string().contains("m1"), "{ended}");
+        assert_eq!(service.received(), ["job", "named"]);
+    });
+}
+
+#[test]
 fn a_mandate_to_download_and_one_to_connect_never_stand_for_each_other() {
     let service = Service::start();
     let world = World::with_policy(&format!("network.private = ['{}']", service.name));
@@ -279,6 +298,48 @@ fn a_service_is_reached_by_the_name_that_the_call_gives_it() {
             let args = connecting(&say(dialled, service.port, "hi"), &format!("{named}:{}", service.port));
             assert_eq!(agent.result("command_run", args)["stdout"], "HI");
         }
+    });
+}
+
+/// The broker's resolver is a mock, in which both names lead to the test's own server.
+#[test]
+#[ignore = "needs the libnss-wrapper that .ci/run installs"]
+fn only_a_name_in_the_private_network_may_lead_to_loopback() {
+    let service = Service::start();
+    let [listed, other] = ["db.corp.test", "far.test"].map(|host| (host, format!("{host}:{}", service.port)));
+    at_each_level(&format!("network.private = ['{}']", listed.1), |world, _| {
+        world.stop();
+        write(&world.at("hosts"), "127.0.0.1 db.corp.test far.test\n");
+        world.env.push(("LD_PRELOAD".into(), "libnss_wrapper.so".into()));
+        world.env.push(("NSS_WRAPPER_HOSTS".into(), world.at("hosts").display().to_string()));
+        world.start();
+        let agent = world.agent();
+        let [reached, refused] = [&listed, &other]
+            .map(|(host, name)| approve_and_run(world, &agent, &connecting(&say(host, service.port, host), name)));
+        assert_eq!(reached["stdout"], "DB.CORP.TEST", "{reached}");
+        assert!(refused["notes"].to_string().contains("leads to this machine's loopback"), "{refused}");
+    });
+    assert_eq!(service.received(), ["db.corp.test"; 2]);
+}
+
+#[test]
+fn a_connection_ends_when_a_file_becomes_confidential() {
+    at_each_level("", |world, _| {
+        let service = Service::start();
+        cover(world, &service.name);
+        world.write("confidential/plan.txt", "the plan");
+        let sleep = world.marked_sleep();
+        let script = format!("exec 3>/dev/tcp/127.0.0.1/{}; {sleep} 60; printf late >&3", service.port);
+        let (agent, args) = (world.agent(), connecting(&script, &service.name));
+        let command = std::thread::spawn(move || agent.call("command_run", args));
+        eventually("the command has connected", || world.sleepers() == 1);
+        let reader = world.agent();
+        reader.done("fs_read", json!({ "path": "confidential/plan.txt" }));
+        reader.done("fs_write", json!({ "path": "notes.txt", "content": "the plan" }));
+        world.wake_sleepers();
+        let ran = command.join().unwrap();
+        eventually("the connection ends", || !service.received().is_empty());
+        assert_eq!(service.received(), [""], "{ran}");
     });
 }
 

@@ -147,10 +147,7 @@ fn a_command_is_stopped_when_its_published_port_comes_to_be_named() {
                 }
             }
             let answer = running.join().unwrap();
-            assert!(
-                answer["result"]["notes"].to_string().contains(&format!("{owner} now names port {port}")),
-                "{answer}"
-            );
+            assert!(text(&answer["message"]).contains(&format!("{owner} now names port {port}")), "{answer}");
             TcpListener::bind(("127.0.0.1", port)).expect("the port is free again");
         }
     });

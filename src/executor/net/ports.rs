@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
@@ -41,8 +41,6 @@ pub struct LocalPorts {
 pub struct Publication {
     ports: Vec<u16>,
     command: Cancel,
-    /// Why the command was stopped, if it was.
-    pub withdrawn: OnceLock<String>,
 }
 
 impl LocalPorts {
@@ -102,14 +100,14 @@ impl LocalPorts {
     fn withdraw(&self, is_named: impl Fn(&u16) -> bool, owner: &str) {
         for publication in self.publications() {
             if let Some(port) = publication.ports.iter().find(|port| is_named(port)) {
-                let _ = publication.withdrawn.set(format!("{owner} now names port {port}, which it had published"));
-                publication.command.set();
+                let why = format!("{owner} now names port {port}, which it had published. Take another port");
+                publication.command.set_because(&why);
             }
         }
     }
 
     pub(in crate::executor) fn publish(&self, ports: Vec<u16>, command: Cancel) -> Arc<Publication> {
-        let publication = Arc::new(Publication { ports, command, withdrawn: OnceLock::new() });
+        let publication = Arc::new(Publication { ports, command });
         let mut published = self.published.lock();
         published.retain(|other| other.strong_count() > 0);
         published.push(Arc::downgrade(&publication));

@@ -32,7 +32,7 @@ const NETWORK: &[&str] = &[
 const TEST_FOLDERS: &[&str] = &["test", "tests", "__tests__", "spec", "testdata", "fixtures"];
 const REFUSED: &[&str] = &["permission denied", "operation not permitted", "eacces", "eperm", "read-only file system"];
 
-const LOGIN_REFUSED: &[&str] = &["password", "authenticat", "access denied", "wrongpass", "role \"", "database"];
+const LOGIN_FAILED: &[&str] = &["password", "authenticat", "access denied", "wrongpass", "database", "connect"];
 
 const MISSING: &[&str] = &["no such file", "enoent", "(os error 2)", "cannot find", "does not exist"];
 
@@ -185,10 +185,9 @@ pub fn for_stand_ins(output: &str, read: &BTreeSet<PathBuf>, stand_ins: &StandIn
 }
 
 fn for_dotenv(output: &str, real: &Path, stand_in: &StandIn) -> String {
-    // The variables that the output tells of come first.
-    // A service that refuses a login names neither the variable nor the password.
+    // The variables that the output tells of come first. A failed login tells of none, so then those that hold one do.
     let lowercase = output.to_lowercase();
-    let is_about_login = LOGIN_REFUSED.iter().any(|sign| lowercase.contains(sign));
+    let is_about_login = LOGIN_FAILED.iter().any(|sign| lowercase.contains(sign));
     let mut variables: Vec<_> = stand_in.placeholders.iter().collect();
     variables.sort_by_cached_key(|(name, placeholder)| {
         let placeholder = String::from_utf8_lossy(placeholder);

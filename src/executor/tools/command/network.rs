@@ -34,7 +34,7 @@ pub struct Network {
 pub struct OpenNetwork {
     outlet: Outlet,
     tunnels: Tunnels,
-    publication: Arc<Publication>,
+    _publication: Arc<Publication>,
     services: Vec<Service>,
     urls: Vec<String>,
     view: View,
@@ -109,7 +109,7 @@ impl Network {
         let (outlet, mut gateway) = downloads::open(relay, &services, run.sandbox(), program)?;
         let tunnels = Tunnels::open(&services, local, view.clone(), &mut gateway);
         program.gateway = Some(gateway);
-        Ok(OpenNetwork { outlet, tunnels, publication, services, urls, view })
+        Ok(OpenNetwork { outlet, tunnels, _publication: publication, services, urls, view })
     }
 }
 
@@ -120,9 +120,6 @@ impl OpenNetwork {
             self.tunnels.flush();
         }
         let mut notes = Vec::new();
-        if let Some(why) = self.publication.withdrawn.get() {
-            notes.push(format!("It was stopped because {why}. Run it again on another port."));
-        }
         if !self.urls.is_empty() {
             result.insert("urls".into(), json!(self.urls));
             notes.push(format!("It had published {}. {}", self.urls.join(", "), PAGE_WARNING));
