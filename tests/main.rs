@@ -27,6 +27,7 @@ mod faults;
 mod fetch;
 mod file_edits;
 mod files;
+mod full_stack;
 mod fuzz;
 mod gate;
 mod git;

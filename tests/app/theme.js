@@ -1,0 +1,1 @@
+export const background = "rgb(255, 255, 255)";
