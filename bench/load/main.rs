@@ -15,9 +15,12 @@ mod files;
 mod floor;
 mod git;
 mod history;
+mod jobs;
 mod mcp;
 mod measure;
 mod page;
+#[path = "../../tests/support/postgres.rs"]
+mod postgres;
 mod rewind;
 mod rig;
 mod scale;
@@ -34,6 +37,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("store", scale::store),
     ("watches", scale::watches),
     ("workspaces", scale::workspaces),
+    ("jobs", jobs::run),
+    ("connect", jobs::queries),
     ("git", git::run),
     ("rewind", rewind::run),
     ("mcp", mcp::run),

@@ -127,6 +127,13 @@ impl Rig {
         assert!(output.status.success(), "{words:?}: {}", String::from_utf8_lossy(&output.stderr));
     }
 
+    /// All that the broker's present threads have used.
+    pub fn cpu_time(&self) -> Duration {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.broker.as_ref().unwrap().id())).unwrap();
+        let stats = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+        stats.map(|stat| Duration::from_nanos(stat.split(' ').next().unwrap().parse().unwrap())).sum()
+    }
+
     pub fn resident_mib(&self) -> f64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.broker.as_ref().unwrap().id())).unwrap();
         let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
@@ -141,6 +148,14 @@ impl Drop for Rig {
 }
 
 impl Agent {
+    /// Gives the id of a job that has started.
+    pub fn start_job(&self, script: &str) -> Value {
+        let call = json!({ "tool": "command_run", "args": { "name": "shell", "args": [script], "background": true } });
+        let mut reply: Value = self.0.post("/v1/calls", &call).unwrap();
+        assert_eq!(reply["stage"], "running", "{reply}");
+        reply["id"].take()
+    }
+
     /// A call that must succeed.
     pub fn call(&self, tool: &str, args: &Value) -> Value {
         #[derive(Deserialize)]
