@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use crate::support::*;
 
 const LISTING: &str =
-    "find . -name .git -prune -o -printf '%p %y %m %l\\n' -type f -exec sha256sum {} \\; | LC_ALL=C sort";
+    "find . -mindepth 1 -name .git -prune -o -printf '%p %y %m %l\\n' -type f -exec sha256sum {} \\; | LC_ALL=C sort";
 
 /// Prints each file event in the top folder and `src`, with the file's text then.
 const WATCHER: &str = r#"exec python3 -uc '
@@ -66,7 +66,8 @@ import os, sqlite3
 db = sqlite3.connect("app.db"); db.execute("select * from notes").fetchall(); print("open")
 while True:
     row = open(os.environ["TMPDIR"] + "/rows").read().strip()
-    db.execute("insert into notes values (?, 1)", [row]); db.commit(); print("added", row)
+    db.execute("select * from notes").fetchall()
+    db.execute("insert into notes (n, done) values (?, 1)", [row]); db.commit(); print("added", row)
 '"#;
     for mode in ["wal", "delete"] {
         at_each_level("", |world, _| {
@@ -133,7 +134,7 @@ fn a_withheld_or_denied_change_leaves_the_view_and_an_approved_one_lands() {
         let held = agent.shell(workflow)["result"]["held"].take();
         world.approve(&json!({ "id": held["id"], "targets": [".github/workflows/ci.yml"], "verdict": "pending" }));
         eventually("it lands", || world.exists(".github/workflows/ci.yml"));
-        assert_eq!(agent.stdout(LISTING), world.snapshot());
+        assert_eq!(agent.stdout(LISTING), world.sh(LISTING));
     });
 }
 
@@ -202,7 +203,7 @@ fn build_folders_are_linked_and_what_a_command_does_to_them_lands_as_usual() {
         agent.stdout("echo changed > node_modules/right/index.js");
         assert_eq!(world.sh("cat node_modules/*/*; ls node_modules"), "new\nchanged\nnew\nright\n");
         world.sh("mkdir target; echo Signature > target/CACHEDIR.TAG; echo built > target/app; rm -r node_modules/new");
-        assert_eq!(agent.stdout(LISTING), world.snapshot());
+        assert_eq!(agent.stdout(LISTING), world.sh(LISTING));
         agent.stop_job(&job);
         assert_eq!(world.sh("stat -c '%h %z' src/app.js; find . -type f -links +1"), stamp);
     });
@@ -301,11 +302,11 @@ fn any_edits_on_both_sides_give_what_they_give_in_one_folder() {
                 };
                 world.sh(&format!("cd ../model; {script}"));
             }
-            let expected = world.sh(&format!("cd ../model; {LISTING} | grep -v '^\\. '"));
-            let seen = agent.stdout(&format!("{LISTING} | grep -v '^\\. '"));
+            let expected = world.sh(&format!("cd ../model; {LISTING}"));
+            let seen = agent.stdout(LISTING);
             agent.stop_job(&job);
             prop_assert_eq!(&seen, &expected);
-            prop_assert_eq!(world.sh(&format!("{LISTING} | grep -v '^\\. '")), expected);
+            prop_assert_eq!(world.sh(LISTING), expected);
             Ok(())
         });
         outcome.unwrap();

@@ -108,7 +108,7 @@ impl<'a> Run<'a> {
     /// Has `confined` use the session's standing view. Only a job opens one.
     pub fn join(&self, confined: &mut Confined, is_job: bool) -> Result<Option<Member>> {
         let member = self.parts.standings.join(confined, is_job)?;
-        confined.standing = member.as_ref().map(|member| member.standing().clone());
+        confined.standing = member.as_ref().map(|member| member.standing().sight.clone());
         Ok(member)
     }
 

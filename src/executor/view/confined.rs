@@ -9,8 +9,8 @@ use super::collect::Collected;
 use super::exposure::Exposure;
 use super::lent::{Lent, hoisted, links_beside_worktree};
 use super::meanwhile::Meanwhile;
+use super::sight::SharedSight;
 use super::stand_ins::StandIns;
-use super::standing::Standing;
 use crate::call::{Cancel, Code, Fault, Level, Result};
 use crate::executor::change::Lock;
 use crate::executor::git::{Shadow, Shadows};
@@ -35,8 +35,8 @@ pub struct Confined {
     repositories: Vec<PathBuf>,
     /// Stands in for the shadow of the workspace's own repository.
     pub draft: Option<PathBuf>,
-    /// Where its programs run, unless each gets a layer of its own.
-    pub standing: Option<Arc<Standing>>,
+    /// Present if its programs run in a standing view. Otherwise each gets a layer of its own.
+    pub standing: Option<Arc<SharedSight>>,
 }
 
 impl Confined {
@@ -148,11 +148,8 @@ impl Confined {
     pub fn run(&self, token: &EffectToken, program: Program, cancel: &Cancel) -> Result<Ran> {
         let level = self.level()?;
         let site = self.site(level);
-        let own = Exposure::new(&self.view, &self.masks, &self.stand_ins, level);
-        let mut exposures = vec![match &self.standing {
-            Some(standing) => own.in_standing(standing),
-            None => own,
-        }];
+        let own = self.standing.is_none().then(|| Exposure::new(&self.view, &self.masks, &self.stand_ins, level));
+        let mut exposures = Vec::from_iter(own);
         exposures.extend(self.lent.iter().map(|lent| Exposure::of_lent(lent)));
         self.standing.iter().for_each(|standing| standing.note_lent(&self.lent));
         let exposures = RefCell::new(exposures);
@@ -162,11 +159,13 @@ impl Confined {
                     "a repository became protected while the command ran, so its output and changes are dropped";
                 return Err(Fault::new(Code::Clash, message));
             }
+            self.standing.iter().try_for_each(|standing| standing.check(&self.view, &site))?;
             exposures.borrow_mut().iter_mut().try_for_each(Exposure::conclude)
         };
         let interrupt = || {
             let cancelled = || cancel.poll().then(|| Fault::new(Code::Cancelled, "the command was cancelled"));
             let exposed = exposures.borrow_mut().iter_mut().find_map(Exposure::poll);
+            let exposed = exposed.or_else(|| self.standing.as_ref()?.so_far().err());
             exposed.or_else(cancelled).or_else(|| program.monitor.as_ref()?.release_if(check).err())
         };
         let mut ran = match &self.standing {
@@ -174,7 +173,7 @@ impl Confined {
             None => self.sandbox.run(token, level, &site, &self.stand_ins.files, &program, &interrupt)?,
         };
         if let Err(fault) = ran.exposure.take().map_or_else(check, Err) {
-            self.standing.iter().for_each(|standing| standing.spoil(fault.clone()));
+            self.standing.iter().for_each(|standing| standing.note_exposure(fault.clone()));
             self.sandbox.discard_written(&site, &program);
             let message = format!("{fault}. The session's temporary files and the package caches were emptied too");
             return Err(Fault::new(fault.code, message));

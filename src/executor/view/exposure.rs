@@ -9,7 +9,6 @@ use std::time::Instant;
 
 use super::lent::Lent;
 use super::stand_ins::StandIns;
-use super::standing::Standing;
 use crate::call::{Code, Fault, Level, Result};
 use crate::executor::workspace::{View, shown};
 
@@ -24,7 +23,6 @@ pub struct Exposure<'a> {
     masks: &'a BTreeSet<PathBuf>,
     stand_ins: &'a StandIns,
     level: Level,
-    standing: Option<&'a Standing>,
     has_looked: bool,
     next_look: Instant,
     next_scan: Instant,
@@ -39,7 +37,6 @@ impl<'a> Exposure<'a> {
             masks,
             stand_ins,
             level,
-            standing: None,
             has_looked: false,
             next_look: Instant::now(),
             next_scan: Instant::now(),
@@ -50,11 +47,6 @@ impl<'a> Exposure<'a> {
     /// A lent folder is never copied, so at both levels it shows what comes meanwhile, as an overlay does.
     pub fn of_lent(lent: &'a Lent) -> Self {
         Self { base: lent.view.path().into(), ..Self::new(&lent.view, &lent.masks, &lent.stand_ins, Level::Overlay) }
-    }
-
-    /// A standing view is given only what has been checked, but a file that it shares with the workspace can change.
-    pub fn in_standing(self, standing: &'a Standing) -> Self {
-        Self { standing: Some(standing), level: Level::Copy, has_looked: true, ..self }
     }
 
     /// To be asked again and again while the command runs, and first when a copy has been made.
@@ -72,7 +64,6 @@ impl<'a> Exposure<'a> {
         if self.level == Level::Overlay {
             self.look(true);
         }
-        self.standing.inspect(|standing| standing.look(&self.view));
         self.fault().map_or(Ok(()), Err)
     }
 
@@ -91,8 +82,7 @@ impl<'a> Exposure<'a> {
     }
 
     fn fault(&self) -> Option<Fault> {
-        let through_link = || self.standing?.exposure();
-        self.exposed.as_ref().map(|path| became_protected(&self.base.join(path))).or_else(through_link)
+        self.exposed.as_ref().map(|path| became_protected(&self.base.join(path)))
     }
 }
 

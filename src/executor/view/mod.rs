@@ -12,6 +12,7 @@ mod meanwhile;
 mod members;
 mod pace;
 mod restore;
+mod sight;
 mod stand_ins;
 mod standing;
 

@@ -3,18 +3,16 @@
 
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{ArcMutexGuard, Mutex, RawMutex};
 
 use super::confined::Confined;
-use super::exposure::{Exposure, became_protected};
-use super::lent::Lent;
+use super::exposure::Exposure;
 use super::pace::Pace;
-use super::stand_ins::StandIns;
+use super::sight::SharedSight;
 use crate::call::{Batch, Code, Context, Fault, Level, Result};
 use crate::executor::change::{Node, Step, Transaction};
 use crate::executor::sandbox::{Commons, Ground, Lease, LiveTree, Sandbox, Staged};
@@ -30,13 +28,9 @@ const CHECK_FACTOR: u32 = 20;
 
 pub struct Standing {
     state: Arc<Mutex<State>>,
-    pub ground: Arc<Ground>,
+    pub sight: Arc<SharedSight>,
     /// Rings when a turn is due for a reason that the watchers' handles do not show.
     pub alarm: Alarm,
-    /// Present once a program may have read a secret. Nothing may leave the view then.
-    exposure: OnceLock<Fault>,
-    /// The folders that its running programs were lent, as they were then.
-    lent: Mutex<Vec<Weak<Lent>>>,
     _lease: Lease,
 }
 
@@ -95,7 +89,7 @@ impl Standing {
         let live = confined.sandbox.stand(level, commons, (view, &confined.site(level)), &stand_ins.files, &alarm)?;
         // A secret may have appeared while the tree was made.
         Exposure::new(view, masks, stand_ins, Level::Copy).poll().map_or(Ok(()), Err)?;
-        let ground = live.ground().clone();
+        let sight = SharedSight::new(live.ground().clone(), alarm.clone()).into();
         let state = State {
             live,
             held: Vec::new(),
@@ -105,64 +99,20 @@ impl Standing {
             pace: Pace::default(),
         };
         let _lease = confined.lease()?;
-        Ok(Self {
-            state: Arc::new(Mutex::new(state)),
-            ground,
-            alarm,
-            exposure: OnceLock::new(),
-            lent: Mutex::default(),
-            _lease,
-        })
+        Ok(Self { state: Arc::new(Mutex::new(state)), sight, alarm, _lease })
     }
 
     pub fn turn(self: &Arc<Self>) -> Turn {
         Turn { state: self.state.lock_arc(), standing: self.clone() }
     }
 
+    pub fn ground(&self) -> &Ground {
+        &self.sight.ground
+    }
+
+    /// Present once a program may have read a secret. Nothing may leave the view then.
     pub fn exposure(&self) -> Option<Fault> {
-        self.exposure.get().cloned()
-    }
-
-    /// For when one of its programs may have read a secret, which any of them can have by now.
-    pub(super) fn spoil(&self, fault: Fault) {
-        self.exposure.get_or_init(|| fault);
-        self.alarm.ring();
-    }
-
-    pub(super) fn note_lent(&self, folders: &[Arc<Lent>]) {
-        let mut lent = self.lent.lock();
-        lent.retain(|folder| folder.strong_count() > 0);
-        lent.extend(folders.iter().map(Arc::downgrade));
-    }
-
-    /// Fails if a program can have read a secret by now, wherever that lies.
-    fn vouch(&self, confined: &Confined) -> Result<()> {
-        self.look(&confined.view);
-        let lent: Vec<_> = self.lent.lock().iter().filter_map(Weak::upgrade).collect();
-        let in_lent = lent.iter().find_map(|folder| Exposure::of_lent(folder).conclude().err());
-        if let Some(fault) = in_lent.or_else(|| self.ground.exposure(&confined.site(self.ground.level))) {
-            self.spoil(fault);
-        }
-        self.exposure().map_or(Ok(()), Err)
-    }
-
-    /// Looks whether a file that the view shares with the workspace has become a secret.
-    pub(super) fn look(&self, view: &View) {
-        if !self.ground.linked.is_empty() {
-            let view = view.refreshed();
-            let masks = view.masks().hidden;
-            self.check(&view, &masks, &StandIns::new(&view, &masks, None));
-        }
-    }
-
-    fn check(&self, view: &View, masks: &BTreeSet<PathBuf>, stand_ins: &StandIns) {
-        let is_linked = |path: &&PathBuf| {
-            let entry = view.metadata(path).ok().flatten();
-            entry.is_some_and(|entry| entry.is_file() && self.ground.linked.contains(&entry.ino()))
-        };
-        if let Some(path) = masks.iter().chain(stand_ins.files.keys()).chain(&stand_ins.hidden).find(is_linked) {
-            self.spoil(became_protected(path));
-        }
+        self.sight.so_far().err()
     }
 }
 
@@ -182,7 +132,7 @@ impl Turn {
             for _ in 0..MAX_ROUNDS {
                 let incoming = self.state.live.list_incoming(keeper.view(), for_command);
                 let confined = self.confine(keeper)?;
-                let site = confined.site(self.standing.ground.level);
+                let site = confined.site(self.standing.ground().level);
                 let replayed = self.state.live.replay(&confined.view, incoming, &site, &confined.stand_ins.files);
                 if !replayed.or_fault(Code::Io, "cannot bring the session's view up to date")? {
                     break;
@@ -192,7 +142,7 @@ impl Turn {
         if is_check_due {
             self.state.check_pause = CHECK_PAUSE.max(started.elapsed() * CHECK_FACTOR);
         }
-        self.standing.exposure().map_or(Ok(()), Err)
+        self.standing.sight.so_far()
     }
 
     fn notice(&mut self, view: &View) {
@@ -211,8 +161,8 @@ impl Turn {
 
     fn confine(&self, keeper: &dyn Keeper) -> Result<Confined> {
         let confined = keeper.confine()?;
-        self.standing.check(&confined.view, &confined.masks, &confined.stand_ins);
-        self.standing.exposure().map_or(Ok(confined), Err)
+        self.standing.sight.check_links(&confined.view, &confined.masks, &confined.stand_ins)?;
+        Ok(confined)
     }
 
     /// What to wait on for the next turn, and until when. The time for a landing counts only if the waiter `lands`.
@@ -263,7 +213,7 @@ impl Turn {
         }
         let layer = self.state.live.stage(&view, &mut staged, sandbox.scratch()?);
         let mut layer = layer.or_fault(Code::Io, "cannot collect the command's changes")?;
-        self.standing.vouch(&confined)?;
+        self.standing.sight.check(&view, &confined.site(self.standing.ground().level))?;
         confined.stand_ins.remove_unchanged(&mut layer);
         Ok(Some((Outgoing { turn: self, view, staged }, confined, layer)))
     }
