@@ -258,6 +258,21 @@ fn a_hold_ends_the_job_and_its_changes_land_after_the_resume() {
 }
 
 #[test]
+fn what_a_job_wrote_lands_when_its_session_ends_or_the_broker_stops() {
+    at_each_level("", |world, _| {
+        let agents = [world.agent(), world.session(json!({}))];
+        for (agent, name) in agents.iter().zip(["ended", "stopped"]) {
+            let job = agent.start_job(&format!("while :; do echo row >> {name}; echo wrote; sleep 0.05; done"));
+            agent.await_output(&job, "wrote");
+        }
+        world.host().post(&format!("/v1/sessions/{}/end", agents[0].session), json!({})).ok();
+        eventually("the ended session's rows land", || world.exists("ended"));
+        world.stop();
+        assert!(world.read("stopped").starts_with("row\n"));
+    });
+}
+
+#[test]
 fn a_running_job_sees_the_latest_commit_and_tests_pass_for_the_real_tree_only() {
     at_each_level("[command.test]\ndescription = 'tests'\nrun = ['true']\ntests = ''", |world, _| {
         let agent = world.agent();

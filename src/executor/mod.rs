@@ -49,8 +49,8 @@ pub use tools::{
 };
 use tools::{OutsideCalls, PrepareParts, RunParts};
 pub use upstream::{Definitions, Difference, ServerDeps, ServerInfo};
-pub(crate) use workspace::Git;
 use workspace::{FolderId, Isolation, Workspace, Workspaces};
+pub(crate) use workspace::{Git, outermost};
 pub use workspace::{Marks, WatchShortage};
 
 use crate::call::{
@@ -59,7 +59,7 @@ use crate::call::{
 use crate::gate;
 use crate::home::Home;
 use crate::ledger::{Origin, Spent};
-use crate::policy::Policy;
+use crate::policy::{Limit, Policy};
 
 pub struct Executor {
     pub vault: Arc<Vault>,
@@ -343,6 +343,7 @@ impl Executor {
 
     /// Keeps the copies, package caches and history stores within their limits. It can take minutes.
     pub fn prune_state(&self, policy: &Policy) {
+        self.standings.prune(policy.days(Limit::HomeDays));
         self.workspaces.prune();
         self.sandbox.prune(policy, &|state| self.shadows.release(state, &self.sandbox));
     }

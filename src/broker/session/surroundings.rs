@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{Family, Rules, Session};
 use crate::call::{Code, Fault, Result, SessionId};
-use crate::executor::Executor;
+use crate::executor::{Executor, outermost};
 
 const MAX_ENV_BYTES: usize = 1 << 20;
 const MAX_LENT_FOLDERS: usize = 16;
@@ -100,7 +100,5 @@ fn check_read(folders: &[PathBuf], session: &Session, executor: &Executor, rules
             lent.push(real);
         }
     }
-    lent.sort();
-    lent.dedup_by(|inner, outer| inner.starts_with(outer));
-    Ok(lent)
+    Ok(outermost(lent, PathBuf::as_path))
 }

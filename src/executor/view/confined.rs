@@ -15,7 +15,7 @@ use crate::call::{Cancel, Code, Fault, Level, Result};
 use crate::executor::change::Lock;
 use crate::executor::git::{Shadow, Shadows};
 use crate::executor::sandbox::{Lease, Program, Ran, Sandbox, Site};
-use crate::executor::workspace::{Layer, Repository, View};
+use crate::executor::workspace::{Layer, Repository, View, outermost};
 use crate::ledger::EffectToken;
 
 /// One workspace at one moment, ready for programs to run on.
@@ -72,8 +72,7 @@ impl Confined {
             }
         }
         lent.retain(|folder| !folder.path().starts_with(view.checkout()));
-        lent.sort_by(|one, other| one.path().cmp(other.path()));
-        lent.dedup_by(|inner, outer| inner.path().starts_with(outer.path()));
+        let lent = outermost(lent, |folder| folder.path());
         let lent = lent.into_iter().map(|folder| Lent::new(folder, &view).into()).collect();
         let meanwhile = Meanwhile::begin(&view);
         Ok(Self {

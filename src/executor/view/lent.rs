@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::stand_ins::StandIns;
 use crate::call::Level;
 use crate::executor::sandbox::{Hoisted, LentFolder};
-use crate::executor::workspace::{View, below, joined};
+use crate::executor::workspace::{View, below, joined, outermost};
 
 /// The other hidden entries of `node_modules` hold what was built there, which may hold a secret.
 const INSTALLED: &[&str] =
@@ -61,8 +61,7 @@ impl Lent {
         if level == Level::Copy {
             // Beside the copy stand links to the real folders, as high up as those can be listed.
             own_links.extend(lent.listable.iter().chain(&lent.entries).map(|path| (path.clone(), path.clone())));
-            own_links.sort();
-            own_links.dedup_by(|inner, outer| inner.0.starts_with(&outer.0));
+            own_links = outermost(own_links, |(link, _)| link);
         }
         links.extend(own_links);
         lent
@@ -76,10 +75,8 @@ impl Lent {
 
 /// A worktree lies elsewhere than its checkout. These links put what is lent where `../lib` finds it from there.
 pub fn links_beside_worktree(view: &View, lent: &LentFolder) -> Vec<(PathBuf, PathBuf)> {
-    let mut shown: Vec<_> = lent.entries.iter().chain(&lent.folders).collect();
-    shown.retain(|path| !view.checkout().starts_with(path));
-    shown.sort();
-    shown.dedup_by(|inner, outer| inner.starts_with(outer));
+    let shown = lent.entries.iter().chain(&lent.folders).filter(|path| !view.checkout().starts_with(path));
+    let shown = outermost(shown, |path| path);
     let beside = |path: &PathBuf| {
         let mut steps = view.checkout().ancestors().zip(view.path().ancestors()).skip(1);
         let place = steps.find_map(|(from, to)| Some(to.join(path.strip_prefix(from).ok()?)))?;

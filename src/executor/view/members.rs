@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -23,7 +23,7 @@ pub struct Standings(Mutex<HashMap<SessionId, Arc<Mutex<Place>>>>);
 struct Place {
     shared: Weak<Shared>,
     /// Keeps a view whose changes could not land, as during a hold, for the session's next command.
-    kept: Option<Arc<Shared>>,
+    kept: Option<(Arc<Shared>, Instant)>,
 }
 
 struct Shared {
@@ -99,6 +99,16 @@ impl Standings {
         drop(place);
     }
 
+    /// Most hosts never end a session, so a view is kept for it only so long.
+    pub fn prune(&self, longest: Duration) {
+        let is_unused = |place: &Arc<Mutex<Place>>| {
+            Arc::strong_count(place) == 1
+                && place.lock().kept.as_ref().is_none_or(|(_, since)| since.elapsed() > longest)
+        };
+        let unused: Vec<_> = self.0.lock().extract_if(|_, place| is_unused(place)).collect();
+        drop(unused);
+    }
+
     pub fn close(&self) {
         self.0.lock().clear();
     }
@@ -146,7 +156,7 @@ impl Member {
     pub fn keep_view(&self) {
         let mut place = self.place.lock();
         if place.shared.ptr_eq(&Arc::downgrade(&self.shared)) {
-            place.kept = Some(self.shared.clone());
+            place.kept = Some((self.shared.clone(), Instant::now()));
         }
     }
 }

@@ -196,7 +196,11 @@ impl Turn {
     ) -> Result<Option<(Outgoing, Confined, Layer)>> {
         self.catch_up(keeper, false)?;
         let mut staged = self.list(occasion);
-        if !self.state.pace.admits(occasion == Occasion::Quiet, staged.last_change()) || staged.is_empty() {
+        if occasion == Occasion::Quiet && !staged.is_empty() && !self.state.pace.admits(staged.last_change()) {
+            return Ok(None);
+        }
+        self.state.pace.note_landing();
+        if staged.is_empty() {
             return Ok(None);
         }
         let mut confined = self.confine(keeper)?;
@@ -222,8 +226,7 @@ impl Turn {
 impl Outgoing {
     /// None of it lands, and all of it leaves the view.
     pub fn refuse(self) {
-        let all = self.staged.paths().cloned().collect();
-        self.settle(&Transaction::default(), all, false, None);
+        self.settle(&Transaction::default(), [PathBuf::new()].into(), false, None);
     }
 
     /// `left_out` leaves the view. So does the transaction unless it `has_landed`, or once it no longer waits `as_batch`.
@@ -237,7 +240,7 @@ impl Outgoing {
         let Self { mut turn, view, staged } = self;
         let State { live, held, is_replay_due, .. } = &mut *turn.state;
         live.note_judged(&staged);
-        live.refuse(left_out);
+        live.refuse(staged.paths().filter(|path| path.ancestors().any(|top| left_out.contains(top))).cloned());
         for (_, earlier) in held.iter_mut() {
             earlier.forget(&staged);
         }

@@ -136,10 +136,10 @@ pub fn below<'a>(set: &'a BTreeSet<PathBuf>, path: &'a Path) -> impl Iterator<It
     set.range(subtree(path))
 }
 
-/// Those that lie in none of the others, in order.
-pub fn outermost(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
-    let mut paths = Vec::from_iter(paths);
-    paths.sort();
-    paths.dedup_by(|inner, outer| inner.starts_with(outer));
-    paths
+/// Those whose path lies in none of the others', in order.
+pub fn outermost<T>(items: impl IntoIterator<Item = T>, path: impl Fn(&T) -> &Path) -> Vec<T> {
+    let mut items = Vec::from_iter(items);
+    items.sort_by(|one, other| path(one).cmp(path(other)));
+    items.dedup_by(|inner, outer| path(inner).starts_with(path(outer)));
+    items
 }

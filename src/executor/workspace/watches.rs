@@ -131,7 +131,7 @@ impl Watches {
 
     /// The outermost folders that have no watch.
     pub fn unwatched(&self) -> Vec<PathBuf> {
-        outermost(self.unwatched.keys().cloned())
+        outermost(self.unwatched.keys().cloned(), PathBuf::as_path)
     }
 
     /// It is readable while events wait.

@@ -16,7 +16,7 @@ use super::handle::Handle;
 use super::{During, hosts, sys};
 use crate::executor::sandbox::home::furnish;
 use crate::executor::sandbox::protocol::{Launch, LentFolder, Stage};
-use crate::executor::workspace::{Cache, below};
+use crate::executor::workspace::{Cache, below, outermost};
 
 pub const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 const NONE: Option<&str> = None;
@@ -144,8 +144,7 @@ impl Root {
     /// Mounts something at a path, under what is mounted below that path already. Each of those moves
     /// whole, with the mounts that hide parts of it.
     fn put_under(&mut self, path: &Path, attach: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-        let mut inner: Vec<_> = below(&self.mounted, path).filter(|mounted| *mounted != path).collect();
-        inner.dedup_by(|nested, outer| nested.starts_with(outer));
+        let inner = outermost(below(&self.mounted, path).filter(|mounted| *mounted != path), |mounted| mounted);
         let handles: Vec<_> = inner.iter().map(|mounted| Handle::open(&self.at(mounted))).collect::<Result<_, _>>()?;
         let root = Cache::open(&self.folder)?;
         root.make_folders(relative(path))?;

@@ -1,7 +1,6 @@
 //! Takes what programs have written out of the tree, as a layer that they cannot reach. Those bytes are judged,
 //! whatever the programs do meanwhile.
 
-use std::collections::BTreeSet;
 use std::fs::{self, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -136,7 +135,7 @@ impl LiveTree {
     }
 
     /// At the next replay, these become what they are in the workspace, with all below them.
-    pub fn refuse(&mut self, paths: BTreeSet<PathBuf>) {
+    pub fn refuse(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
         self.refused.extend(paths);
     }
 

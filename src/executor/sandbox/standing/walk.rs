@@ -22,7 +22,7 @@ pub fn walk<'a>(
     let mut left_out = BTreeSet::new();
     // A folder that the manifest lacks is listed whole.
     let lifted = tops.into_iter().filter_map(|top| top.ancestors().find(|path| manifest.has_place_for(path)));
-    for top in outermost(lifted.map(PathBuf::from)) {
+    for top in outermost(lifted.map(PathBuf::from), PathBuf::as_path) {
         let mut ahead = vec![top.clone()];
         while let Some(path) = ahead.pop() {
             let listed = root.metadata(&path).ok().and_then(|entry| {
