@@ -45,12 +45,11 @@ pub enum Take {
 
 pub enum Landing {
     Over(ChangeReport),
-    Proposes(Box<Proposing>),
+    Proposes(ChangeReport, Box<Proposing>),
 }
 
 /// Saved changes that the broker has yet to propose.
 pub struct Proposing {
-    report: ChangeReport,
     changes: LockedChanges,
     part: u32,
     outgoing: Option<Outgoing>,
@@ -124,19 +123,19 @@ impl Landing {
                 if let Some(outgoing) = outgoing.filter(|_| !report.postpones(&fault, run)) {
                     outgoing.refuse();
                 }
-                report.error = Some(fault).filter(|_| take == Take::All);
+                report.error = (take == Take::All).then_some(fault);
                 return Self::Over(report);
             }
         };
         let Some(changes) = changes else { return Self::Over(report) };
-        let mut proposing = Proposing { report, changes, part: 0, outgoing };
+        let mut proposing = Proposing { changes, part: 0, outgoing };
         if proposing.changes.transaction.is_empty() {
-            return Self::Over(proposing.conclude(None, run));
+            return Self::Over(proposing.conclude(report, None, run));
         }
         proposing.part = run.next_part();
         match apply_changes::save(&proposing.changes.transaction, Some(layer), &confined.view, run, proposing.part) {
-            Ok(()) => Self::Proposes(proposing.into()),
-            Err(fault) => Self::Over(proposing.conclude(Some(Err(fault)), run)),
+            Ok(()) => Self::Proposes(report, proposing.into()),
+            Err(fault) => Self::Over(proposing.conclude(report, Some(Err(fault)), run)),
         }
     }
 
@@ -145,20 +144,20 @@ impl Landing {
         run: &Run,
         next: impl FnOnce(ChangeReport, &Run) -> Result<Progress> + 'static,
     ) -> Result<Progress> {
-        let proposing = match self {
+        let (report, proposing) = match self {
             Self::Over(report) => return next(report, run),
-            Self::Proposes(proposing) => proposing,
+            Self::Proposes(report, proposing) => (report, proposing),
         };
         let part = proposing.part;
-        let resume = move |proposed, run: &Run| next(proposing.conclude(Some(proposed), run), run);
+        let resume = move |proposed, run: &Run| next(proposing.conclude(report, Some(proposed), run), run);
         Ok(apply_changes::propose(ApplyChanges::call(run, part), run, part, resume))
     }
 }
 
 impl Proposing {
     /// `proposed` is absent if there was nothing to propose.
-    fn conclude(self, proposed: Option<Result<Proposal>>, run: &Run) -> ChangeReport {
-        let Self { mut report, changes: LockedChanges { transaction, clashes, left_out, _lock }, outgoing, .. } = self;
+    fn conclude(self, mut report: ChangeReport, proposed: Option<Result<Proposal>>, run: &Run) -> ChangeReport {
+        let Self { changes: LockedChanges { transaction, clashes, left_out, _lock }, outgoing, .. } = self;
         let fate = proposed.map_or(Ok(None), |proposed| report.follow(proposed?, &transaction));
         match (&fate, outgoing) {
             (Err(fault), Some(_)) if report.postpones(fault, run) => {}
