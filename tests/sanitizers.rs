@@ -219,7 +219,7 @@ fn an_upstream_tool_gets_rewritten_text_at_its_own_destination_and_gives_a_rewri
     let tools =
         ["send", "find"].map(|name| json!({ "name": name, "description": "", "inputSchema": { "type": "object" } }));
     write(&world.at("a/tools.json"), json!(tools).to_string());
-    write(&world.at("a/record"), "ask cy@corp.test");
+    write(&world.at("bin/record"), "ask cy@corp.test");
     let [script, bin, folder] = ["bin/server.py", "bin", "a"].map(|path| json!(world.at(path)));
     world.set_policy(&format!(
         "[server.a]\nrun = ['/usr/bin/python3', {script}, {folder}]\nread = [{bin}]\nwrite = [{folder}]\n\
@@ -233,7 +233,7 @@ fn an_upstream_tool_gets_rewritten_text_at_its_own_destination_and_gives_a_rewri
     let args = json!({ "to": "ann@example.com", "lines": ["ask bob@corp.test"], "sanitizer": "out" });
     let received = &agent.result("a_send", args)["structuredContent"];
     assert_eq!(received, &json!({ "to": "ann@example.com", "lines": ["ask [email]"] }));
-    let args = remedied(&agent, "a_find", json!({ "do": "read", "what": world.at("a/record") }), "denied R0");
+    let args = remedied(&agent, "a_find", json!({ "do": "read", "what": world.at("bin/record") }), "denied R0");
     assert_eq!(agent.result("a_find", args)["content"][0]["text"], "ask someone@corp.test");
     is_nowhere(&world, "cy@corp");
 }

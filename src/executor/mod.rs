@@ -44,8 +44,8 @@ use sandbox::Sandbox;
 pub use sandbox::{LAUNCHER_ARGUMENT, SESSIONS_FOLDER, Support, WorkspaceState, disk_usage, launch};
 pub use secrets::{Detector, NewSecret, SecretInfo, Vault};
 pub use tools::{
-    CallContext, DECODER_ARGUMENT, Done, FollowUp, Names, Parts, Performed, Prepared, Resolved, Rewind, Scope, Sequel,
-    Suspended, ToolInfo, Undo, built_in_effect, decode, internal_tools,
+    ApplyLateWrites, CallContext, DECODER_ARGUMENT, Done, FollowUp, Names, Parts, Performed, Prepared, Resolved,
+    Rewind, Scope, Sequel, Suspended, ToolInfo, Undo, built_in_effect, decode, internal_tools,
 };
 use tools::{OutsideCalls, PrepareParts, RunParts};
 pub use upstream::{Definitions, Difference, ServerDeps, ServerInfo};
@@ -72,7 +72,7 @@ pub struct Executor {
     seen: Seen,
     sandbox: Arc<Sandbox>,
     placeholders: Arc<secrets::Placeholders>,
-    shadows: Shadows,
+    shadows: Arc<Shadows>,
     standings: view::Standings,
     outside: OutsideCalls,
 
@@ -121,7 +121,7 @@ impl Executor {
             jobs: jobs::Jobs::new(home),
             saved_changes: SavedChanges(home.folder("held")?),
             seen: Seen::new(home.folder("seen")?),
-            shadows: Shadows::default(),
+            shadows: Arc::default(),
             standings: Default::default(),
             outside: OutsideCalls::default(),
 
@@ -191,6 +191,8 @@ impl Executor {
             vault: self.vault.clone(),
             workspaces: self.workspaces.clone(),
             placeholders: self.placeholders.clone(),
+            shadows: self.shadows.clone(),
+            saved_changes: self.saved_changes.clone(),
             policy,
             own,
             marks,
@@ -244,6 +246,7 @@ impl Executor {
             sandbox: &self.sandbox,
             clients: &self.clients,
             servers: &self.servers,
+            shadows: &self.shadows,
             starts_servers: !self.is_rehearsing,
             locks: &self.locks,
             journal: &self.journal,

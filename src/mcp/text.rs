@@ -62,6 +62,8 @@ struct Start {
 struct Upstream {
     content: Vec<Json>,
     structured_content: Option<Json>,
+    /// The broker's account of what the server wrote.
+    writes: Option<Json>,
 }
 
 pub(super) fn of_fault(fault: Fault) -> CallToolResult {
@@ -86,12 +88,16 @@ pub(super) fn of_reply(request: &Request, reply: &Reply) -> CallToolResult {
         if !remarks.is_empty() {
             answer.content.push(ContentBlock::text(remarks.join(" ")));
         }
-    } else if let Ok(Upstream { mut content, structured_content }) = serde_json::from_str(result) {
+    } else if let Ok(Upstream { mut content, structured_content, writes }) = serde_json::from_str(result) {
         // Or else a server's "Nothing ran" would pass for the broker's.
         if !succeeded {
             content.insert(0, Json::of(&ContentBlock::text(reply.message.clone())));
         } else if let Some(notice) = &reply.notice {
             content.insert(0, Json::of(&ContentBlock::text(notice.clone())));
+        }
+        if let Some(writes) = writes {
+            let headline = if succeeded { &reply.message } else { "What it wrote:" };
+            content.push(Json::of(&ContentBlock::text(describe(headline, writes.text(), "List the folder"))));
         }
         // The older revisions take only an object.
         let structured = structured_content.filter(|value| value.text().starts_with('{'));

@@ -1,6 +1,6 @@
 """An MCP server whose tool runs a shell script in the folder that is its argument, and gives the output.
 
-It runs `START` from its environment first.
+It runs `START` from its environment first, and `END` when its input closes.
 """
 
 import json
@@ -38,3 +38,4 @@ while line := sys.stdin.readline():
         answer(request, tools=json.loads(Path(__file__).with_name("tools.json").read_text()))
     elif request["method"] == "tools/call":
         threading.Thread(target=call, args=[request]).start()
+shell(os.environ.get("END", ""))

@@ -25,6 +25,7 @@ impl Admin {
             if !self.executor.jobs.detached().is_empty() {
                 self.approvals.expire_mandates();
             }
+            self.calls.land_late_writes();
             self.tend_servers();
             self.flush_edits();
             // A failure has set a hold, and the next tick tries again.
@@ -54,6 +55,7 @@ impl Admin {
     /// Leaves the whole log signed.
     pub fn finish_stop(&self) -> Result<()> {
         self.calls.wait_for_running(STOP_TIME);
+        while self.calls.land_late_writes() {}
         self.tend_servers();
         self.flush_edits();
         self.executor.close();

@@ -5,7 +5,7 @@ use super::outside::executor_of;
 use super::request::Submission;
 use super::{Answer, Calls};
 use crate::call::{Result, SessionId, Timestamp};
-use crate::executor::{Chain, FollowUp, Performed, Prepared, Sequel};
+use crate::executor::{ApplyLateWrites, Chain, FollowUp, Performed, Prepared, Sequel};
 use crate::gate;
 use crate::grant::Presented;
 
@@ -54,6 +54,17 @@ impl Calls {
                 }
             }
         }
+    }
+
+    /// Proposes what upstream servers wrote after they had answered. Says whether there was any.
+    pub(in crate::broker) fn land_late_writes(&self) -> bool {
+        let all = self.executor.servers.late_writes(&self.sessions.policy(), self.sessions.is_stopping());
+        for late in &all {
+            if let Err(fault) = self.follow(late.session, ApplyLateWrites::follow_up(late), &Chain::default()) {
+                tracing::warn!(code = ?fault.code, "what a server wrote after {} has not landed", late.call);
+            }
+        }
+        !all.is_empty()
     }
 
     /// A command's changes, or a redirect, take the same six steps as a call of their own.

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::request::Submission;
 use super::{Answer, Calls};
-use crate::call::{Call, Code, Fault, Json, ProposalId, Result};
+use crate::call::{Call, Code, Fault, Json, ProposalId, Result, name_of};
 use crate::executor::{Chain, Parts, Undo};
-use crate::ledger::{Origin, Proposal};
+use crate::ledger::{Origin, Proposal, Stage};
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -19,12 +19,41 @@ pub struct UndoRequest {
 }
 
 impl Calls {
+    /// A call to an upstream server can have changed several folders. Each is undone by a proposal of its own, and
+    /// the answer is that of the first which did not succeed, or else of the last.
     pub fn undo(&self, person: &str, id: ProposalId, request: &UndoRequest) -> Result<Answer> {
-        let (done, earlier) = self.undoable_entries(id)?;
-        let workspace = self.executor.workspace_changed_by(done.id, request.workspace.as_deref())?;
-        self.ledger.write().event(Some(done.session), "undo_asked", format!("{id} by {person}"));
-        let parts =
-            (!earlier.is_empty()).then(|| Parts { of: id, earlier: earlier.iter().map(|part| part.id).collect() });
+        let (last, earlier) = self.undoable_entries(id)?;
+        let mut folders: Vec<(Option<PathBuf>, Proposal, Vec<ProposalId>)> = Vec::new();
+        for entry in std::iter::once(last).chain(earlier) {
+            let workspace = self.executor.workspace_changed_by(entry.id, request.workspace.as_deref())?;
+            match folders.iter_mut().find(|(known, ..)| *known == workspace) {
+                Some((_, _, earlier)) => earlier.push(entry.id),
+                None => folders.push((workspace, entry, Vec::new())),
+            }
+        }
+        let mut answers = Vec::new();
+        for (workspace, done, earlier) in folders {
+            self.ledger.write().event(Some(done.session), "undo_asked", format!("{id} by {person}"));
+            answers.push(self.undo_in(workspace, id, &done, earlier)?);
+        }
+        let fates: Vec<_> = answers.iter().map(|answer| format!("{} {}", answer.id, name_of(&answer.stage))).collect();
+        let shown = answers.iter().position(|answer| answer.stage != Stage::Succeeded).unwrap_or(answers.len() - 1);
+        let mut answer = answers.swap_remove(shown);
+        if fates.len() > 1 {
+            answer.message +=
+                &format!(" {id} changed several folders, and each has its own undo: {}.", fates.join(", "));
+        }
+        Ok(answer)
+    }
+
+    fn undo_in(
+        &self,
+        workspace: Option<PathBuf>,
+        id: ProposalId,
+        done: &Proposal,
+        earlier: Vec<ProposalId>,
+    ) -> Result<Answer> {
+        let parts = (!earlier.is_empty()).then_some(Parts { of: id, earlier });
         let call = Call { tool: Undo::TOOL.into(), args: Json::of(&Undo { proposal: done.id, parts }) };
         let submission = Submission { workspace, ..Submission::internal(done.session, Origin::Operator, call) };
         self.judge_and_run(&submission, &Chain::default())

@@ -17,6 +17,7 @@ use crate::ledger::EffectToken;
 
 const FAILED: &str = "cannot save the changes";
 
+#[derive(Clone)]
 pub struct SavedChanges(pub PathBuf);
 
 impl SavedChanges {

@@ -51,7 +51,7 @@ pub use levels::Support;
 pub use monitor::Monitor;
 pub use program::{Gateway, Interrupt, Program, Ran};
 pub use protocol::{Exit, LentFolder};
-pub use service::ServiceSpec;
+pub use service::{ServiceSpec, ServiceView};
 use site::StandInFiles;
 pub use site::{Hoisted, Site};
 pub use standing::{Ground, LiveTree, Staged};

@@ -1,17 +1,17 @@
-//! A program that stays, and is spoken to. It has no workspace and no layer: it sees the system, a
-//! home of its own that lasts, and the paths that the policy gives it, which it changes in place.
+//! A program that stays, and is spoken to. It has no workspace: it sees the system, a home of its own that
+//! lasts, and the paths that the policy gives it. It writes those in standing views, or else in place.
 
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::process::{DiskUse, Launcher};
 use super::protocol::{Launch, Limits, Stage};
 use super::run::SETUP_FAILED;
 use super::settings::with_derived;
-use super::{Captured, Declared, Exit, Gateway, Interrupt, Level, Program, Sandbox, Site, cgroup};
-use crate::call::{Code, Context, Result};
-use crate::executor::workspace::Scratch;
+use super::{Captured, Commons, Declared, Exit, Gateway, Ground, Interrupt, Level, Program, Sandbox, Site, cgroup};
+use crate::call::{Code, Context, Fault, Result};
+use crate::executor::workspace::{Scratch, joined};
 use crate::home::private_folder;
 use crate::policy::{Policy, ServerRule};
 
@@ -26,14 +26,27 @@ pub struct ServiceSpec<'a> {
     pub own: &'a [PathBuf],
     pub env: Vec<(String, String)>,
     pub gateway: Gateway,
+    /// Present if it has views.
+    pub commons: Option<&'a Commons>,
+    pub views: Vec<ServiceView<'a>>,
+}
+
+/// The standing view that a service gets for one of its `write` paths.
+pub struct ServiceView<'a> {
+    pub place: &'a Path,
+    /// Present if it gets only this file of the view.
+    pub file: Option<&'a Path>,
+    pub ground: &'a Ground,
+    /// What it must be able to read for the repositories there.
+    pub history: &'a [PathBuf],
 }
 
 /// Dropping it ends all its processes.
 pub struct Service {
     launcher: Launcher,
     program: Program,
-    /// Its home, and its temporary files.
-    written: [PathBuf; 2],
+    /// Its home, its temporary files and its views.
+    written: Vec<PathBuf>,
     disk_bytes: u64,
     _group: Option<cgroup::Group>,
     _scratch: Scratch,
@@ -47,7 +60,7 @@ impl Sandbox {
 
     /// Gives the service, the far end of its standard input and output, and the paths that it got.
     pub fn start_service(&self, spec: ServiceSpec) -> Result<(Service, UnixStream, Vec<Declared>)> {
-        let ServiceSpec { name, rule, policy, own, env, gateway } = spec;
+        let ServiceSpec { name, rule, policy, own, env, gateway, commons, views } = spec;
         let level = self.level()?;
         let system = self.system(policy, None);
         let scratch = self.scratch()?;
@@ -59,7 +72,7 @@ impl Sandbox {
         let stage = system.stage(&site, level, (level == Level::Copy).then(|| scratch.path().join("home")));
         let mut stage = Stage { cache: home.clone(), home_links: Vec::new(), home_files: Vec::new(), ..stage };
         let mut declared = Vec::new();
-        for (paths, is_writable) in [(&rule.read, false), (&rule.write, true), (&rule.write_unjudged, true)] {
+        for (paths, is_writable) in [(&rule.read, false), (&rule.write_unjudged, true)] {
             for path in paths.iter().filter_map(|path| system.expand(path)) {
                 declared.push(Declared::scan(path, is_writable, level, policy, own)?);
             }
@@ -67,12 +80,25 @@ impl Sandbox {
         declared.iter().for_each(|declared| declared.add_to(&mut stage));
 
         let (near, far) = UnixStream::pair().or_fault(Code::SandboxFailed, SETUP_FAILED)?;
-        let mut launcher = Launcher::start(&self.spares.nursery, &self.folder, &stage, Some(far.into()))?;
+        let mut launcher = match commons {
+            Some(commons) => commons.launcher(&stage, Some(far.into()))?,
+            None => Launcher::start(&self.spares.nursery, &self.folder, &stage, Some(far.into()))?,
+        };
         let limits = Limits::of(policy);
         let group = self.group(&limits)?;
         let usual = system.environment(&stage, &[("HOME".into(), home.display().to_string())]);
         let env = [with_derived(policy.sandbox(), usual, &gateway.values), env].concat();
-        let readable = gateway.readable.clone();
+        let mut readable = gateway.readable.clone();
+        let mut written = vec![home.clone(), scratch.path().into()];
+        let mut standing = Vec::new();
+        for ServiceView { place, file, ground, history } in views {
+            let (_, tree) = ground.mount().ok_or_else(|| Fault::new(Code::SandboxFailed, "its view has no overlay"))?;
+            standing.push((place.into(), joined(&tree, file.unwrap_or(Path::new("")))));
+            if !history.is_empty() {
+                readable.extend(history.iter().cloned().chain([ground.git_folder()]));
+            }
+            written.push(ground.written());
+        }
         let program = Program {
             timeout: Duration::MAX,
             output_bytes: COMPLAINT_BYTES,
@@ -91,12 +117,11 @@ impl Sandbox {
             writable: Vec::new(),
             lent: Vec::new(),
             lasting: Vec::new(),
-            standing: Vec::new(),
+            standing,
             network: program.network(),
             cgroup: group.as_ref().map(cgroup::Group::members),
             limits,
         })?;
-        let written = [home, scratch.path().into()];
         let disk_bytes = limits.disk_bytes;
         Ok((Service { launcher, program, written, disk_bytes, _group: group, _scratch: scratch }, near, declared))
     }

@@ -9,7 +9,7 @@ use crate::call::{Change, Digest, Effect, Facts};
 use crate::executor::change::{Saved, Transaction};
 use crate::executor::workspace::{View, joined, shown};
 
-pub(super) struct Elsewhere {
+pub struct Elsewhere {
     /// What the transaction's paths are relative to.
     pub folder: PathBuf,
     workspace: PathBuf,
@@ -38,7 +38,7 @@ impl Elsewhere {
     }
 
     /// A path of the folder, as the session knows it.
-    pub fn name(&self, path: &Path) -> PathBuf {
+    fn name(&self, path: &Path) -> PathBuf {
         let absolute = joined(&self.folder, path);
         match absolute.strip_prefix(&self.workspace) {
             Ok(inside) if absolute != self.workspace => inside.into(),
@@ -46,7 +46,7 @@ impl Elsewhere {
         }
     }
 
-    fn rename(&self, path: &mut String) {
+    pub fn rename(&self, path: &mut String) {
         *path = shown(&self.name(path.as_ref()));
     }
 

@@ -6,9 +6,10 @@ use super::done::Done;
 use super::progress::Progress;
 use super::run::Run;
 use super::scope::Names;
-use super::{Action, Plan, ToolInfo, declared, no_such_tool, nothing_to_inspect};
-use crate::call::{Call, Code, Digest, Facts, Fault, Preview, Result, check_name};
-use crate::executor::upstream::{Pin, Server, ServerDeps, rule_of};
+use super::{Action, Plan, ToolInfo, declared, no_such_tool, nothing_to_inspect, server_writes};
+use crate::call::{Call, Code, Digest, Facts, Fault, Label, Preview, Result, check_name};
+use crate::executor::upstream::{Called, Caller, Pin, Server, ServerDeps, rule_of};
+use crate::executor::workspace::View;
 use crate::policy::{Policy, ToolRule};
 
 struct Forward {
@@ -17,6 +18,9 @@ struct Forward {
     pin: Digest,
     server: Arc<Server>,
     server_deps: ServerDeps,
+    /// The session's.
+    view: View,
+    label: Label,
 }
 
 /// A pinned tool as an agent sees it. Absent if the policy does not offer it.
@@ -49,11 +53,25 @@ pub fn resolve(rule: &ToolRule, call: &Call, names: &Names, facts: &mut Facts) -
     Ok(Box::new(move |scope, facts| {
         // The server is started and checked now, so that nobody is asked about a tool that has changed.
         let server_deps = scope.server_deps();
-        let (_, pin) = server.ready(split(&call).1, &server_deps)?;
+        let pin = server.ready(split(&call).1, &server_deps)?;
         let pin = check(&call, pin, &server, &server_deps.policy, facts)?;
         facts.state = pin;
-        Ok(Box::new(Forward { declared, call, pin, server, server_deps }))
+        let label = label_for(&call, &server, &scope.view, facts)?;
+        Ok(Box::new(Forward { declared, call, pin, server, server_deps, view: scope.view.clone(), label }))
     }))
+}
+
+/// The highest label of the files that the server may see in its `write` paths: that of the session once it has the
+/// result. A server that has hosts could send them there, so only what its contract says counts.
+fn label_for(call: &Call, server: &Server, view: &View, facts: &Facts) -> Result<Label> {
+    let policy = &view.policy;
+    let mut label = policy.workspace_label().clone();
+    let contract = policy.tool(&call.tool).and_then(|rule| rule.result.as_ref());
+    label = label.join(&contract.map_or_else(|| facts.gives.clone(), |contract| contract.least(&facts.gives)));
+    if rule_of(policy, &server.pins.name)?.hosts.is_empty() {
+        label = label.join(&view.clearance.label);
+    }
+    Ok(label)
 }
 
 /// The server's name, and its own name for the tool.
@@ -106,14 +124,14 @@ impl Action for Forward {
     }
 
     fn perform(self: Box<Self>, run: &Run) -> Result<Progress> {
-        let (status, result) = self.server.call(
-            &run.token()?,
-            split(&self.call).1,
-            self.pin,
-            &self.call.args,
-            &self.server_deps,
-            run.cancel,
-        )?;
-        Ok(Done::reported(run.vault(), status, &result).into())
+        let Self { call, pin, server, server_deps, view, label, .. } = *self;
+        let caller = Caller { session: view.clearance.session, id: run.id, label, cancel: run.cancel };
+        let Called { answer, views } =
+            server.call(&run.token()?, (split(&call).1, pin), &call.args, &caller, &server_deps)?;
+        let done = answer.map_or_else(Done::from, |(status, result)| Done::reported(run.vault(), status, &result));
+        match views {
+            Some((views, turn)) => server_writes::land(done, views, turn, view, run),
+            None => Ok(done.into()),
+        }
     }
 }

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::apply_changes::{self, ApplyChanges};
 use super::changing::MAX_LISTED;
+use super::elsewhere::Elsewhere;
 use super::progress::Progress;
 use super::run::Run;
 use crate::call::{Batch, Change, Code, Fault, ProposalId, Result, count};
@@ -32,12 +33,16 @@ pub struct ChangeReport {
     pub error: Option<Fault>,
     /// Changes stay in the view, since the gate could not take them now.
     pub is_postponed: bool,
+    /// Present while it takes in what an upstream server wrote in one of its folders.
+    pub server_folder: Option<Elsewhere>,
 }
 
 /// Which of a program's changes are proposed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Take {
     All,
+    /// No folder counts as built.
+    AllAsSource,
     /// Only if it has changed no source, since what was built from sources that do not land would pass for a build
     /// of those that stand.
     OnlyBuilt,
@@ -92,11 +97,12 @@ impl Landing {
         standing: &Arc<Standing>,
         view: &View,
         occasion: Occasion,
+        take: Take,
         run: &Run,
     ) -> Self {
         match standing.turn().take(&ViewKeeper(view, run), occasion, run.sandbox()) {
             Ok(Some((outgoing, confined, layer))) => {
-                let landing = Self::new(report, &confined, &layer, Take::All, Some(outgoing), run);
+                let landing = Self::new(report, &confined, &layer, take, Some(outgoing), run);
                 run.sandbox().discard(layer);
                 return landing;
             }
@@ -123,7 +129,7 @@ impl Landing {
                 if let Some(outgoing) = outgoing.filter(|_| !report.postpones(&fault, run)) {
                     outgoing.refuse();
                 }
-                report.error = (take == Take::All).then_some(fault);
+                report.error = (take != Take::OnlyBuilt).then_some(fault);
                 return Self::Over(report);
             }
         };
@@ -167,24 +173,40 @@ impl Proposing {
             }
             (_, None) => {}
         }
+        let program = if report.server_folder.is_some() { "tool" } else { "command" };
         if let Err(fault) = fate {
-            report.not_applied.extend(changed_paths(&transaction));
+            let paths = report.named(changed_paths(&transaction));
+            report.not_applied.extend(paths);
             let code = if matches!(fault.code, Code::Io | Code::OutcomeUnknown) { fault.code } else { Code::Clash };
-            let message = format!("the command ran, but none of its changes was applied (see `not_applied`): {fault}");
+            let message =
+                format!("the {program} ran, but none of its changes was applied (see `not_applied`): {fault}");
             report.error = Some(Fault::new(code, message));
         } else if !clashes.is_empty() {
             let message = format!(
-                "the command changed {} that someone else changed too, or has open for writing. Their version is kept (see `clashes`), and the rest is applied. Its output is whole",
+                "the {program} changed {} that someone else changed too, or has open for writing. Their version is kept (see `clashes`), and the rest is applied. Its output is whole",
                 count(clashes.len(), "file")
             );
             report.error = Some(Fault::new(Code::Clash, message));
-            report.clashes.extend(clashes);
+            let paths = report.named(clashes);
+            report.clashes.extend(paths);
         }
         report
     }
 }
 
 impl ChangeReport {
+    pub fn is_empty(&self) -> bool {
+        self.follow_up.is_none() && self.error.is_none() && self.notes.is_empty()
+    }
+
+    /// Paths as the session knows them.
+    fn named(&self, mut paths: Vec<String>) -> Vec<String> {
+        if let Some(folder) = &self.server_folder {
+            paths.iter_mut().for_each(|path| folder.rename(path));
+        }
+        paths
+    }
+
     /// A full disk or a hold says nothing against the changes themselves.
     fn postpones(&mut self, fault: &Fault, run: &Run) -> bool {
         self.is_postponed = fault.code == Code::Io || run.cancel.is_set();
@@ -194,7 +216,7 @@ impl ChangeReport {
     /// The changes that may be proposed, if any. It notes what is left out of them.
     fn collect(&mut self, confined: &Confined, layer: &Layer, take: Take, run: &Run) -> Result<Option<LockedChanges>> {
         let view = &confined.view;
-        let (collected, _lock) = run.collect(confined, layer, |_| false)?;
+        let (collected, _lock) = run.collect(confined, layer, |_| take == Take::AllAsSource)?;
         if take == Take::OnlyBuilt && !has_only_built(&collected) {
             return Ok(None);
         }
@@ -228,7 +250,7 @@ impl ChangeReport {
             (Stage::Pending, _) => {
                 let cause = proposal.reasons.first().map_or("", |reason| &reason.message);
                 self.notes.push(format!("None of its changes is applied yet: they wait as {} until a person reviews them, because {cause}. To go on meanwhile, run it again on the other files alone.", proposal.id));
-                let paths = changed_paths(transaction);
+                let paths = self.named(changed_paths(transaction));
                 self.held = Some(
                     json!({ "id": proposal.id, "class": proposal.class, "paths": paths, "reasons": proposal.reasons }),
                 );
@@ -260,6 +282,7 @@ impl ChangeReport {
             if let Some(folder) = path.ancestors().find(|path| !view.hides_name(path)).filter(|open| *open != path) {
                 change.path = shown(&folder.join("(a labelled name)"));
             }
+            self.server_folder.iter().for_each(|folder| folder.rename(&mut change.path));
         }
         self.withheld.extend(withheld);
     }

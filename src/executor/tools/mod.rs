@@ -22,6 +22,7 @@ mod remote;
 mod run;
 mod sanitize;
 mod scope;
+mod server_writes;
 mod undo;
 
 use std::sync::Arc;
@@ -41,6 +42,7 @@ use progress::Progress;
 pub use progress::{FollowUp, Sequel};
 pub use run::{Run, RunParts};
 pub use scope::{Names, PrepareParts, Scope};
+pub use server_writes::ApplyLateWrites;
 pub use undo::{Parts, Rewind, Undo};
 
 use crate::call::{Change, Code, Effect, Facts, Fault, Json, Preview, Result};
@@ -76,6 +78,7 @@ const INTERNAL: &[Tool] = &[
     Tool::of::<Undo>(Undo::TOOL, Effect::Change),
     Tool::of::<Rewind>(Rewind::TOOL, Effect::Change),
     Tool::of::<ApplyChanges>(ApplyChanges::TOOL, Effect::Change),
+    Tool::of::<ApplyLateWrites>(ApplyLateWrites::TOOL, Effect::Command),
     Tool::of::<git::ApplyGit>(git::ApplyGit::TOOL, Effect::Change),
 ];
 

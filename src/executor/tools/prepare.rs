@@ -11,7 +11,7 @@ use ring::hmac;
 
 use super::filter::Filter;
 use super::scope::{Names, PrepareParts, Scope};
-use super::{Action, ApplyChanges, Plan, find, no_such_tool, sanitize};
+use super::{Action, ApplyChanges, ApplyLateWrites, Plan, find, no_such_tool, sanitize};
 use crate::call::{Binding, Call, Code, Digest, Effect, Facts, Fault, Preview, Result, SessionId};
 use crate::executor::change::Lock;
 use crate::executor::secrets::{Placeholders, Vault};
@@ -121,8 +121,8 @@ fn resolve_unlocked<'a>(parts: PrepareParts<'a>, context: &CallContext, call: &C
     };
     if effect.is_some() {
         // What an upstream server wrote has a folder of its own.
-        let needs_workspace =
-            tool.is_some_and(|tool| tool.effect != Effect::Outward) && call.tool != ApplyChanges::TOOL;
+        let needs_workspace = tool.is_some_and(|tool| tool.effect != Effect::Outward)
+            && ![ApplyChanges::TOOL, ApplyLateWrites::TOOL].contains(&call.tool.as_str());
         resolved.plan = parts.workspaces.for_session(&context.workspace, needs_workspace).and_then(|workspace| {
             let view = context.view_of(workspace, parts.placeholders);
             let names = resolved.names.insert(Names::new(parts, view, is_agents));

@@ -14,6 +14,7 @@ use crate::call::{Access, Batch, Cancel, Class, Code, Facts, Fault, Label, Place
 use crate::executor::change::{
     Chain, Conflicts, Journal, Lock, Locks, Rewound, Saved, SavedChanges, Seen, TakenBack, Transaction,
 };
+use crate::executor::git::Shadows;
 use crate::executor::net::{Client, Clients, Endpoint, Relay};
 use crate::executor::sandbox::Sandbox;
 use crate::executor::secrets::{Detector, Placeholders, Vault};
@@ -33,6 +34,7 @@ pub struct PrepareParts<'a> {
     pub sandbox: &'a Arc<Sandbox>,
     pub clients: &'a Clients,
     pub servers: &'a Servers,
+    pub shadows: &'a Arc<Shadows>,
     /// A policy test judges a server's tools by their contracts alone.
     pub starts_servers: bool,
     pub locks: &'a Arc<Locks>,
@@ -287,6 +289,8 @@ impl<'a> Scope<'a> {
             workspaces: self.names.parts.workspaces.clone(),
             placeholders: self.names.parts.placeholders.clone(),
             marks: self.view.clearance.marks.clone(),
+            shadows: self.names.parts.shadows.clone(),
+            saved_changes: self.names.parts.saved_changes.clone(),
         }
     }
 }

@@ -14,6 +14,7 @@ use super::distant::Distant;
 use super::local::Local;
 use super::pins::{Definition, Definitions, Pins};
 use super::rpc::{Failure, failed, message, unsure};
+use super::views::Views;
 use crate::call::{Cancel, Code, Json, Result, parse};
 use crate::executor::secrets::Vault;
 use crate::policy::{Policy, ServerRule};
@@ -63,12 +64,13 @@ impl Link {
     pub fn open(
         rule: &ServerRule,
         secrets: Vec<(String, String)>,
+        views: Option<&Views>,
         pins: &Arc<Pins>,
         server_deps: &ServerDeps,
     ) -> Result<Self, Failure> {
         let transport = match &rule.url {
             Some(url) => Transport::Distant(Distant::new(url, pins, server_deps)?),
-            None => Transport::Local(Local::start(rule, secrets, pins, server_deps)?),
+            None => Transport::Local(Local::start(rule, secrets, views, pins, server_deps)?),
         };
         let launch = rule.launch();
         let timeout = rule.timeout();
@@ -88,6 +90,13 @@ impl Link {
 
     pub fn is_alive(&self) -> bool {
         !matches!(&self.transport, Transport::Local(local) if !local.is_alive())
+    }
+
+    /// Returns when a local server has no process left. It has this long to end by itself.
+    pub fn end(&self, patience: Duration) {
+        if let Transport::Local(local) = &self.transport {
+            local.end(patience);
+        }
     }
 
     pub fn is_current(&self, policy: &Policy) -> bool {

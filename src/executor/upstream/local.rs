@@ -10,12 +10,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 use super::ServerDeps;
 use super::pins::Pins;
 use super::rpc::{Answer, Failure, Heard, TOO_LARGE, ended, failed, hear, too_slow, unsure};
-use super::write_path::WritePath;
+use super::views::Views;
 use crate::call::{Cancel, Code, Context, Fault, Result};
 use crate::executor::net::{Endpoint, Outlet, Relay};
 use crate::executor::sandbox::{Declared, Exit, ServiceSpec};
@@ -32,6 +32,10 @@ struct Shared {
     turn: Mutex<()>,
     /// Absent once no answer can come.
     waiting: Mutex<Option<HashMap<u64, Sender<Answer>>>>,
+    /// Tells of that.
+    ended: Condvar,
+    /// It was asked to end, so its end is no news.
+    is_dismissed: AtomicBool,
     is_stopped: AtomicBool,
     outlet: Outlet,
     pins: Arc<Pins>,
@@ -42,22 +46,41 @@ impl Local {
     pub fn start(
         rule: &ServerRule,
         secrets: Vec<(String, String)>,
+        views: Option<&Views>,
         pins: &Arc<Pins>,
         server_deps: &ServerDeps,
     ) -> Result<Self> {
-        WritePath::all_of(&pins.name, server_deps.policy.workspace_label(), server_deps)?;
         let hosts = rule.hosts.iter().filter_map(|host| Endpoint::parse(host)).collect();
         let relay = Relay::for_server(hosts, server_deps.client.clone(), server_deps.vault.clone());
         let (outlet, gateway) = Outlet::open(relay, &server_deps.sandbox)?;
         let env = rule.env.clone().into_iter().chain(secrets).collect();
-        let spec =
-            ServiceSpec { name: &pins.name, rule, policy: &server_deps.policy, own: &server_deps.own, env, gateway };
+        let spec = ServiceSpec {
+            name: &pins.name,
+            rule,
+            policy: &server_deps.policy,
+            own: &server_deps.own,
+            env,
+            gateway,
+            commons: views.map(|views| &*views.commons),
+            views: views.map_or_default(Views::for_service),
+        };
         let (service, stream, declared) = server_deps.sandbox.start_service(spec)?;
         stream.set_write_timeout(Some(rule.timeout())).or_fault(Code::Io, "cannot set a time limit")?;
         let waiting = Mutex::new(Some(HashMap::new()));
         let pins = pins.clone();
         let local = Self(
-            Shared { stream, turn: Mutex::new(()), waiting, is_stopped: false.into(), outlet, pins, declared }.into(),
+            Shared {
+                stream,
+                turn: Mutex::new(()),
+                waiting,
+                ended: Condvar::new(),
+                is_dismissed: false.into(),
+                is_stopped: false.into(),
+                outlet,
+                pins,
+                declared,
+            }
+            .into(),
         );
         let reader = local.0.clone();
         let watcher = local.0.clone();
@@ -66,7 +89,7 @@ impl Local {
             let stop = || watcher.is_breached() || watcher.is_stopped.load(Ordering::Relaxed);
             let stopped = || Fault::new(Code::Cancelled, "stopped");
             match service.watch(&|| stop().then(stopped)) {
-                _ if stop() => {}
+                _ if stop() || watcher.is_dismissed.load(Ordering::Relaxed) => {}
                 Ok((Exit::Exited(code), said)) => {
                     let hint = "It sees only the system and the paths in its `read` and `write`.";
                     watcher.pins.note(&format!("ended with code {code}. {}\n{hint}", said.text().trim_end()))
@@ -76,6 +99,7 @@ impl Local {
             }
             // Only now, so that whoever finds it dead can also find out why.
             watcher.waiting.lock().take();
+            watcher.ended.notify_all();
         };
         let thread = std::thread::Builder::new;
         let started = thread().spawn(watch).and_then(|_| thread().spawn(move || reader.read(limit)));
@@ -84,6 +108,16 @@ impl Local {
 
     pub fn is_alive(&self) -> bool {
         self.0.waiting.lock().is_some() && !self.0.is_stopped.load(Ordering::Relaxed)
+    }
+
+    /// MCP asks a server to end by closing its input.
+    pub fn end(&self, patience: Duration) {
+        let Shared { stream, waiting, ended, is_dismissed, .. } = &*self.0;
+        is_dismissed.store(true, Ordering::Relaxed);
+        let _ = stream.shutdown(Shutdown::Write);
+        ended.wait_while_for(&mut waiting.lock(), |waiting| waiting.is_some(), patience);
+        self.0.stop();
+        ended.wait_while(&mut waiting.lock(), |waiting| waiting.is_some());
     }
 
     /// Whether its sandbox still hides and seals all that it should.

@@ -8,6 +8,7 @@ mod pins;
 mod review;
 mod rpc;
 mod server;
+mod views;
 mod write_path;
 
 use std::collections::BTreeMap;
@@ -20,8 +21,11 @@ use parking_lot::Mutex;
 use pins::Pins;
 pub use pins::{Definitions, Pin};
 pub use review::{Difference, ServerInfo};
-pub use server::Server;
+pub use server::{Called, Caller, LateWrites, Server};
+pub use views::{PathView, Views};
 
+use super::change::SavedChanges;
+use super::git::Shadows;
 use super::net::Client;
 use super::sandbox::Sandbox;
 use super::secrets::{Placeholders, Vault};
@@ -51,6 +55,8 @@ pub struct ServerDeps {
     pub workspaces: Arc<Workspaces>,
     pub placeholders: Arc<Placeholders>,
     pub marks: Marks,
+    pub shadows: Arc<Shadows>,
+    pub saved_changes: SavedChanges,
 }
 
 pub fn rule_of<'a>(policy: &'a Policy, name: &str) -> Result<&'a ServerRule> {
@@ -104,6 +110,12 @@ impl Servers {
             }
         }
         tools
+    }
+
+    /// What servers have written since they last answered. `is_stopping` ends those that have views, first.
+    pub fn late_writes(&self, policy: &Policy, is_stopping: bool) -> Vec<LateWrites> {
+        let servers: Vec<_> = self.known.lock().values().cloned().collect();
+        servers.iter().filter_map(|server| server.late_writes(policy, is_stopping)).collect()
     }
 
     /// Ends the servers that the policy has lost. Gives what is new for the audit.

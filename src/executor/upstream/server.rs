@@ -1,30 +1,95 @@
 //! One server's life. It is started when it is needed, checked against its pins before it is used,
 //! and let go when it fails, so that a later call starts it afresh.
+//!
+//! Writes in a view cannot be told apart, so a server that has views serves one call at a time, until its writes have landed.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{ArcMutexGuard, Mutex, RawMutex};
 
 use super::ServerDeps;
 use super::link::Link;
 use super::pins::{Definitions, Pin, Pins};
 use super::rpc::Failure;
-use crate::call::{Cancel, Code, Digest, Fault, Json, Result, Status};
+use super::views::Views;
+use crate::call::{Cancel, Code, Digest, Fault, Json, Label, ProposalId, Result, SessionId, Status};
 use crate::ledger::EffectToken;
-use crate::policy::ServerRule;
+use crate::policy::{Policy, ServerRule};
 
 /// No call goes to an idle server that was checked longer ago.
 const FRESH: Duration = Duration::from_secs(3);
 /// Nor to a busy one, which may not answer until it is done.
 const FRESH_IF_BUSY: Duration = Duration::from_secs(60);
+/// How long a server that has views gets to save its work when it is asked to end.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// How often a call that waits for its turn looks whether it has been cancelled.
+const POLL_TIME: Duration = Duration::from_millis(20);
+
+type Turn = ArcMutexGuard<RawMutex, ()>;
 
 pub struct Server {
     pub pins: Arc<Pins>,
     /// Locked while the server is started or checked, and not during a call.
-    running: Mutex<Option<Running>>,
+    state: Mutex<State>,
+    turn: Arc<Mutex<()>>,
+    /// The views whose late writes the broker is proposing.
+    pub late: Mutex<Option<Arc<Views>>>,
     /// When a listing last had it started to learn its tools.
     pub sought: Mutex<Option<Instant>>,
+}
+
+#[derive(Default)]
+struct State {
+    running: Option<Running>,
+    views: Option<Arc<Views>>,
+    /// Views that the server has left. What it last wrote there has yet to land.
+    retired: Vec<Arc<Views>>,
+}
+
+/// Whose call it is.
+pub struct Caller<'a> {
+    pub session: SessionId,
+    pub id: ProposalId,
+    /// The server may see files up to this label.
+    pub label: Label,
+    pub cancel: &'a Cancel,
+}
+
+/// A call that was sent. The next one waits until this is dropped, if the server has views.
+pub struct Called {
+    pub answer: Result<(Status, Json)>,
+    pub views: Option<(Arc<Views>, Turn)>,
+}
+
+/// What a server wrote after it had answered `call`. No call is sent until this is dropped.
+pub struct LateWrites {
+    pub session: SessionId,
+    pub call: ProposalId,
+    pub server: Arc<Server>,
+    _turn: Turn,
+}
+
+impl Drop for LateWrites {
+    fn drop(&mut self) {
+        self.server.late.lock().take();
+    }
+}
+
+impl State {
+    /// A process that is in a call ends with that call.
+    fn end_process(&mut self, patience: Duration) {
+        if let Some(running) = self.running.take().filter(|running| self.views.is_some() && running.is_idle()) {
+            running.link.end(patience);
+        }
+    }
+
+    fn retire_views(&mut self) {
+        if let Some(views) = self.views.clone() {
+            self.end_process(if views.exposure().is_some() { Duration::ZERO } else { PATIENCE });
+            self.retired.extend(self.views.take());
+        }
+    }
 }
 
 struct Running {
@@ -42,7 +107,13 @@ impl Running {
 
 impl Server {
     pub fn new(pins: Pins) -> Self {
-        Self { pins: pins.into(), running: Mutex::default(), sought: Mutex::default() }
+        Self {
+            pins: pins.into(),
+            state: Mutex::default(),
+            turn: Arc::default(),
+            late: Mutex::default(),
+            sought: Mutex::default(),
+        }
     }
 
     pub fn rule<'a>(&self, server_deps: &'a ServerDeps) -> Result<&'a ServerRule> {
@@ -50,82 +121,147 @@ impl Server {
     }
 
     pub fn is_running(&self) -> bool {
-        self.running.try_lock().is_none_or(|running| running.as_ref().is_some_and(|running| running.link.is_alive()))
+        self.state.try_lock().is_none_or(|state| state.running.as_ref().is_some_and(|running| running.link.is_alive()))
     }
 
     /// Asks the server for its tools now, even if it is suspended.
     pub fn fetch_definitions(&self, server_deps: &ServerDeps) -> Result<Definitions> {
-        let mut running = self.running.lock();
-        self.start(&mut running, server_deps)?;
-        self.check(&mut running)
+        let mut state = self.state.lock();
+        self.start(&mut state, None, server_deps)?;
+        self.check(&mut state.running)
     }
 
-    /// A server that matches its pins, and one of its tools, if it has it.
-    pub fn ready(&self, tool: &str, server_deps: &ServerDeps) -> Result<(Arc<Link>, Option<Arc<Pin>>)> {
+    /// Has a server run that matches its pins. Gives one of its tools, if it has it.
+    pub fn ready(&self, tool: &str, server_deps: &ServerDeps) -> Result<Option<Arc<Pin>>> {
+        self.make_ready(&mut self.state.lock(), tool, None, server_deps)
+    }
+
+    fn make_ready(
+        &self,
+        state: &mut State,
+        tool: &str,
+        label: Option<&Label>,
+        server_deps: &ServerDeps,
+    ) -> Result<Option<Arc<Pin>>> {
         let launch = self.rule(server_deps)?.launch();
-        let mut slot = self.running.lock();
         self.pins.tools(&launch)?;
-        let is_new = self.start(&mut slot, server_deps)?;
+        let is_new = self.start(state, label, server_deps)?;
         let is_stale =
             |running: &Running| running.checked.elapsed() > if running.is_idle() { FRESH } else { FRESH_IF_BUSY };
-        if self.pins.take_doubt() || is_new || slot.as_ref().is_some_and(is_stale) {
-            match self.check(&mut slot) {
+        if self.pins.take_doubt() || is_new || state.running.as_ref().is_some_and(is_stale) {
+            match self.check(&mut state.running) {
                 // It may only have forgotten our session.
                 Err(_) if !is_new && self.pins.tools(&launch).is_ok() => {
-                    self.start(&mut slot, server_deps)?;
-                    self.check(&mut slot)?
+                    self.start(state, label, server_deps)?;
+                    self.check(&mut state.running)?
                 }
                 checked => checked?,
             };
         }
-        let pin = self.pins.tools(&launch)?.get(tool).cloned();
-        Ok((slot.as_ref().ok_or_else(|| self.gone())?.link.clone(), pin))
+        Ok(self.pins.tools(&launch)?.get(tool).cloned())
     }
 
-    /// Sends a call once, if the tool is still the one that was granted.
+    /// Sends a call once, if the tool is still the one that was granted. An error means that nothing was sent.
     pub fn call(
         &self,
         _: &EffectToken,
-        tool: &str,
-        granted: Digest,
+        (tool, granted): (&str, Digest),
         args: &Json,
+        caller: &Caller,
         server_deps: &ServerDeps,
-        cancel: &Cancel,
-    ) -> Result<(Status, Json)> {
-        let (link, pin) = self.ready(tool, server_deps)?;
+    ) -> Result<Called> {
+        let turn = if self.rule(server_deps)?.write.is_empty() { None } else { Some(self.take_turn(caller.cancel)?) };
+        let mut state = self.state.lock();
+        let pin = self.make_ready(&mut state, tool, Some(&caller.label), server_deps)?;
+        let link = state.running.as_ref().ok_or_else(|| self.gone())?.link.clone();
+        let views = state.views.clone();
+        drop(state);
         if pin.is_none_or(|pin| pin.digest != granted) {
             return Err(Fault::new(
                 Code::GrantSuperseded,
                 "nothing was sent, since the tool changed: propose it again",
             ));
         }
-        let result = link.call(tool, args, cancel).map_err(|failure| {
-            if failure.fault.code != Code::Cancelled {
-                self.running.lock().take_if(|running| Arc::ptr_eq(&running.link, &link));
+        let answer = link.call(tool, args, caller.cancel);
+        let is_broken = answer.as_ref().is_err_and(|failure| failure.fault.code != Code::Cancelled);
+        // Files that land while a database is open would be rewritten by whoever opened them next.
+        if is_broken || views.as_ref().is_some_and(|views| views.has_open_database()) {
+            self.state.lock().running.take_if(|running| Arc::ptr_eq(&running.link, &link));
+            if views.is_some() {
+                link.end(if is_broken { Duration::ZERO } else { PATIENCE });
             }
+        }
+        if let Some(views) = &views {
+            views.note_call(caller.session, caller.id);
+        }
+        let answer = answer.map(|result| (status_of(&result), result)).map_err(|failure| {
             let may_have_arrived = failure.may_have_arrived;
             let fault = self.named(failure);
             Fault { code: if may_have_arrived { Code::OutcomeUnknown } else { fault.code }, ..fault }
-        })?;
-        let has_failed = result.select("isError").iter().any(|flag| flag.text() == "true");
-        Ok((if has_failed { Status::Failed } else { Status::Succeeded }, result))
+        });
+        Ok(Called { answer, views: views.zip(turn) })
     }
 
-    /// Says whether it had to be started.
-    fn start(&self, slot: &mut Option<Running>, server_deps: &ServerDeps) -> Result<bool> {
+    fn take_turn(&self, cancel: &Cancel) -> Result<Turn> {
+        loop {
+            if let Some(turn) = self.turn.try_lock_arc_for(POLL_TIME) {
+                return Ok(turn);
+            }
+            if cancel.poll() {
+                return Err(Fault::new(Code::Cancelled, "the call was cancelled while it waited for another"));
+            }
+        }
+    }
+
+    /// One view's late writes that are due to land, if the server is idle. Views that are outdated are left first.
+    pub fn late_writes(self: &Arc<Self>, policy: &Policy, is_stopping: bool) -> Option<LateWrites> {
+        let wait = if is_stopping { PATIENCE } else { Duration::ZERO };
+        let declared = &policy.servers().get(&self.pins.name)?.write;
+        let _turn = self.turn.try_lock_arc_for(wait)?;
+        let mut state = self.state.try_lock_for(wait)?;
+        if state.views.as_ref().is_some_and(|views| is_stopping || !views.is_under(policy.digest())) {
+            state.retire_views();
+        }
+        // Nothing lands in a path that the operator has taken away.
+        state.retired.retain(|views| views.declared.iter().all(|path| declared.contains(path)));
+        let with_writer = |views: Arc<Views>, is_last_chance| Some((views.late_writer(is_last_chance)?, views));
+        let retired = std::iter::from_fn(|| state.retired.pop()).find_map(|views| with_writer(views, true));
+        let ((session, call), views) = retired.or_else(|| with_writer(state.views.clone()?, false))?;
+        *self.late.lock() = Some(views);
+        Some(LateWrites { session, call, server: self.clone(), _turn })
+    }
+
+    /// Says whether it had to be started. A call gives its `label`, and has the turn. Else any views will do.
+    fn start(&self, state: &mut State, label: Option<&Label>, server_deps: &ServerDeps) -> Result<bool> {
         let rule = self.rule(server_deps)?;
+        let policy = &server_deps.policy;
         let secret = |(variable, name): (&String, &String)| Ok((variable.clone(), server_deps.vault.value(name)?));
         let secrets: Vec<_> =
             rule.secrets.iter().map(secret).collect::<Result<_>>().map_err(|fault| self.named(fault.into()))?;
-        let given = Digest::of_value(&(server_deps.policy.digest(), &secrets));
-        slot.take_if(|running| {
-            running.given != given || !running.link.is_alive() || !running.link.is_current(&server_deps.policy)
-        });
-        if slot.is_some() {
+        let given = Digest::of_value(&(policy.digest(), &secrets));
+        let is_fit =
+            |running: &Running| running.given == given && running.link.is_alive() && running.link.is_current(policy);
+        if !state.running.as_ref().is_some_and(is_fit) {
+            state.end_process(PATIENCE);
+        }
+        let can_stay = |views: &Arc<Views>| {
+            views.is_under(policy.digest())
+                && label.is_none_or(|label| views.has_label(label))
+                && ((label.is_none() && state.running.is_some()) || views.catch_up(server_deps))
+        };
+        if !state.views.as_ref().is_none_or(can_stay) {
+            state.retire_views();
+        }
+        if state.running.is_some() {
             return Ok(false);
         }
-        let link = Link::open(rule, secrets, &self.pins, server_deps).map_err(|failure| self.named(failure))?;
-        *slot = Some(Running { link: link.into(), given, checked: Instant::now() });
+        if state.views.is_none() && !rule.write.is_empty() {
+            let views = Views::open(&self.pins.name, label.unwrap_or(policy.workspace_label()), server_deps);
+            state.views = Some(views.map_err(|fault| self.named(fault.into()))?.into());
+        }
+        let link = Link::open(rule, secrets, state.views.as_deref(), &self.pins, server_deps);
+        let link = link.map_err(|failure| self.named(failure))?;
+        state.running = Some(Running { link: link.into(), given, checked: Instant::now() });
         Ok(true)
     }
 
@@ -150,4 +286,8 @@ impl Server {
         let joint = if fault.code == Code::ServerFailed { "" } else { ":" };
         Fault { message: format!("the server `{}`{joint} {fault}", self.pins.name), ..fault }
     }
+}
+
+fn status_of(result: &Json) -> Status {
+    if result.select("isError").iter().any(|flag| flag.text() == "true") { Status::Failed } else { Status::Succeeded }
 }

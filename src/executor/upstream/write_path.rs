@@ -8,7 +8,13 @@ use crate::call::{Code, Fault, Label, Result, SessionId};
 use crate::executor::sandbox::check_declared;
 use crate::executor::workspace::{Clearance, View};
 
-pub struct WritePath;
+pub struct WritePath {
+    /// Where the server finds it.
+    pub place: PathBuf,
+    real: PathBuf,
+    /// For a single file, of its folder.
+    pub view: View,
+}
 
 impl WritePath {
     /// Fails unless each can have an overlay. The views hide what is above `label`.
@@ -19,8 +25,8 @@ impl WritePath {
 
     fn new(server: &str, written: &str, label: &Label, server_deps: &ServerDeps) -> Result<Self> {
         let ServerDeps { policy, own, sandbox, .. } = server_deps;
-        let declared = sandbox.expand(written, policy).unwrap_or_else(|| PathBuf::from(written));
-        let real = check_declared(&declared, true, policy, own)?;
+        let place = sandbox.expand(written, policy).unwrap_or_else(|| PathBuf::from(written));
+        let real = check_declared(&place, true, policy, own)?;
         let folder = real.parent().filter(|_| !real.is_dir()).unwrap_or(&real);
         let require_overlay = |foreign| match sandbox.obstacle_to_overlay(folder, foreign)? {
             Some(obstacle) => Err(needs_consent(server, written, folder, &obstacle)),
@@ -31,7 +37,17 @@ impl WritePath {
         let view = view_of(folder, label, server_deps)?;
         let hidden = view.masks().hidden;
         require_overlay(view.foreign().find(|path| !path.ancestors().any(|folder| hidden.contains(folder))))?;
-        Ok(Self)
+        Ok(Self { place, real, view })
+    }
+
+    /// Its name, if it is a single file.
+    pub fn file(&self) -> Option<&Path> {
+        self.real.strip_prefix(self.view.path()).ok().filter(|name| !name.as_os_str().is_empty())
+    }
+
+    /// Whether the declared path still leads to what the view shows.
+    pub fn is_current(&self) -> bool {
+        self.view.is_current() && self.place.canonicalize().is_ok_and(|real| real == self.real)
     }
 }
 

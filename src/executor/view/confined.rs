@@ -95,6 +95,12 @@ impl Confined {
         self.shadows.first().filter(|shadow| self.view.path().starts_with(&shadow.repository.top))
     }
 
+    /// What it takes to read the repositories that lie in the workspace, and none around it.
+    pub fn inner_history(&self) -> Vec<PathBuf> {
+        let inner = self.shadows.iter().filter(|shadow| shadow.repository.top.starts_with(self.view.path()));
+        inner.flat_map(|shadow| shadow.readable(true)).collect()
+    }
+
     pub fn level(&self) -> Result<Level> {
         let is_seen = |path: &&Path| !path.ancestors().any(|folder| self.masks.contains(folder));
         match &self.standing {

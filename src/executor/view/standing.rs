@@ -145,7 +145,7 @@ impl Turn {
         self.standing.sight.so_far()
     }
 
-    fn notice(&mut self, view: &View) {
+    pub fn notice(&mut self, view: &View) {
         let news = self.state.live.notice(view);
         self.state.is_replay_due |= news.is_edited;
         if news.is_written {
@@ -173,6 +173,12 @@ impl Turn {
 
     pub fn is_quiet(&self) -> bool {
         self.state.pace.due_at().is_some_and(|time| time <= Instant::now())
+    }
+
+    /// Whether a database has changes that cannot be taken until it is closed.
+    pub fn has_open_database(&mut self, view: &View) -> bool {
+        self.notice(view);
+        self.state.live.has_open_database()
     }
 
     pub fn is_written(&mut self) -> bool {

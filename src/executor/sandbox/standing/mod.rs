@@ -157,8 +157,7 @@ impl Sandbox {
         launch.standing.extend(ground.mount());
         launch.readable.push(ground.git_folder());
         launcher.launch(&launch)?;
-        let written = ground.slot.as_ref().map_or_else(|| ground.scratch.path().join("upper"), Slot::folder);
-        let ran = setup.watch(&mut launcher, group, written, interrupt);
+        let ran = setup.watch(&mut launcher, group, ground.written(), interrupt);
         self.discard(launcher);
         ran
     }
@@ -180,6 +179,11 @@ impl Ground {
     pub fn exposure(&self, site: &Site) -> Option<Fault> {
         let systems: Vec<_> = self.systems.lock().iter().filter_map(Weak::upgrade).collect();
         systems.iter().find_map(|system| OpenSettings::new(site, system.open_settings(self.level)).exposure())
+    }
+
+    /// Where its programs' writes take up space.
+    pub(super) fn written(&self) -> PathBuf {
+        self.slot.as_ref().map_or_else(|| self.scratch.path().join("upper"), Slot::folder)
     }
 
     /// Holds what the links for `.git` lead to. A program must be able to read it.

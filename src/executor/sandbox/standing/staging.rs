@@ -55,12 +55,18 @@ impl LiveTree {
         listing.retain(|path, entry| changes.folders.contains(path) || self.is_written(path, entry.as_ref()));
         self.outgoing.paths.extend(listing.keys().cloned());
         self.outgoing.folders.extend(changes.folders.into_iter().filter(|folder| listing.contains_key(folder)));
-        listing.retain(|path, _| {
-            let is_open_database =
-                !database::other_files(&self.tree, path).is_empty() && self.has_writer(database::of(path));
-            !is_open_database && !waits(path, &|| self.has_writer(path))
-        });
+        listing.retain(|path, _| !self.is_open_database(path) && !waits(path, &|| self.has_writer(path)));
         Staged(listing)
+    }
+
+    fn is_open_database(&self, path: &Path) -> bool {
+        !database::other_files(&self.tree, path).is_empty() && self.has_writer(database::of(path))
+    }
+
+    /// Whether [`Self::list_outgoing`] leaves one out.
+    pub fn has_open_database(&mut self) -> bool {
+        self.list_outgoing(|_, _| true);
+        self.outgoing.paths.iter().any(|path| self.is_open_database(path))
     }
 
     /// A file that changes while it is copied is taken out of `staged`, and waits for the next time.

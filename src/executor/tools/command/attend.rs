@@ -12,7 +12,7 @@ use super::Ended;
 use crate::call::{Code, Context, Fault, Result};
 use crate::executor::jobs::Job;
 use crate::executor::sandbox::{Program, Ran};
-use crate::executor::tools::landing::{ChangeReport, Landing, ViewKeeper};
+use crate::executor::tools::landing::{ChangeReport, Landing, Take, ViewKeeper};
 use crate::executor::tools::progress::Progress;
 use crate::executor::tools::run::Run;
 use crate::executor::view::{Confined, Member, Occasion};
@@ -92,7 +92,7 @@ impl Attendant {
                     continue;
                 }
             };
-            match Landing::of_view(changes, self.member.standing(), &self.view, occasion, run) {
+            match Landing::of_view(changes, self.member.standing(), &self.view, occasion, Take::All, run) {
                 Landing::Over(report) => changes = report,
                 proposal => {
                     return proposal.then(run, move |changes, run| {
@@ -129,17 +129,20 @@ impl Attendant {
 
     fn land_last(self, Ended { confined, ran, changes }: Ended, run: &Run) -> Result<Progress> {
         let Self { member, view, failure, finish, .. } = self;
-        Landing::of_view(changes, member.standing(), &view, Occasion::Ended, run).then(run, move |mut changes, run| {
-            if changes.is_postponed {
-                member.keep_view();
-                changes
-                    .notes
-                    .push("What has not landed stays in the session's view, and lands with its next command.".into());
-            }
-            changes.error = changes.error.or(failure);
-            drop(member);
-            finish(Ended { confined, ran, changes }, run)
-        })
+        Landing::of_view(changes, member.standing(), &view, Occasion::Ended, Take::All, run).then(
+            run,
+            move |mut changes, run| {
+                if changes.is_postponed {
+                    member.keep_view();
+                    changes.notes.push(
+                        "What has not landed stays in the session's view, and lands with its next command.".into(),
+                    );
+                }
+                changes.error = changes.error.or(failure);
+                drop(member);
+                finish(Ended { confined, ran, changes }, run)
+            },
+        )
     }
 }
 
