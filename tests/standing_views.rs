@@ -321,6 +321,7 @@ fn any_edits_on_both_sides_give_what_they_give_in_one_folder() {
             let seen = agent.stdout(LISTING);
             agent.stop_job(&job);
             prop_assert_eq!(&seen, &expected);
+            prop_assert_eq!(&agent.stdout(LISTING), &expected);
             prop_assert_eq!(world.sh(LISTING), expected);
             Ok(())
         });

@@ -22,6 +22,7 @@ const WRITES: Watch = Watch::IN_MODIFY.union(Watch::IN_CLOSE_WRITE);
 const EVENTS: Watch =
     WRITES.union(Watch::IN_CREATE).union(Watch::IN_DELETE).union(Watch::IN_MOVE).union(Watch::IN_ATTRIB);
 
+#[derive(Default)]
 pub struct Watches {
     top: PathBuf,
     inotify: Option<(Inotify, Taken)>,
@@ -33,13 +34,7 @@ pub struct Watches {
 
 impl Watches {
     pub fn new(top: &Path) -> Self {
-        let mut watches = Self {
-            top: top.into(),
-            inotify: None,
-            folders: HashMap::new(),
-            watched: BTreeMap::new(),
-            unwatched: BTreeMap::new(),
-        };
+        let mut watches = Self { top: top.into(), ..Self::default() };
         watches.seek_room();
         watches
     }

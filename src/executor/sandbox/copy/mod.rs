@@ -26,12 +26,13 @@ use parking_lot::Mutex;
 use super::caches::Places;
 use super::relocate::Relocation;
 use super::{Site, StandInFiles};
-use crate::executor::workspace::{IDLE, Layer, WatchShortage};
+use crate::executor::workspace::{Changes, IDLE, Layer, WatchShortage};
 use crate::policy::Policy;
 pub use git_index::{Files, GitFolders};
 pub use links::OuterLinks;
 pub use manifest::{Entry, Manifest};
-use replica::{Replica, Synced};
+use replica::Replica;
+pub use replica::Synced;
 pub use sync::has_same_contents;
 
 /// A copy that no command has used for this long is no longer watched, so its next sync walks it.
@@ -161,9 +162,16 @@ impl Slot {
         self.folder.join(replica::GIT)
     }
 
-    /// Leaves the copy to the caller, to keep in step while programs run. The pool's next sync walks it.
-    pub fn hand_over(&mut self) -> io::Result<Synced> {
-        self.replica.get_mut().take().and_then(|replica| replica.into_synced()).ok_or(io::ErrorKind::NotFound.into())
+    /// Leaves the copy to the caller, to keep in step while programs run.
+    pub fn hand_over(&self) -> Synced {
+        self.replica.lock().as_mut().map_or_default(|replica| replica.hand_over())
+    }
+
+    /// `changed` has each path that the caller has touched, or has left out of step.
+    pub fn take_back(&self, synced: Synced, changed: Changes) {
+        if let Some(replica) = self.replica.lock().as_mut() {
+            replica.take_back(synced, changed);
+        }
     }
 
     /// Holds the copy at the workspace's whole path.

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
+use std::mem::take;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -50,11 +51,13 @@ pub struct Replica {
     audit: Audit,
 }
 
-/// What was known of a copy just after a sync.
+/// What is known of a copy, while someone else keeps it in step.
+#[derive(Default)]
 pub struct Synced {
     pub manifest: Manifest,
+    pub masks: BTreeSet<PathBuf>,
     pub watches: Watches,
-    pub recording: Recording,
+    pub recording: Option<Recording>,
     pub git_folders: GitFolders,
     pub outer_links: OuterLinks,
 }
@@ -129,18 +132,37 @@ impl Replica {
         Ok(())
     }
 
-    /// Absent for a workspace that is not watched.
-    pub fn into_synced(self) -> Option<Synced> {
-        let Self { mut manifest, watches, recording, git_folders, outer_links, tree, stood_in_for, .. } = self;
-        for (path, entry) in &mut manifest.entries {
+    /// Every entry of the manifest then has a stamp for each side that has it.
+    pub fn hand_over(&mut self) -> Synced {
+        for (path, entry) in &mut self.manifest.entries {
             if entry.is_folder {
                 entry.real = entry.copy;
             } else if entry.copy.is_none() {
-                entry.copy = tree.join(path).symlink_metadata().ok().as_ref().map(Stamp::of);
-                entry.real = stood_in_for.get(path).copied();
+                entry.copy = self.tree.join(path).symlink_metadata().ok().as_ref().map(Stamp::of);
+                entry.real = self.stood_in_for.get(path).copied();
             }
         }
-        Some(Synced { manifest, watches: watches?, recording: recording?, git_folders, outer_links })
+        Synced {
+            manifest: take(&mut self.manifest),
+            masks: take(&mut self.masks),
+            watches: self.watches.take().unwrap_or_default(),
+            recording: self.recording.take(),
+            git_folders: take(&mut self.git_folders),
+            outer_links: take(&mut self.outer_links),
+        }
+    }
+
+    /// The next sync looks at `changed`, and at all that the watchers report from now on.
+    pub fn take_back(&mut self, synced: Synced, changed: Changes) {
+        let Synced { mut manifest, masks, watches, recording, git_folders, outer_links } = synced;
+        manifest.entries.values_mut().filter(|entry| entry.is_folder).for_each(|folder| folder.real = None);
+        self.manifest = manifest;
+        self.masks = masks;
+        self.watches = Some(watches);
+        self.recording = recording;
+        self.git_folders = git_folders;
+        self.outer_links = outer_links;
+        self.own_changes = changed;
     }
 
     fn prepare_folders(&self) -> io::Result<()> {
@@ -155,7 +177,7 @@ impl Replica {
     /// Where either side may have changed since the last sync, and the paths that were reported by name.
     fn take_changes(&mut self, view: Option<&View>) -> (Plan, BTreeSet<PathBuf>) {
         self.note_own_changes();
-        let mut own = std::mem::take(&mut self.own_changes);
+        let mut own = take(&mut self.own_changes);
         own.unseen.extend(self.watches.as_mut().map_or_else(|| vec![PathBuf::new()], Watches::take_unwatched));
         let mut real = view.map_or_else(Changes::unknown, |view| view.renew(&mut self.recording));
         let mut plan = self.manifest.plan();
@@ -185,7 +207,7 @@ impl Replica {
 
     /// Each is written anew, since its access time tells whether this command read it.
     fn place_stand_ins(&mut self, real: &Root, stand_ins: &StandInFiles, edits: &mut Edits) -> io::Result<()> {
-        let stood_in_for = std::mem::take(&mut self.stood_in_for);
+        let stood_in_for = take(&mut self.stood_in_for);
         for (path, stand_in) in stand_ins {
             if !self.manifest.has_place_for(path) {
                 continue;

@@ -13,6 +13,7 @@ mod walk;
 use std::collections::{BTreeSet, HashSet};
 use std::fs::Metadata;
 use std::io;
+use std::mem::take;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -21,13 +22,13 @@ use parking_lot::Mutex;
 
 pub use staging::Staged;
 
-use super::copy::{GitFolders, Manifest, OuterLinks, Slot};
+use super::copy::{GitFolders, Manifest, OuterLinks, Slot, Synced};
 use super::layout::System;
 use super::open_settings::OpenSettings;
 use super::relocate::Relocation;
 use super::{Commons, Interrupt, Program, Ran, Sandbox, Site, StandInFiles, is_open_for_writing};
 use crate::call::{Code, Context, Fault, Level, Result};
-use crate::executor::workspace::{Alarm, Cache, Changes, Recording, Root, Scratch, Stamp, View, Watches};
+use crate::executor::workspace::{Alarm, Cache, Changes, Event, Recording, Root, Scratch, Stamp, View, Watches};
 use crate::ledger::EffectToken;
 use snapshot::Snapshot;
 
@@ -60,6 +61,8 @@ pub struct LiveTree {
     recording: Option<Recording>,
     incoming: Changes,
     outgoing: Changes,
+    /// Every path that was replayed or judged.
+    touched: Changes,
     /// Changes in the workspace's build caches, which are replayed only for a new command.
     cached: BTreeSet<PathBuf>,
     /// At and below these, the workspace is right whatever the tree holds.
@@ -108,19 +111,14 @@ impl Sandbox {
         };
         let mut live = if level == Level::Copy {
             let places = self.prepare_caches(site, &self.system(site.policy, site.variables))?;
-            let mut slot = self.take_copy(site, stand_ins, &places)?;
+            let slot = self.take_copy(site, stand_ins, &places)?;
             let inward = places.inward(site.workspace, &slot.mirror()).or_fault(Code::SandboxFailed, FAILED)?;
-            let synced = slot.hand_over().or_fault(Code::SandboxFailed, FAILED)?;
             let tree = Cache::open(&slot.tree()).or_fault(Code::SandboxFailed, FAILED)?;
+            let synced = slot.hand_over();
             ground.slot = Some(slot);
-            LiveTree {
-                inward: Some(inward),
-                git_folders: synced.git_folders,
-                outer_links: synced.outer_links,
-                ..LiveTree::new(ground, tree, synced.watches, synced.manifest, synced.recording)
-            }
+            LiveTree::new(ground, tree, None, Some(inward), synced)
         } else {
-            let recording = view.record();
+            let recording = Some(view.record());
             let folder = ground.scratch.path();
             let snapshot = Snapshot::take(view, site, stand_ins, folder).or_fault(Code::SandboxFailed, FAILED)?;
             let tree = Cache::of_handle(ground.commons.mount(folder)?).or_fault(Code::SandboxFailed, FAILED)?;
@@ -129,10 +127,11 @@ impl Sandbox {
             watches.add(Path::new(""));
             snapshot.manifest.folders().for_each(|folder| watches.add(folder));
             ground.linked = snapshot.linked;
-            LiveTree { upper: Some(upper), ..LiveTree::new(ground, tree, watches, snapshot.manifest, recording) }
+            let masks = site.masks.clone();
+            let synced = Synced { manifest: snapshot.manifest, masks, watches, recording, ..Synced::default() };
+            LiveTree::new(ground, tree, Some(upper), None, synced)
         };
         live.recording.iter().for_each(|recording| recording.ring(alarm));
-        live.masks.clone_from(&site.masks);
         live.replay(view, replay::Incoming::default(), site, stand_ins).or_fault(Code::SandboxFailed, FAILED)?;
         Ok(live)
     }
@@ -193,23 +192,25 @@ impl Ground {
 }
 
 impl LiveTree {
-    fn new(ground: Ground, tree: Cache, watches: Watches, manifest: Manifest, recording: Recording) -> Self {
+    fn new(ground: Ground, tree: Cache, upper: Option<Root>, inward: Option<Relocation>, synced: Synced) -> Self {
+        let Synced { manifest, masks, watches, recording, git_folders, outer_links } = synced;
         Self {
             tree,
-            upper: None,
+            upper,
             watches,
             manifest,
-            recording: Some(recording),
+            recording,
             incoming: Changes::default(),
             outgoing: Changes::default(),
+            touched: Changes::default(),
             cached: BTreeSet::new(),
             refused: BTreeSet::new(),
             were_open: BTreeSet::new(),
-            masks: BTreeSet::new(),
+            masks,
             links: BTreeSet::new(),
-            inward: None,
-            git_folders: GitFolders::default(),
-            outer_links: OuterLinks::default(),
+            inward,
+            git_folders,
+            outer_links,
             ground: Arc::new(ground),
         }
     }
@@ -270,6 +271,26 @@ impl LiveTree {
     /// A lease on the overlay's own file would miss a map.
     fn has_writer(&self, path: &Path) -> bool {
         has_writer(self.upper.as_ref().unwrap_or(&self.tree), path)
+    }
+}
+
+/// A copy goes back to its pool, so that the next command need not walk it.
+impl Drop for LiveTree {
+    fn drop(&mut self) {
+        let Some(slot) = &self.ground.slot else { return };
+        let mut changed = take(&mut self.touched);
+        for path in self.incoming.all().chain(self.outgoing.all()).chain(&self.cached).chain(&self.refused) {
+            changed.add(path, Event::Entry);
+        }
+        let synced = Synced {
+            manifest: take(&mut self.manifest),
+            masks: take(&mut self.masks),
+            watches: take(&mut self.watches),
+            recording: self.recording.take(),
+            git_folders: take(&mut self.git_folders),
+            outer_links: take(&mut self.outer_links),
+        };
+        slot.take_back(synced, changed);
     }
 }
 

@@ -119,6 +119,7 @@ impl LiveTree {
         let (removals, arrivals): (Vec<_>, Vec<_>) =
             sources.into_iter().partition(|(_, source)| matches!(source, Source::Nothing));
         for (path, source) in removals.into_iter().rev().chain(arrivals) {
+            self.touched.add(&path, Event::Entry);
             let real = listed.get(&path).map(|entry| entry.as_ref().map(Stamp::of));
             match self.replay_entry(view, &path, source, real) {
                 Ok(true) => {}

@@ -127,6 +127,7 @@ impl LiveTree {
         for (path, entry) in listing {
             self.outgoing.folders.remove(path);
             self.were_open.remove(path);
+            self.touched.add(path, Event::Entry);
             let Some(entry) = entry else {
                 self.manifest.entries.remove(path);
                 continue;
