@@ -501,3 +501,12 @@ fn a_folder_that_cannot_be_surveyed_is_hidden() {
         );
     });
 }
+
+#[test]
+fn a_script_whose_interpreter_is_out_of_sight_is_told_so() {
+    at_each_level("", |world, _| {
+        let script = "printf '#!/nowhere/python\\n' > tool; chmod +x tool; bash -c ./tool";
+        let notes = world.agent().shell(script)["result"]["notes"].to_string();
+        assert!(notes.contains("The interpreter of that script"), "{notes}");
+    });
+}

@@ -265,6 +265,43 @@ fn a_refused_connection_names_connect_as_its_remedy() {
 }
 
 #[test]
+fn a_refusal_is_explained_though_a_pipe_hides_the_failure_or_the_job_runs_on() {
+    let service = Service::start();
+    at_each_level("", |world, _| {
+        let agent = world.agent();
+        let complaint = format!("echo 'Error: connect ECONNREFUSED 127.0.0.1:{}'", service.port);
+        let dial = format!("({}) 2>/dev/null || {complaint}", say("localhost", service.port, "x"));
+        let piped = agent.result("command_run", json!({ "args": [format!("({dial}) | tail")] }));
+        assert_eq!(piped["remedies"], json!([{ "action": "allow_connect", "connect": [service.name] }]), "{piped}");
+        let quoted = agent.result("command_run", json!({ "args": [complaint] }));
+        assert!(quoted["remedies"].is_null(), "{quoted}");
+
+        let id = agent.start_job(&format!("{dial}; until [ -e again ]; do sleep 0.1; done; {dial}; sleep 600"));
+        let page = agent.await_output(&id, "REFUSED.*\n");
+        assert!(text(&page["notes"][0]).contains("`connect`") && page["running"] == true, "{page}");
+        world.write("again", "");
+        assert!(agent.await_output(&id, "REFUSED.*\n")["notes"].is_null());
+    });
+    assert!(service.received().is_empty());
+}
+
+#[test]
+fn a_failure_beside_a_job_is_blamed_on_a_stand_in_only_if_its_output_points_there() {
+    at_each_level("", |world, _| {
+        world.write(
+            ".env",
+            "ADMIN_PASSWORD=Zr8w1Nq5Hc3Ym7Ks\nDATABASE_URL=postgres://app:k7Qp2mVx9LrT4wZb@localhost/app\n",
+        );
+        let agent = world.agent();
+        agent.start_job("sleep 600");
+        let notes = |output: &str| agent.shell(&format!("echo '{output}'; false"))["result"]["notes"].to_string();
+        assert_eq!(notes("1 test failed"), "null");
+        assert!(notes("password authentication failed").contains(".env:DATABASE_URL"));
+        assert!(notes("ADMIN_PASSWORD is too weak").contains(".env:ADMIN_PASSWORD"));
+    });
+}
+
+#[test]
 fn connections_carry_all_their_bytes_and_end_with_their_command() {
     at_each_level("", |world, _| {
         let (service, agent) = (Service::start(), world.agent());
@@ -353,6 +390,13 @@ fn a_service_that_is_down_is_said_to_be() {
         let args = connecting(&say("localhost", port, "x"), &format!("localhost:{port}"));
         let ran = approve_and_run(world, &world.agent(), &args);
         assert!(ran["notes"].to_string().contains("does not answer") && ran["remedies"].is_null(), "{ran}");
+
+        let agent = world.agent();
+        let script = format!("{}; echo tried; sleep 600", say("localhost", port, "x"));
+        cover(world, &format!("localhost:{port}"));
+        let page =
+            agent.await_output(&agent.start_job_with(connecting(&script, &format!("localhost:{port}"))), "tried");
+        assert!(page["notes"].to_string().contains("does not answer"), "{page}");
     });
 }
 

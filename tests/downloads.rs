@@ -37,6 +37,20 @@ fn a_refused_host_is_named_and_one_approval_covers_the_download() {
 }
 
 #[test]
+fn a_command_that_succeeds_is_sent_back_only_for_a_host_that_it_complains_of() {
+    let web = Web::http(|_| Page::new(200, "package"));
+    at_each_level(&Web::policy(&[&web]), |world, _| {
+        let fetch = format!("{TUNNELLING} -f {} 2>/dev/null", web.url("/"));
+        let quiet = world.agent().result("command_run", json!({ "args": [format!("{fetch}; true")] }));
+        assert!(quiet["remedies"].is_null() && text(&quiet["notes"][0]).contains(&web.host), "{quiet}");
+        let script = format!("{fetch} || echo 'cannot get {}'", web.url("/"));
+        let loud = world.agent().result("command_run", json!({ "args": [script] }));
+        assert_eq!(loud["remedies"], json!([{ "action": "allow_hosts", "hosts": [web.host] }]), "{loud}");
+    });
+    assert!(web.requests().is_empty());
+}
+
+#[test]
 fn only_a_plain_download_from_a_granted_host_passes() {
     let other = Web::http(|_| Page::new(200, ""));
     let elsewhere = other.url("/");

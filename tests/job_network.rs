@@ -157,6 +157,8 @@ fn a_published_port_carries_both_ways_and_closes_with_its_job() {
             stream.read_to_end(&mut echoed).unwrap();
             assert!(echoed == sent);
         }
+        let again = json!({ "args": ["true"], "ports": [port] });
+        assert!(agent.fails("command_run", again, "clash").contains("job_stop"));
         agent.stop_job(&id);
         assert!(hosts.iter().all(|host| TcpStream::connect((*host, port)).is_err()));
         start(&agent, &job, &[port]);
@@ -233,7 +235,8 @@ print(server.server_port, 'ready'); server.serve_forever()";
         let browser = format!("chromium --headless --screenshot=page.png http://localhost:{}/README.md", port.trim());
         let notes = agent.shell(&browser)["result"]["notes"].to_string();
         assert!(notes.contains("--no-sandbox"), "{notes}");
-        agent.stdout(&format!("{browser} --no-sandbox"));
+        let shot = agent.result("command_run", json!({ "args": [format!("{browser} --no-sandbox")] }));
+        assert!(shot["remedies"].is_null(), "{shot}");
         assert!(std::fs::read(world.ws("page.png")).unwrap().starts_with(b"\x89PNG"));
         wait_for(&agent, &id, "GET /README.md");
     });

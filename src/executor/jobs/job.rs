@@ -1,6 +1,7 @@
 //! One command, from just before its start until its output is no longer kept.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use parking_lot::Mutex;
@@ -20,6 +21,9 @@ const MAX_PAGE_BYTES: u64 = 32 << 10;
 const MAX_NOTES: usize = 32;
 /// What a page gives in another form.
 const STREAMS: [&str; 4] = ["stdout", "stderr", "stdout_dropped", "stderr_dropped"];
+
+/// Gives notes on a page of a running job's output.
+type Adviser = Box<dyn Fn(&str) -> Vec<String> + Send + Sync>;
 
 /// What is known of a command before it starts.
 pub struct JobSpec {
@@ -41,6 +45,7 @@ pub struct Job {
     pub(super) monitor: Arc<Monitor>,
     pub(super) page_bytes: usize,
     pub(super) state: Mutex<State>,
+    adviser: OnceLock<Adviser>,
 }
 
 #[derive(Default)]
@@ -53,6 +58,8 @@ pub(super) struct State {
     /// What the agent has yet to be told, and how many older notes were dropped.
     pub notes: Vec<String>,
     pub dropped_notes: usize,
+    /// A server repeats its complaint with each request, and the agent is advised once.
+    advice_given: BTreeSet<String>,
     /// The call's result, without its output.
     pub ending: Option<Map<String, Value>>,
     pub is_end_told: bool,
@@ -73,6 +80,7 @@ impl Job {
             page_bytes: (view.policy.limit(Limit::OutputKib) << 10).min(MAX_PAGE_BYTES) as usize,
             state: State { is_detached: spec.is_background, ..State::default() }.into(),
             spec,
+            adviser: OnceLock::new(),
         }
     }
 
@@ -119,6 +127,18 @@ impl Job {
             state.dropped_notes += 1;
         }
         state.notes.push(note);
+    }
+
+    /// A server that is refused a connection runs on, so the remedy cannot wait for its end.
+    pub(in crate::executor) fn set_adviser(&self, adviser: impl Fn(&str) -> Vec<String> + Send + Sync + 'static) {
+        self.adviser.get_or_init(|| Box::new(adviser));
+    }
+
+    pub(super) fn advice_on(&self, output: &str) -> Vec<String> {
+        let mut advice = self.adviser.get().map_or_default(|adviser| adviser(output));
+        let given = &mut self.state.lock().advice_given;
+        advice.retain(|note| given.len() < MAX_NOTES && given.insert(note.clone()));
+        advice
     }
 
     /// Ends it gently, so that its changes land. `note` tells the agent who did.

@@ -44,8 +44,9 @@ impl Job {
         let aim = found.or((query.prefers_end && query.offset.is_none()).then_some(end));
         let (offset, output) = self.page(from, aim, end)?;
         let next = offset + output.len() as u64;
+        let output = String::from_utf8_lossy(&output);
 
-        let mut notes = Vec::new();
+        let mut notes = if has_ended { Vec::new() } else { self.advice_on(&output) };
         let mut page = match ending {
             Some(mut ending) => {
                 notes.push(how_it_ended(&ending));
@@ -88,7 +89,7 @@ impl Job {
         }
         page.entry("exit_code").or_insert(Value::Null);
         page.insert("id".into(), json!(self.id));
-        page.insert("output".into(), String::from_utf8_lossy(&output).into());
+        page.insert("output".into(), output.into());
         page.insert("next_offset".into(), next.into());
         Ok(Json::of(&page))
     }

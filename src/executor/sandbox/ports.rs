@@ -21,11 +21,13 @@ pub fn claim(ports: &BTreeSet<u16>) -> Result<Vec<OwnedFd>> {
                     if ip.is_ipv6()
                         && matches!(error.raw_os_error(), Some(libc::EADDRNOTAVAIL | libc::EAFNOSUPPORT)) => {}
                 Err(error) => {
-                    let cause = match error.kind() {
-                        ErrorKind::AddrInUse => "another program on this machine uses it".into(),
-                        _ => error.to_string(),
+                    let why = match error.kind() {
+                        ErrorKind::AddrInUse => "a job or another program on this machine uses it. Nothing ran. If \
+                            that is a job of yours, end it with job_stop. Otherwise choose another port"
+                            .into(),
+                        _ => format!("{error}. Nothing ran. Choose another port"),
                     };
-                    let message = format!("port {port} cannot be published: {cause}. Nothing ran. Choose another port");
+                    let message = format!("port {port} cannot be published: {why}");
                     return Err(Fault::new(Code::Clash, message));
                 }
             }

@@ -183,10 +183,9 @@ impl Confined {
             let message = format!("{fault}. The session's temporary files and the package caches were emptied too");
             return Err(Fault::new(fault.code, message));
         }
-        ran.stand_ins_read = match self.standing {
-            Some(_) => self.stand_ins.files.keys().cloned().collect(),
-            None => self.stand_ins.remove_unchanged(&mut ran.layer),
-        };
+        if self.standing.is_none() {
+            ran.stand_ins_read = self.stand_ins.remove_unchanged(&mut ran.layer);
+        }
         for output in [&mut ran.stdout, &mut ran.stderr] {
             output.rewrite(|text| self.view.placeholders.stand_in(text).into_owned());
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::call::{Access, Class, Level, Secrecy, Touch};
 use crate::executor::secrets::StandIn;
-use crate::executor::view::{Confined, StandIns};
+use crate::executor::view::Confined;
 use crate::executor::workspace::{Repository, shown};
 use crate::gate;
 use crate::policy::{On, Policy};
@@ -101,6 +101,8 @@ pub fn for_failure(output: &str, level: Level, confined: &Confined) -> Vec<Strin
     let repository = Repository::around(view.path());
     if says(&["source: not found", "[[: not found"]) {
         hints.push("That script ran in `sh`, which is not bash: write `.` for `source` and `[` for `[[`, or run it with `bash`.".into());
+    } else if says(&["required file not found", "bad interpreter"]) {
+        hints.push("The interpreter of that script or `.venv` is missing, or lies in a folder that the sandbox cannot see: the person can put that on the client's PATH, or add it to `sandbox.read` in the policy.".into());
     } else if says(&["../"]) && says(MISSING) {
         hints.push("A command sees a folder beside or above the workspace only if it is lent: the person can start `grantgate mcp --read DIR`.".into());
     } else if says(&[": not found", "command not found", "(os error 2)"]) {
@@ -165,15 +167,21 @@ fn advice_for_protected(policy: &Policy, touch: &Touch) -> &'static str {
     }
 }
 
-/// For a failed command: the stand-ins that it read, or whose placeholders it printed.
-pub fn for_stand_ins(output: &str, read: &BTreeSet<PathBuf>, stand_ins: &StandIns) -> Vec<String> {
+/// For a failed command: the stand-ins that it read, or whose placeholders it printed. In a job's view nobody can tell
+/// who read a file, so there the output must name one of its variables, or tell of a login.
+pub fn for_stand_ins(output: &str, read: &BTreeSet<PathBuf>, confined: &Confined) -> Vec<String> {
+    let lowercase = output.to_lowercase();
+    let is_about_login = LOGIN_FAILED.iter().any(|sign| lowercase.contains(sign));
     let mut hints = Vec::new();
-    for (path, stand_in) in stand_ins.files.iter().filter(|(_, stand_in)| !stand_in.placeholders.is_empty()) {
-        if hints.len() == MAX_FILES || !read.contains(path) && !stand_in.is_quoted_in(output.as_bytes()) {
+    for (path, stand_in) in confined.stand_ins.files.iter().filter(|(_, stand_in)| !stand_in.placeholders.is_empty()) {
+        let is_named = || stand_in.placeholders.iter().any(|(name, _)| output.contains(name));
+        let is_suspect = confined.standing.is_some() && stand_in.dotenv.is_some() && (is_about_login || is_named());
+        if hints.len() == MAX_FILES || !(is_suspect || read.contains(path) || stand_in.is_quoted_in(output.as_bytes()))
+        {
             continue;
         }
         hints.push(match &stand_in.dotenv {
-            Some(real) => for_dotenv(output, real, stand_in),
+            Some(real) => for_dotenv(output, is_about_login, real, stand_in),
             None => format!(
                 "The command got {} with a placeholder for its token or key, which may be why it failed. If that is \
                  test data, the person can commit the file.",
@@ -184,15 +192,15 @@ pub fn for_stand_ins(output: &str, read: &BTreeSet<PathBuf>, stand_ins: &StandIn
     hints
 }
 
-fn for_dotenv(output: &str, real: &Path, stand_in: &StandIn) -> String {
-    // The variables that the output tells of come first. A failed login tells of none, so then those that hold one do.
-    let lowercase = output.to_lowercase();
-    let is_about_login = LOGIN_FAILED.iter().any(|sign| lowercase.contains(sign));
+fn for_dotenv(output: &str, is_about_login: bool, real: &Path, stand_in: &StandIn) -> String {
+    // The variables that the output tells of come first. A failed login tells of none, so then those that hold one do:
+    // a service's URL, and after it the passwords, some of which are for the app's own users.
     let mut variables: Vec<_> = stand_in.placeholders.iter().collect();
     variables.sort_by_cached_key(|(name, placeholder)| {
         let placeholder = String::from_utf8_lossy(placeholder);
-        let is_login = placeholder.contains("://") && placeholder.contains('@') || name.to_lowercase().contains("pass");
-        (!output.contains(&*placeholder), !output.contains(name), !(is_about_login && is_login))
+        let is_url = is_about_login && placeholder.contains("://") && placeholder.contains('@');
+        let is_password = is_about_login && name.to_lowercase().contains("pass");
+        (!output.contains(&*placeholder), !output.contains(name), !is_url, !is_password)
     });
     let names: Vec<_> = variables.iter().take(MAX_VARIABLES).map(|(name, _)| name.as_str()).collect();
     let entry = serde_json::json!([format!("{}:{}", shown(real), names.first().copied().unwrap_or_default())]);

@@ -12,6 +12,7 @@ mod tested;
 mod unreached;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -200,7 +201,10 @@ impl Action for Running {
         let tree_before = runs_tests.then(|| tested::tree(&confined, run));
         let session = Some(self.view.clearance.session);
         let mut program = Program { fallback, session, cwd, timeout, ..Program::new(&self.view.policy, argv) };
-        let network = network.open(run, &mut program)?;
+        let network = Arc::new(network.open(run, &mut program)?);
+        // The job is kept after its end, and its connections must not be.
+        let while_open = Arc::downgrade(&network);
+        job.set_adviser(move |output| while_open.upgrade().map_or_default(|network| network.advise(output)));
         program.monitor = Some(job.monitor());
         let its_job = job.clone();
         let finish = move |Ended { confined, mut ran, changes }, run: &Run| {

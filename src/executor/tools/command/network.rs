@@ -114,8 +114,15 @@ impl Network {
 }
 
 impl OpenNetwork {
+    /// Notes on a page of a running job's output. They repeat nothing of the job's own choosing that the page lacks,
+    /// since only the page has passed the check for exposed secrets.
+    pub fn advise(&self, output: &str) -> Vec<String> {
+        let remedies = self.remedies(Unreached::named_in(output, self.outlet.relay()));
+        remedies.into_iter().map(|(_, note)| note).chain(self.closed_connections()).collect()
+    }
+
     /// Adds `urls` and `remedies` to a command's result, and gives notes on all that was refused.
-    pub fn close(self, ran: &Ran, output_of_failure: &str, result: &mut Map<String, Value>) -> Vec<String> {
+    pub fn conclude(&self, ran: &Ran, output: &str, has_failed: bool, result: &mut Map<String, Value>) -> Vec<String> {
         if !matches!(ran.exit, Exit::Killed(_)) {
             self.tunnels.flush();
         }
@@ -124,35 +131,64 @@ impl OpenNetwork {
             result.insert("urls".into(), json!(self.urls));
             notes.push(format!("It had published {}. {}", self.urls.join(", "), PAGE_WARNING));
         }
-        let remedies = self.remedies(ran, output_of_failure, &mut notes);
+        let relay = self.outlet.relay();
+        let unreached = if has_failed {
+            Unreached::of_failure(output, &ran.refused, relay)
+        } else {
+            self.despite_success(ran, output)
+        };
+        let refused = relay.refused().iter().map(ToString::to_string).collect::<Vec<_>>();
+        let unneeded: Vec<_> = refused.into_iter().filter(|host| !unreached.hosts.contains(host)).collect();
+        if !unneeded.is_empty() {
+            notes.push(format!("It did not fail, though it was refused what `hosts` lacks: {}.", unneeded.join(", ")));
+        }
+        let (remedies, advice): (Vec<_>, Vec<_>) = self.remedies(unreached).into_iter().unzip();
         if !remedies.is_empty() {
             result.insert("remedies".into(), json!(remedies));
         }
-        notes.extend(self.outlet.relay().faults().into_iter().map(|fault| format!("The proxy says: {fault}.")));
-        notes.extend(self.tunnels.faults().into_iter().map(|fault| format!("A connection was closed: {fault}.")));
+        notes.extend(advice);
+        notes.extend(relay.faults().into_iter().map(|fault| format!("The proxy says: {fault}.")));
+        notes.extend(self.closed_connections());
         notes
     }
 
-    fn remedies(&self, ran: &Ran, output_of_failure: &str, notes: &mut Vec<String>) -> Vec<Remedy> {
+    /// A pipe into `tail` hides a failure, so a complaint counts if the sandbox saw that refusal too.
+    fn despite_success(&self, ran: &Ran, output: &str) -> Unreached {
         let relay = self.outlet.relay();
-        let forbidden = relay.client.ports.forbidden(&self.view).unwrap_or_default();
-        let unreached = Unreached::find(output_of_failure, &ran.refused, relay, &self.services, &forbidden);
-        let mut remedies = Vec::new();
-        if !unreached.hosts.is_empty() {
-            let hosts = Vec::from_iter(unreached.hosts);
-            let listed = hosts.join(", ");
-            notes
-                .push(format!("It could not reach {listed}. If it needs to, run it again with that added to `hosts`."));
-            remedies.push(Remedy::AllowHosts { hosts });
+        if ran.refused.is_empty() && relay.refused().is_empty() {
+            return Unreached::default();
         }
-        if !unreached.services.is_empty() {
-            let connect = Vec::from_iter(unreached.services);
-            notes.push(format!(
+        let mut unreached = Unreached::named_in(output, relay);
+        unreached.ports.retain(|port| ran.refused.iter().any(|address| address.port() == *port));
+        // A download is often redirected, with no word of where to.
+        if !relay.hosts.is_empty() {
+            unreached.hosts.extend(relay.refused().iter().map(ToString::to_string));
+        }
+        unreached
+    }
+
+    fn closed_connections(&self) -> impl Iterator<Item = String> {
+        self.tunnels.faults().into_iter().map(|fault| format!("A connection was closed: {fault}."))
+    }
+
+    /// Each with its note.
+    fn remedies(&self, unreached: Unreached) -> Vec<(Remedy, String)> {
+        let forbidden = self.outlet.relay().client.ports.forbidden(&self.view).unwrap_or_default();
+        let connect = Vec::from_iter(unreached.services(&self.services, &forbidden));
+        let hosts = Vec::from_iter(unreached.hosts);
+        let mut remedies = Vec::new();
+        if !hosts.is_empty() {
+            let listed = hosts.join(", ");
+            let note = format!("It could not reach {listed}. If it needs to, run it again with that added to `hosts`.");
+            remedies.push((Remedy::AllowHosts { hosts }, note));
+        }
+        if !connect.is_empty() {
+            let note = format!(
                 "It could not reach {}. If that is a service of the person's, such as a database, run it again with \
                  that in `connect`, and have it use TCP. `hosts` carries only HTTP downloads.",
                 connect.join(", ")
-            ));
-            remedies.push(Remedy::AllowConnect { connect });
+            );
+            remedies.push((Remedy::AllowConnect { connect }, note));
         }
         remedies
     }

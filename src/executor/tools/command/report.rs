@@ -1,5 +1,7 @@
 //! A command's result: its output, and what became of its changes.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value, json};
 
 use super::hints;
@@ -17,7 +19,7 @@ pub struct CommandReport {
 }
 
 impl CommandReport {
-    pub fn new(ran: &Ran, confined: &Confined, network: OpenNetwork) -> Self {
+    pub fn new(ran: &Ran, confined: &Confined, network: Arc<OpenNetwork>) -> Self {
         let stdout = ran.stdout.text();
         let stderr = ran.stderr.text();
         let (exit_code, error) = match &ran.exit {
@@ -36,16 +38,16 @@ impl CommandReport {
                 (None, Some(Fault::new(fault.code, format!("{fault}. {changes}"))))
             }
         };
-        let output = if error.is_some() { [stdout.as_str(), &stderr].join("\n") } else { String::new() };
+        let output = [stdout.as_str(), &stderr].join("\n");
         let mut result = Map::from_iter([
             ("exit_code".into(), json!(exit_code)),
             ("stdout".into(), stdout.into()),
             ("stderr".into(), stderr.into()),
         ]);
-        let mut notes = network.close(ran, &output, &mut result);
-        notes.extend(hints::for_failure(&output, ran.level, confined));
+        let mut notes = network.conclude(ran, &output, error.is_some(), &mut result);
         if error.is_some() {
-            notes.extend(hints::for_stand_ins(&output, &ran.stand_ins_read, &confined.stand_ins));
+            notes.extend(hints::for_failure(&output, ran.level, confined));
+            notes.extend(hints::for_stand_ins(&output, &ran.stand_ins_read, confined));
         }
         if !ran.left_behind.is_empty() {
             let names = ran.left_behind.join(", ");

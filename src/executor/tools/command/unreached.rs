@@ -1,4 +1,4 @@
-//! What a failed command wanted to reach, and whether `hosts` or `connect` would get it there. A program dials
+//! What a command wanted to reach, and whether `hosts` or `connect` would get it there. A program dials
 //! loopback without the proxy, so mostly only its complaint shows this. These are guesses, and decide nothing.
 
 use std::collections::BTreeSet;
@@ -35,32 +35,31 @@ static LOOPBACK_PORT: LazyLock<Option<Regex>> = LazyLock::new(|| {
 pub struct Unreached {
     /// To add to `hosts`.
     pub hosts: BTreeSet<String>,
-    /// To add to `connect`.
-    pub services: BTreeSet<String>,
+    /// On loopback.
+    pub ports: BTreeSet<u16>,
+    /// Services elsewhere that the policy lists.
+    remote: BTreeSet<String>,
 }
 
 impl Unreached {
+    /// For a command that has not failed, only what it complains of: a browser tries many hosts that it does not need.
+    pub fn named_in(output: &str, relay: &Relay) -> Self {
+        let output = output.to_lowercase();
+        let hosts = relay.refused().iter().map(Endpoint::to_string).filter(|host| output.contains(host)).collect();
+        Self { hosts, ports: refused_ports_in(&output), ..Self::default() }
+    }
+
     /// `refused` has the addresses that the sandbox saw it dial in vain.
-    pub fn find(
-        output_of_failure: &str,
-        refused: &[SocketAddr],
-        relay: &Relay,
-        connected: &[Service],
-        forbidden: &NamedPorts,
-    ) -> Self {
+    pub fn of_failure(output: &str, refused: &[SocketAddr], relay: &Relay) -> Self {
         let mut found = Self { hosts: relay.refused().iter().map(Endpoint::to_string).collect(), ..Self::default() };
-        if output_of_failure.is_empty() {
-            return found;
-        }
-        let output = output_of_failure.to_lowercase();
-        let is_refusal = |text: &&str| NO_SERVER.iter().any(|sign| text.contains(sign));
+        let output = output.to_lowercase();
         let is_http = |line: &str| line.contains("http") || line.contains("curl");
         let lines_naming = |port: u16| {
             let forms = [":", "port ", "port="].map(|lead| format!("{lead}{port}"));
             output.lines().filter(move |line| forms.iter().any(|form| line.contains(form)))
         };
 
-        let mut ports: BTreeSet<u16> = output.lines().filter(is_refusal).flat_map(loopback_ports_in).collect();
+        let mut ports = refused_ports_in(&output);
         // A test may dial a closed port on purpose, and fail for another reason.
         let has_complained = output.contains("connect") || output.contains("refused");
         ports.extend(refused.iter().filter(|to| has_complained && to.ip().is_loopback()).map(SocketAddr::port));
@@ -78,19 +77,25 @@ impl Unreached {
             let name = listed.host.to_string();
             let is_named = |line: &str| line.contains(&name) && !is_http(line);
             if local.is_empty() && listed.port.is_some() && output.lines().any(is_named) {
-                found.services.insert(listed.to_string());
+                found.remote.insert(listed.to_string());
             }
         }
-        ports.retain(|port| !forbidden.contains_key(port));
-        found.services.extend(ports.iter().take(MAX_NAMED).map(|port| format!("localhost:{port}")));
-        found
-            .services
-            .retain(|wanted| !found.hosts.contains(wanted) && connected.iter().all(|had| had.to_string() != *wanted));
-        found
+        Self { ports, ..found }
+    }
+
+    /// To add to `connect`, which has `connected` already.
+    pub fn services(&self, connected: &[Service], forbidden: &NamedPorts) -> BTreeSet<String> {
+        let ports = self.ports.iter().filter(|port| !forbidden.contains_key(port)).take(MAX_NAMED);
+        let wanted = ports.map(|port| format!("localhost:{port}")).chain(self.remote.iter().cloned());
+        wanted
+            .filter(|wanted| !self.hosts.contains(wanted) && connected.iter().all(|had| had.to_string() != *wanted))
+            .collect()
     }
 }
 
-fn loopback_ports_in(line: &str) -> Vec<u16> {
-    let found = LOOPBACK_PORT.iter().flat_map(|pattern| pattern.captures_iter(line));
+/// The loopback ports in the lines that tell of a refusal. `output` is in lower case.
+fn refused_ports_in(output: &str) -> BTreeSet<u16> {
+    let refusals = output.lines().filter(|line| NO_SERVER.iter().any(|sign| line.contains(sign)));
+    let found = refusals.flat_map(|line| LOOPBACK_PORT.iter().flat_map(move |pattern| pattern.captures_iter(line)));
     found.filter_map(|found| found.get(1)?.as_str().parse().ok()).collect()
 }
