@@ -267,6 +267,57 @@ fn what_a_server_writes_for_a_confidential_session_is_hidden_from_others() {
     assert_eq!(approved("cat notes/*"), "merger\nopen\n");
 }
 
+/// A session that has read something confidential.
+fn raised_agent(world: &World) -> Caller {
+    world.write("confidential/deal", "merger\n");
+    let agent = world.agent();
+    agent.done("fs_read", json!({ "path": "confidential/deal" }));
+    agent
+}
+
+fn approved_output(world: &World, agent: &Caller, script: &str) -> String {
+    world.approve(&act(agent, script));
+    output(agent, script)
+}
+
+#[test]
+fn a_labelled_file_does_not_reach_a_lower_session_through_the_servers_home() {
+    let world = start("write = ['@ws']");
+    let (raised, plain) = (raised_agent(&world), world.agent());
+    output(&plain, "echo stored > $HOME/a");
+    approved_output(&world, &raised, "cp ws/confidential/deal $HOME/b");
+    assert_eq!(output(&plain, "cat $HOME/*"), "stored\n");
+    assert_eq!(approved_output(&world, &raised, "cat $HOME/*"), "stored\nmerger\n");
+}
+
+#[test]
+fn what_a_server_saves_as_it_ends_lands_before_it_starts_for_another_label() {
+    let world = start("write = ['@notes']\nenv = { END = 'echo saved >> notes/log' }");
+    output(&world.agent(), "true");
+    assert_eq!(
+        approved_output(&world, &raised_agent(&world), "echo next >> notes/log; cat notes/log"),
+        "saved\nnext\n"
+    );
+    assert_eq!(read(&world, "notes/log").unwrap(), "saved\nnext\n");
+}
+
+#[test]
+fn a_write_path_that_is_a_link_keeps_the_rules_of_its_declared_name() {
+    let world = start("write = ['~/.config']");
+    world.sh("cd ..; mkdir -p notes/gh notes/systemd; ln -s ../notes user/.config");
+    write(&world.at("notes/gh/hosts.yml"), "oauth_token: swordfish\n");
+    let answer = act(&world.agent(), "cat user/.config/gh/*; echo run > user/.config/systemd/start.service");
+    assert!(answer["held"].is_string() && !answer.to_string().contains("swordfish"), "{answer}");
+    assert!(read(&world, "notes/systemd/start.service").is_none());
+}
+
+#[test]
+fn a_write_path_in_a_repository_hides_what_the_rules_hide_by_its_name_there() {
+    let world = start("write = ['@ws/data']\n[[path]]\nname = 'deal'\nlabel = 'confidential'\nmatch = ['/data/deal']");
+    world.sh("mkdir data; echo merger > data/deal; echo open > data/open; echo key > data/key; ln -s data/key id_rsa");
+    assert_eq!(output(&world.agent(), "cat ws/data/*"), "open\n");
+}
+
 #[test]
 fn writes_at_start_up_after_an_answer_and_at_the_brokers_stop_land_too() {
     let mut world =

@@ -1,6 +1,8 @@
 //! A program that stays, and is spoken to. It has no workspace: it sees the system, a home of its own that
 //! lasts, and the paths that the policy gives it. It writes those in standing views, or else in place.
 
+use std::fs;
+use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -10,7 +12,7 @@ use super::protocol::{Launch, Limits, Stage};
 use super::run::SETUP_FAILED;
 use super::settings::with_derived;
 use super::{Captured, Commons, Declared, Exit, Gateway, Ground, Interrupt, Level, Program, Sandbox, Site, cgroup};
-use crate::call::{Code, Context, Fault, Result};
+use crate::call::{Code, Context, Digest, Fault, Label, Result};
 use crate::executor::workspace::{Scratch, joined};
 use crate::home::private_folder;
 use crate::policy::{Policy, ServerRule};
@@ -20,6 +22,8 @@ const COMPLAINT_BYTES: usize = 2048;
 /// What a service is given.
 pub struct ServiceSpec<'a> {
     pub name: &'a str,
+    /// Present if it may see files of this label, and so gets a home apart.
+    pub home_label: Option<&'a Label>,
     pub rule: &'a ServerRule,
     pub policy: &'a Policy,
     /// The broker's home and the policy's folder.
@@ -60,13 +64,16 @@ impl Sandbox {
 
     /// Gives the service, the far end of its standard input and output, and the paths that it got.
     pub fn start_service(&self, spec: ServiceSpec) -> Result<(Service, UnixStream, Vec<Declared>)> {
-        let ServiceSpec { name, rule, policy, own, env, gateway, commons, views } = spec;
+        let ServiceSpec { name, home_label, rule, policy, own, env, gateway, commons, views } = spec;
         let level = self.level()?;
         let system = self.system(policy, None);
         let scratch = self.scratch()?;
-        let home = self.folder.join("services").join(name);
+        let mut home = self.folder.join("services").join(name);
         for folder in [&home, &scratch.path().join("home"), &scratch.path().join("tmp")] {
             private_folder(folder).or_fault(Code::SandboxFailed, SETUP_FAILED)?;
+        }
+        if let Some(label) = home_label {
+            home = home_apart(&home, label, &scratch).or_fault(Code::SandboxFailed, SETUP_FAILED)?;
         }
         let site = Site::bare(policy, &home, home.clone(), own);
         let stage = system.stage(&site, level, (level == Level::Copy).then(|| scratch.path().join("home")));
@@ -125,6 +132,31 @@ impl Sandbox {
         let disk_bytes = limits.disk_bytes;
         Ok((Service { launcher, program, written, disk_bytes, _group: group, _scratch: scratch }, near, declared))
     }
+}
+
+/// A service's home for one label, which begins as a copy of its `usual` one.
+fn home_apart(usual: &Path, label: &Label, scratch: &Scratch) -> io::Result<PathBuf> {
+    let home = usual.with_added_extension(Digest::of_value(label).to_string());
+    if home.exists() {
+        return Ok(home);
+    }
+    let copy = scratch.path().join("copy");
+    let mut ahead = vec![(usual.to_owned(), copy.clone())];
+    while let Some((from, to)) = ahead.pop() {
+        let kind = from.symlink_metadata()?.file_type();
+        if kind.is_dir() {
+            private_folder(&to)?;
+            for entry in from.read_dir()? {
+                let name = entry?.file_name();
+                ahead.push((from.join(&name), to.join(&name)));
+            }
+        } else if kind.is_symlink() {
+            std::os::unix::fs::symlink(from.read_link()?, to)?;
+        } else if kind.is_file() {
+            fs::copy(from, to)?;
+        }
+    }
+    fs::rename(copy, &home).map(|()| home)
 }
 
 impl Service {

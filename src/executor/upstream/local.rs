@@ -56,6 +56,7 @@ impl Local {
         let env = rule.env.clone().into_iter().chain(secrets).collect();
         let spec = ServiceSpec {
             name: &pins.name,
+            home_label: views.and_then(Views::home_label),
             rule,
             policy: &server_deps.policy,
             own: &server_deps.own,

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::{ArcMutexGuard, Mutex, RawMutex};
+use parking_lot::{ArcMutexGuard, Mutex, MutexGuard, RawMutex};
 
 use super::ServerDeps;
 use super::link::Link;
@@ -25,6 +25,8 @@ const FRESH_IF_BUSY: Duration = Duration::from_secs(60);
 const PATIENCE: Duration = Duration::from_secs(2);
 /// How often a call that waits for its turn looks whether it has been cancelled.
 const POLL_TIME: Duration = Duration::from_millis(20);
+/// How long a start waits for what the server wrote in its former views.
+const LANDING_TIME: Duration = Duration::from_secs(60);
 
 type Turn = ArcMutexGuard<RawMutex, ()>;
 
@@ -126,14 +128,15 @@ impl Server {
 
     /// Asks the server for its tools now, even if it is suspended.
     pub fn fetch_definitions(&self, server_deps: &ServerDeps) -> Result<Definitions> {
-        let mut state = self.state.lock();
+        let (mut state, _) = self.enter(None, server_deps)?;
         self.start(&mut state, None, server_deps)?;
         self.check(&mut state.running)
     }
 
     /// Has a server run that matches its pins. Gives one of its tools, if it has it.
     pub fn ready(&self, tool: &str, server_deps: &ServerDeps) -> Result<Option<Arc<Pin>>> {
-        self.make_ready(&mut self.state.lock(), tool, None, server_deps)
+        let (mut state, _) = self.enter(None, server_deps)?;
+        self.make_ready(&mut state, tool, None, server_deps)
     }
 
     fn make_ready(
@@ -170,8 +173,7 @@ impl Server {
         caller: &Caller,
         server_deps: &ServerDeps,
     ) -> Result<Called> {
-        let turn = if self.rule(server_deps)?.write.is_empty() { None } else { Some(self.take_turn(caller.cancel)?) };
-        let mut state = self.state.lock();
+        let (mut state, turn) = self.enter(Some(caller), server_deps)?;
         let pin = self.make_ready(&mut state, tool, Some(&caller.label), server_deps)?;
         let link = state.running.as_ref().ok_or_else(|| self.gone())?.link.clone();
         let views = state.views.clone();
@@ -200,6 +202,36 @@ impl Server {
             Fault { code: if may_have_arrived { Code::OutcomeUnknown } else { fault.code }, ..fault }
         });
         Ok(Called { answer, views: views.zip(turn) })
+    }
+
+    /// Locks the state, with no process or views in it that are unfit for the caller, and gives a call its turn.
+    /// New views wait until the former ones' writes have landed, or the server would work on files that lack them.
+    fn enter(
+        &self,
+        caller: Option<&Caller>,
+        server_deps: &ServerDeps,
+    ) -> Result<(MutexGuard<'_, State>, Option<Turn>)> {
+        let has_views = !self.rule(server_deps)?.write.is_empty();
+        let mut waits_since = None;
+        loop {
+            let turn = caller.filter(|_| has_views).map(|caller| self.take_turn(caller.cancel)).transpose()?;
+            let mut state = self.state.lock();
+            self.leave_unfit(&mut state, caller.map(|caller| &caller.label), server_deps)?;
+            let is_landing = self.late.lock().is_some();
+            let is_due = |views: &Arc<Views>| views.late_writer(true).is_some();
+            if state.views.is_some() || !(is_landing || state.retired.iter().any(is_due)) {
+                return Ok((state, turn));
+            }
+            drop((state, turn));
+            if caller.is_some_and(|caller| caller.cancel.poll()) {
+                return Err(Fault::new(Code::Cancelled, "the call was cancelled while it waited for earlier writes"));
+            }
+            if waits_since.get_or_insert_with(Instant::now).elapsed() > LANDING_TIME {
+                let fault = Fault::new(Code::ServerFailed, "cannot start until its earlier writes have landed");
+                return Err(self.named(fault.into()));
+            }
+            std::thread::sleep(POLL_TIME);
+        }
     }
 
     fn take_turn(&self, cancel: &Cancel) -> Result<Turn> {
@@ -231,14 +263,20 @@ impl Server {
         Some(LateWrites { session, call, server: self.clone(), _turn })
     }
 
-    /// Says whether it had to be started. A call gives its `label`, and has the turn. Else any views will do.
-    fn start(&self, state: &mut State, label: Option<&Label>, server_deps: &ServerDeps) -> Result<bool> {
+    /// Its variables that hold secrets, and the digest of all that it is given.
+    fn secrets(&self, server_deps: &ServerDeps) -> Result<(Vec<(String, String)>, Digest)> {
         let rule = self.rule(server_deps)?;
-        let policy = &server_deps.policy;
         let secret = |(variable, name): (&String, &String)| Ok((variable.clone(), server_deps.vault.value(name)?));
         let secrets: Vec<_> =
             rule.secrets.iter().map(secret).collect::<Result<_>>().map_err(|fault| self.named(fault.into()))?;
-        let given = Digest::of_value(&(policy.digest(), &secrets));
+        let given = Digest::of_value(&(server_deps.policy.digest(), &secrets));
+        Ok((secrets, given))
+    }
+
+    /// A call gives its `label`, and has the turn. Else any views will do.
+    fn leave_unfit(&self, state: &mut State, label: Option<&Label>, server_deps: &ServerDeps) -> Result<()> {
+        let policy = &server_deps.policy;
+        let (_, given) = self.secrets(server_deps)?;
         let is_fit =
             |running: &Running| running.given == given && running.link.is_alive() && running.link.is_current(policy);
         if !state.running.as_ref().is_some_and(is_fit) {
@@ -252,9 +290,17 @@ impl Server {
         if !state.views.as_ref().is_none_or(can_stay) {
             state.retire_views();
         }
+        Ok(())
+    }
+
+    /// Says whether it had to be started. New views get the `label`, or else the workspace's.
+    fn start(&self, state: &mut State, label: Option<&Label>, server_deps: &ServerDeps) -> Result<bool> {
         if state.running.is_some() {
             return Ok(false);
         }
+        let rule = self.rule(server_deps)?;
+        let policy = &server_deps.policy;
+        let (secrets, given) = self.secrets(server_deps)?;
         if state.views.is_none() && !rule.write.is_empty() {
             let views = Views::open(&self.pins.name, label.unwrap_or(policy.workspace_label()), server_deps);
             state.views = Some(views.map_err(|fault| self.named(fault.into()))?.into());

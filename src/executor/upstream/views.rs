@@ -26,6 +26,8 @@ pub struct Views {
     pub declared: Vec<String>,
     /// They hide what is above this.
     label: Label,
+    /// They show something above the workspace's label, which must not get into the server's usual home.
+    shows_labelled: bool,
     has_lost_path: AtomicBool,
     last_call: Mutex<Option<LastCall>>,
 }
@@ -81,6 +83,7 @@ impl Views {
             all.push(PathView { path, standing, history: confined.inner_history() });
         }
         Ok(Self {
+            shows_labelled: all.iter().any(|one| one.path.shows_labelled()),
             commons,
             all,
             policy: server_deps.policy.digest(),
@@ -101,6 +104,11 @@ impl Views {
         views
     }
 
+    /// Present if the server needs a home that is kept for this label alone.
+    pub fn home_label(&self) -> Option<&Label> {
+        self.shows_labelled.then_some(&self.label)
+    }
+
     pub fn is_under(&self, policy: Digest) -> bool {
         self.policy == policy
     }
@@ -112,7 +120,10 @@ impl Views {
     /// Replays the person's edits. False if the server needs new views.
     pub fn catch_up(&self, server_deps: &ServerDeps) -> bool {
         let follows = |one: &PathView| one.standing.turn().catch_up(&PathKeeper(one, server_deps), true).is_ok();
-        !self.has_lost_path.load(Ordering::Relaxed) && self.check_paths() && self.all.iter().all(follows)
+        !self.has_lost_path.load(Ordering::Relaxed)
+            && self.check_paths()
+            && (self.shows_labelled || !self.all.iter().any(|one| one.path.shows_labelled()))
+            && self.all.iter().all(follows)
     }
 
     /// Whether each path is still there. A single file that has once left its view is cut off from the server's mount.

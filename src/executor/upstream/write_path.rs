@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::ServerDeps;
 use crate::call::{Code, Fault, Label, Result, SessionId};
 use crate::executor::sandbox::check_declared;
-use crate::executor::workspace::{Clearance, View};
+use crate::executor::workspace::{Clearance, Repository, View};
 
 pub struct WritePath {
     /// Where the server finds it.
@@ -45,26 +45,43 @@ impl WritePath {
         self.real.strip_prefix(self.view.path()).ok().filter(|name| !name.as_os_str().is_empty())
     }
 
+    /// Whether the view shows something now that the workspace's own label would hide.
+    pub fn shows_labelled(&self) -> bool {
+        if !self.view.is_raised() {
+            return false;
+        }
+        let mut view = self.view.refreshed();
+        let hidden = view.masks().hidden;
+        view.clearance.label = view.policy.workspace_label().clone();
+        view.masks().hidden != hidden
+    }
+
     /// Whether the declared path still leads to what the view shows.
     pub fn is_current(&self) -> bool {
         self.view.is_current() && self.place.canonicalize().is_ok_and(|real| real == self.real)
     }
 }
 
-/// All sessions share a server, so its view is no session's, and no role narrows it.
+/// All sessions share a server, so its view is no session's, and no role narrows it. What the rules protect by its
+/// name in the repository around the folder is protected here too.
 fn view_of(folder: &Path, label: &Label, server_deps: &ServerDeps) -> Result<View> {
     let ServerDeps { policy, own, placeholders, marks, workspaces, .. } = server_deps.clone();
+    // One that holds the broker's home is the person's home folder, and no project.
+    let top = Repository::around(folder).map(|repository| repository.top);
+    let top = top.filter(|top| top != folder && !own.iter().any(|own| own.starts_with(top)));
+    let root = top.as_deref().unwrap_or(folder);
     let clearance = Clearance {
         session: SessionId::default(),
         family: SessionId::default(),
         label: label.clone(),
         roles: Vec::new(),
         marks,
-        marked_as: folder.into(),
+        marked_as: root.into(),
         lent: [].into(),
         env: None,
     };
-    Ok(View::new(workspaces.get(folder)?, policy, own, placeholders, clearance))
+    let view = View::new(workspaces.get(root)?, policy, own, placeholders, clearance);
+    Ok(if top.is_some() { view.lent(workspaces.get(folder)?, true) } else { view })
 }
 
 fn needs_consent(server: &str, written: &str, folder: &Path, obstacle: &str) -> Fault {

@@ -42,6 +42,7 @@ impl Aliases {
         if !workspace.path().iter().any(|part| part == "worktrees") {
             queue.push((workspace.path().to_owned(), PathBuf::new()));
         }
+        queue.extend(named_by_servers(workspace, policy));
         let mut followed = HashSet::new();
         while let Some((name, path)) = queue.pop() {
             let text = name.to_string_lossy();
@@ -94,6 +95,19 @@ impl Aliases {
     pub fn outside_targets(&self) -> impl Iterator<Item = &PathBuf> {
         self.outside.keys()
     }
+}
+
+/// A server's `write` path can be a link into the workspace, as `~/.claude` is into a folder of dotfiles.
+fn named_by_servers(workspace: &Workspace, policy: &Policy) -> Vec<(PathBuf, PathBuf)> {
+    let named = |written: &String| {
+        let name = match Path::new(written).strip_prefix("~") {
+            Ok(rest) => std::env::home_dir()?.join(rest),
+            Err(_) => written.into(),
+        };
+        let real = name.canonicalize().ok().filter(|real| *real != name)?;
+        Some((name, real.strip_prefix(workspace.path()).ok()?.to_owned()))
+    };
+    policy.servers().values().flat_map(|server| &server.write).filter_map(named).collect()
 }
 
 /// A `.git` that is a file names the real folder.
