@@ -92,7 +92,11 @@ impl Root {
     }
 
     pub fn read_link(&self, real: &Path) -> io::Result<PathBuf> {
-        Ok(fcntl::readlinkat(self.open_with(real, OFlag::O_PATH | OFlag::O_NOFOLLOW)?, "")?.into())
+        match fcntl::readlinkat(self.open_with(real, OFlag::O_PATH | OFlag::O_NOFOLLOW)?, "") {
+            // By handle, this is the kernel's answer for what is no link. Callers must not take that for absent.
+            Err(nix::errno::Errno::ENOENT) => Err(nix::errno::Errno::EINVAL.into()),
+            target => Ok(target?.into()),
+        }
     }
 
     /// Makes `to` a copy of a file or a link, with its mode and time. Describes the original as it is afterwards.
