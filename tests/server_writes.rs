@@ -319,6 +319,14 @@ fn a_write_path_in_a_repository_hides_what_the_rules_hide_by_its_name_there() {
 }
 
 #[test]
+fn another_projects_files_are_judged_by_their_names_in_that_project() {
+    let world = start("write = ['@notes']");
+    world.sh("git init -q ../notes/project");
+    let answer = act(&world.agent(), "echo obey > notes/project/MEMORY.md");
+    assert!(answer["held"].is_string() && read(&world, "notes/project/MEMORY.md").is_none(), "{answer}");
+}
+
+#[test]
 fn writes_at_start_up_after_an_answer_and_at_the_brokers_stop_land_too() {
     let mut world =
         start("write = ['@notes']\nenv = { START = 'echo up >> notes/log', END = 'echo last > notes/last' }");

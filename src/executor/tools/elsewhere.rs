@@ -1,13 +1,13 @@
 //! What an upstream server changed in a folder that is not the session's workspace.
 //!
-//! A path in the workspace goes by its name there, and any other by its absolute one. Its name in the server's folder
-//! is judged too, so that no choice of folder takes a path out from under a rule.
+//! A path in the workspace goes by its name there, and any other by its absolute one. Its names in the server's folder
+//! and in the repository around it are judged too, so that no choice of folder takes a path out from under a rule.
 
 use std::path::{Path, PathBuf};
 
 use crate::call::{Change, Digest, Effect, Facts};
 use crate::executor::change::{Saved, Transaction};
-use crate::executor::workspace::{View, joined, shown};
+use crate::executor::workspace::{Repository, View, joined, shown};
 
 pub struct Elsewhere {
     /// What the transaction's paths are relative to.
@@ -46,6 +46,13 @@ impl Elsewhere {
         }
     }
 
+    /// Rules such as `/MEMORY.md` start at a project's top.
+    fn name_in_repository(&self, path: &Path) -> Option<String> {
+        let absolute = Some(self.name(path)).filter(|name| name.is_absolute())?;
+        let top = Repository::around(absolute.parent()?)?.top;
+        Some(shown(absolute.strip_prefix(top).ok()?))
+    }
+
     pub fn rename(&self, path: &mut String) {
         *path = shown(&self.name(path.as_ref()));
     }
@@ -54,6 +61,7 @@ impl Elsewhere {
         facts.targets.iter_mut().for_each(|target| self.rename(target));
         for touch in &mut facts.touches {
             touch.aliases.push(touch.path.clone());
+            touch.aliases.extend(self.name_in_repository(touch.path.as_ref()));
             self.rename(&mut touch.path);
             touch.aliases.retain(|alias| *alias != touch.path);
         }
