@@ -47,6 +47,8 @@ fn a_job_hears_of_every_edit_by_the_agent_or_the_person() {
         assert_eq!(agent.stdout("stat -c %i src/app.js"), inode);
         agent.stdout("echo by a command > src/app.js");
         agent.await_output(&job, "src/app.js is by a command");
+        world.sh("touch src/new.js");
+        agent.await_output(&job, "src/new.js is by the agent");
         world.sh("rm src/new.js");
         agent.await_output(&job, "src/new.js is gone");
         assert_eq!(agent.stop_job(&job)["changed"], 0);
@@ -188,6 +190,64 @@ fn a_secret_that_shows_through_a_link_ends_the_job_and_drops_what_it_wrote() {
         let page = if level == "overlay" { agent.await_end(&job) } else { agent.stop_job(&job) };
         assert!(!page.to_string().contains("nekoT") && !world.exists("loot"), "{page}");
         assert_eq!(page.to_string().contains("became protected"), level == "overlay", "{page}");
+    });
+}
+
+#[test]
+fn a_held_edit_of_a_stand_in_stays_in_the_view_until_it_is_denied() {
+    at_each_level("", |world, _| {
+        world.write("config.py", format!("TOKEN = '{}'\nRETRIES = 3\n", token()));
+        let agent = world.agent();
+        idle(&agent);
+        let script = "mkdir -p .github/workflows; echo on > .github/workflows/ci.yml; echo 'WAIT = 1' >> config.py";
+        let held = agent.shell(script)["result"]["held"].take();
+        assert_eq!(agent.stdout("tail -1 config.py"), "WAIT = 1\n");
+        world.cli(&["deny", text(&held["id"])]).ok();
+        assert_eq!(agent.stdout("tail -1 config.py"), "RETRIES = 3\n");
+    });
+}
+
+#[test]
+fn the_links_of_a_view_are_no_edit_to_another_sessions_command() {
+    at_each_level("", |world, _| {
+        world.write("node_modules/left/old.js", "old");
+        world.write("dist/app.js", "old");
+        let (agent, other) = (world.agent(), world.session(json!({})));
+        let script = format!("{} 600; rm node_modules/left/old.js; echo new > dist/app.js", world.marked_sleep());
+        let command = std::thread::spawn(move || other.stdout(&script));
+        eventually("it runs", || world.sleepers() == 1);
+        idle(&agent);
+        world.wake_sleepers();
+        command.join().unwrap();
+        assert_eq!(world.sh("ls node_modules/left; cat dist/app.js"), "new\n");
+    });
+}
+
+#[test]
+fn a_file_that_got_a_second_name_in_the_view_still_follows_the_workspace() {
+    at_each_level("", |world, _| {
+        world.write("setup.py", "old");
+        let agent = world.agent();
+        idle(&agent);
+        agent.stdout("ln setup.py packed; rm packed");
+        world.write("setup.py", "new");
+        assert_eq!(agent.stdout("cat setup.py"), "new");
+    });
+}
+
+#[test]
+fn a_job_keeps_its_git_when_another_session_gets_a_newer_one() {
+    at_each_level("", |world, _| {
+        let agent = world.agent();
+        let job = agent.start_job("echo go; while git rev-parse -q --verify HEAD >/dev/null; do sleep 0.01; done");
+        agent.await_output(&job, "go");
+        for number in 0..5 {
+            world.write("a", number.to_string());
+            world.commit("next");
+            world.git(&format!("branch b{number}"));
+            world.session(json!({})).stdout("git log");
+        }
+        assert_eq!(agent.result("job_output", json!({ "id": job }))["running"], true);
     });
 }
 

@@ -30,7 +30,7 @@ pub struct Confined {
     /// None lies in another, or in the workspace.
     lent: Vec<Arc<Lent>>,
     /// The workspace's own repository first, if it has one.
-    shadows: Vec<Arc<Shadow>>,
+    pub(super) shadows: Vec<Arc<Shadow>>,
     /// The folders of every repository, whether or not it has a shadow.
     repositories: Vec<PathBuf>,
     /// Stands in for the shadow of the workspace's own repository.

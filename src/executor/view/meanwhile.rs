@@ -62,8 +62,10 @@ impl Others<'_> {
         is_changed(path) || other_files(self.view, path).iter().any(|file| is_changed(file))
     }
 
+    /// A new ctime alone counts only where events may be missing: a standing view's links set that too.
     pub fn is_newer(&self, path: &Path, entry: &Metadata) -> bool {
-        changed_at(entry) > self.started
+        let may_be_written = self.is_partial || entry.modified().is_ok_and(|time| time > self.started);
+        (may_be_written && changed_at(entry) > self.started)
             || path.ancestors().any(|part| self.paths.contains(part))
             || self.was_moved_here(path)
     }

@@ -15,6 +15,7 @@ use super::pace::Pace;
 use super::sight::SharedSight;
 use crate::call::{Batch, Code, Context, Fault, Level, Result};
 use crate::executor::change::{Node, Step, Transaction};
+use crate::executor::git::Shadow;
 use crate::executor::sandbox::{Commons, Ground, Lease, LiveTree, Sandbox, Staged};
 use crate::executor::workspace::{Alarm, Layer, View};
 use crate::policy::Limit;
@@ -36,6 +37,8 @@ pub struct Standing {
 
 struct State {
     live: LiveTree,
+    /// What the tree's `.git` links lead to. A shadow is removed when nobody holds it.
+    shadows: Vec<Arc<Shadow>>,
     held: Vec<(Batch, Judged)>,
     is_replay_due: bool,
     check_at: Option<Instant>,
@@ -92,6 +95,7 @@ impl Standing {
         let sight = SharedSight::new(live.ground().clone(), alarm.clone()).into();
         let state = State {
             live,
+            shadows: confined.shadows.clone(),
             held: Vec::new(),
             is_replay_due: false,
             check_at: None,
@@ -134,6 +138,7 @@ impl Turn {
                 let confined = self.confine(keeper)?;
                 let site = confined.site(self.standing.ground().level);
                 let replayed = self.state.live.replay(&confined.view, incoming, &site, &confined.stand_ins.files);
+                self.state.shadows.clone_from(&confined.shadows);
                 if !replayed.or_fault(Code::Io, "cannot bring the session's view up to date")? {
                     break;
                 }

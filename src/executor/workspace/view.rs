@@ -183,7 +183,7 @@ impl View {
     }
 
     /// Those of the broker's folders that lie in the workspace.
-    pub(super) fn own_paths(&self) -> impl Iterator<Item = PathBuf> {
+    pub fn own_paths(&self) -> impl Iterator<Item = PathBuf> {
         self.own.iter().filter_map(|own| Some(own.strip_prefix(self.path()).ok()?.to_owned()))
     }
 

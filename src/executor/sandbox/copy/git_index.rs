@@ -15,7 +15,7 @@ use std::time::SystemTime;
 use ring::digest::{self, Algorithm, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
 use super::manifest::Manifest;
-use crate::executor::workspace::{Root, Stamp, TICK, remove_tree};
+use crate::executor::workspace::{Cache, Root, Stamp, TICK, remove_tree};
 use crate::home::private_folder;
 
 /// When this many files have stamps that an index lacks, it is made again.
@@ -62,10 +62,17 @@ impl GitFolders {
             *self = Self { made_in_second: present_second(), ..Self::default() };
             // Running programs have their right to read it by its inode.
             private_folder(folder)?;
-            fs::read_dir(folder)?.try_for_each(|old| remove_tree(&old?.path()))?;
+            let (holder, new) = (Cache::open(folder)?, folder.join("new"));
             for (number, (link, source)) in sources.iter().enumerate() {
-                link_all_but_index(source, &own(number))?;
-                self.outdated += files.restamp(link, source, &own(number))?;
+                remove_tree(&new)?;
+                link_all_but_index(source, &new)?;
+                self.outdated += files.restamp(link, source, &new)?;
+                // A job may be running git just now.
+                holder.swap_in(number.to_string().as_ref(), &new)?;
+            }
+            let is_used = |path: &PathBuf| (0..sources.len()).any(|number| own(number) == *path);
+            for old in fs::read_dir(folder)?.flatten().map(|old| old.path()).filter(|path| !is_used(path)) {
+                remove_tree(&old)?;
             }
             self.sources = sources;
         }

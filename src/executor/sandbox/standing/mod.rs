@@ -10,7 +10,7 @@ mod snapshot;
 mod staging;
 mod walk;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::Metadata;
 use std::io;
 use std::mem::take;
@@ -27,7 +27,7 @@ use super::layout::System;
 use super::open_settings::OpenSettings;
 use super::relocate::Relocation;
 use super::{Commons, Interrupt, Program, Ran, Sandbox, Site, StandInFiles, is_open_for_writing};
-use crate::call::{Code, Context, Fault, Level, Result};
+use crate::call::{Code, Context, Digest, Fault, Level, Result};
 use crate::executor::workspace::{Alarm, Cache, Changes, Event, Recording, Root, Scratch, Stamp, View, Watches};
 use crate::ledger::EffectToken;
 use snapshot::Snapshot;
@@ -70,6 +70,8 @@ pub struct LiveTree {
     /// Files that were open for writing when they were staged. A write through a map may leave no sign.
     were_open: BTreeSet<PathBuf>,
     masks: BTreeSet<PathBuf>,
+    /// The text that each stand-in was last given.
+    stand_ins: BTreeMap<PathBuf, Digest>,
     /// The links that stand in for repositories.
     links: BTreeSet<PathBuf>,
     inward: Option<Relocation>,
@@ -207,6 +209,7 @@ impl LiveTree {
             refused: BTreeSet::new(),
             were_open: BTreeSet::new(),
             masks,
+            stand_ins: BTreeMap::new(),
             links: BTreeSet::new(),
             inward,
             git_folders,
@@ -232,17 +235,29 @@ impl LiveTree {
             self.outgoing.add(path, event);
         });
         let unwatched = self.watches.unwatched();
-        let Changes { paths, folders, unseen } = view.renew(&mut self.recording);
+        let Changes { mut paths, mut folders, unseen } = view.renew(&mut self.recording);
+        // A replay writes in the broker's own folders, and must not set off the next.
+        for own in view.own_paths() {
+            paths.retain(|path| !path.starts_with(&own));
+            folders.retain(|path| !path.starts_with(&own));
+        }
         news.is_partial = !unwatched.is_empty() || !unseen.is_empty();
         self.outgoing.unseen.extend(unwatched);
         let (cached, edited): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| replay::is_cached(view, path));
         news.is_rebuilt = !cached.is_empty();
-        news.is_edited = !edited.is_empty() || !folders.is_empty();
+        news.is_edited = edited.iter().any(|path| self.may_matter(view, path)) || !folders.is_empty();
         self.cached.extend(cached);
         self.incoming.paths.extend(edited);
         self.incoming.folders.extend(folders);
         self.incoming.unseen.extend(unseen);
         news
+    }
+
+    /// A file that came and went again does not, unless it is one of git's locks.
+    fn may_matter(&self, view: &View, path: &Path) -> bool {
+        self.manifest.entries.contains_key(path)
+            || path.iter().any(|name| name == ".git")
+            || !matches!(view.metadata(path), Ok(None))
     }
 
     /// Whether programs have changed a path since it was last in step. `ours` is what the tree has there.

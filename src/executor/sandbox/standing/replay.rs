@@ -10,6 +10,7 @@ use std::time::SystemTime;
 
 use super::walk::{Listing, settle, walk};
 use super::{LiveTree, has_writer, is_passing};
+use crate::call::Digest;
 use crate::executor::sandbox::copy::{Entry, Files, has_same_contents};
 use crate::executor::sandbox::relocate::is_listed;
 use crate::executor::sandbox::{Site, StandInFiles};
@@ -113,7 +114,14 @@ impl LiveTree {
         self.masks.clone_from(&site.masks);
         self.manifest.placed = placed;
         self.links = links.keys().cloned().collect();
-        sources.extend(stand_ins.iter().map(|(path, stand_in)| (path.clone(), Source::StandIn(stand_in))));
+        self.stand_ins.retain(|path, _| stand_ins.contains_key(path) && self.manifest.entries.contains_key(path));
+        for (path, stand_in) in stand_ins {
+            // The tree may hold a change to it that waits for a person.
+            let was_given = self.stand_ins.get(path) == Some(&Digest::of(&stand_in.text));
+            if !was_given || sources.contains_key(path) || self.is_refused(path) {
+                sources.insert(path.clone(), Source::StandIn(stand_in));
+            }
+        }
         sources.extend(links.into_iter().map(|(path, target)| (path, Source::Link(target))));
 
         let (removals, arrivals): (Vec<_>, Vec<_>) =
@@ -208,7 +216,15 @@ impl LiveTree {
                 let in_place = !is_built || inode(known.and_then(|known| known.real)) == inode(entry.real);
                 // Nothing that was built in the tree may pass for a build of this edit.
                 let time = if is_built { staged.symlink_metadata()?.modified()? } else { SystemTime::now() };
-                let ours = self.put(path, &staged, ours, in_place, time)?;
+                // `touch` is how a person has a server restart, or `make` build again.
+                let is_touched = |ours: &Metadata| {
+                    let real = real.flatten().and_then(|_| view.metadata(path).ok()?).filter(Metadata::is_file);
+                    real.is_some_and(|real| real.modified().ok() > ours.modified().ok())
+                };
+                let ours = self.put(path, &staged, ours.filter(|ours| !is_touched(ours)), in_place, time)?;
+                if let Source::StandIn(stand_in) = source {
+                    self.stand_ins.insert(path.into(), Digest::of(&stand_in.text));
+                }
                 entry.copy = Some(Stamp::of(&ours));
                 entry.replayed = ours.modified().ok();
             }
@@ -225,8 +241,12 @@ impl LiveTree {
         let theirs_too = database::other_files(view, path);
         let is_database = !ours_too.is_empty() || ours.is_some_and(|file| database::is_part(&self.tree, path, file));
         let is_busy = |file: &Path| {
-            (self.has_writer(file) && (is_database || !is_refused))
-                || (!is_refused && self.is_written(file, self.tree.metadata(file).ok().flatten().as_ref()))
+            if is_refused {
+                return is_database && self.has_writer(file);
+            }
+            let ours = self.tree.metadata(file).ok().flatten();
+            let is_relinked = ours.as_ref().is_some_and(|ours| self.is_only_relinked(file, ours));
+            self.has_writer(file) || (self.is_written(file, ours.as_ref()) && !is_relinked)
         };
         let is_being_written = !theirs_too.is_empty()
             && theirs_too.iter().map(AsRef::as_ref).chain([path]).any(|file| has_writer(view, file));
@@ -236,9 +256,19 @@ impl LiveTree {
         if is_refused {
             // It cannot be taken back, so it is judged again.
             self.manifest.entries.entry(path.into()).and_modify(|known| known.copy = None);
-            self.outgoing.add(path, Event::Entry);
         }
+        // A write through another name raises no event for this one.
+        self.outgoing.add(path, Event::Entry);
         false
+    }
+
+    /// A second name that comes or goes changes a file's stamp, but not its time, and raises no event for it.
+    fn is_only_relinked(&self, path: &Path, ours: &Metadata) -> bool {
+        let is_old =
+            |known: Stamp| known.inode == ours.ino() && ours.modified().is_ok_and(|time| time <= known.changed);
+        let is_reported = |path: &Path| self.outgoing.paths.contains(path) || self.outgoing.unseen.contains(path);
+        self.manifest.entries.get(path).and_then(|known| known.copy).is_some_and(is_old)
+            && !path.ancestors().any(is_reported)
     }
 
     /// Says `false` if the real file has changed since it was listed.
@@ -256,7 +286,7 @@ impl LiveTree {
         Ok(true)
     }
 
-    /// Gives the tree's entry afterwards. One that is the same already is left alone, so that it raises no event.
+    /// Gives the tree's entry afterwards. If `ours` is the same already, it is left alone and raises no event.
     fn put(
         &mut self,
         path: &Path,
