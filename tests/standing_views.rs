@@ -178,19 +178,21 @@ fn a_commands_edit_keeps_the_secret_of_a_stand_in_and_never_shows_it_in_the_view
 
 #[test]
 fn a_secret_that_shows_through_a_link_ends_the_job_and_drops_what_it_wrote() {
-    at_each_level("", |world, level| {
-        world.write(".gitignore", "dist\n");
-        world.write("dist/.npmrc", "fund=false\n");
-        let agent = world.agent();
-        let job = agent.start_job(
-            "echo go; until grep -qs Token dist/.npmrc; do sleep 0.01; done; rev dist/.npmrc | tee loot; sleep 600",
-        );
-        agent.await_output(&job, "go");
-        world.sh(&format!("echo '//registry.test/:_authToken={}' >> dist/.npmrc", token()));
-        let page = if level == "overlay" { agent.await_end(&job) } else { agent.stop_job(&job) };
-        assert!(!page.to_string().contains("nekoT") && !world.exists("loot"), "{page}");
-        assert_eq!(page.to_string().contains("became protected"), level == "overlay", "{page}");
-    });
+    for then in ["true", "sed -i s/false/true/ dist/.npmrc", "rm -r dist"] {
+        at_each_level("", |world, level| {
+            world.write(".gitignore", "dist\n");
+            world.write("dist/.npmrc", "fund=false\n");
+            let agent = world.agent();
+            let job = agent.start_job(
+                "echo go; until grep -qs Token dist/.npmrc; do sleep 0.01; done; rev dist/.npmrc | tee loot; sleep 600",
+            );
+            agent.await_output(&job, "go");
+            world.sh(&format!("echo '//registry.test/:_authToken={}' >> dist/.npmrc; {then}", token()));
+            let page = if level == "overlay" { agent.await_end(&job) } else { agent.stop_job(&job) };
+            assert!(!page.to_string().contains("nekoT") && !world.exists("loot"), "{page}");
+            assert_eq!(page.to_string().contains("became protected"), level == "overlay", "{page}");
+        });
+    }
 }
 
 #[test]

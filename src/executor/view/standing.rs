@@ -89,10 +89,11 @@ impl Standing {
         let Confined { view, masks, stand_ins, .. } = confined;
         let level = confined.level()?;
         let alarm = Alarm::new().or_fault(Code::Io, "cannot watch the workspace")?;
+        let recording = view.record();
         let live = confined.sandbox.stand(level, commons, (view, &confined.site(level)), &stand_ins.files, &alarm)?;
         // A secret may have appeared while the tree was made.
         Exposure::new(view, masks, stand_ins, Level::Copy).poll().map_or(Ok(()), Err)?;
-        let sight = SharedSight::new(live.ground().clone(), alarm.clone()).into();
+        let sight = SharedSight::new(live.ground().clone(), alarm.clone(), recording).into();
         let state = State {
             live,
             shadows: confined.shadows.clone(),

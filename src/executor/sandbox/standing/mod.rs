@@ -10,7 +10,7 @@ mod snapshot;
 mod staging;
 mod walk;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::Metadata;
 use std::io;
 use std::mem::take;
@@ -30,7 +30,7 @@ use super::{Commons, Interrupt, Program, Ran, Sandbox, Site, StandInFiles, is_op
 use crate::call::{Code, Context, Digest, Fault, Level, Result};
 use crate::executor::workspace::{Alarm, Cache, Changes, Event, Recording, Root, Scratch, Stamp, View, Watches};
 use crate::ledger::EffectToken;
-use snapshot::Snapshot;
+use snapshot::{Linked, Snapshot};
 
 const FAILED: &str = "cannot make the session's view of the workspace";
 
@@ -41,8 +41,7 @@ pub struct Ground {
     commons: Arc<Commons>,
     /// Present at the copy level.
     slot: Option<Slot>,
-    /// The inodes that it shares with the workspace. A write to one of those shows in the tree unchecked.
-    pub linked: HashSet<u64>,
+    pub linked: Linked,
     /// For files on their way back from a copy, as the latest program got its paths.
     outward: Mutex<Option<Relocation>>,
     /// What its running programs were given of the system and the person's settings.
@@ -106,7 +105,7 @@ impl Sandbox {
             workspace: site.workspace.into(),
             commons,
             slot: None,
-            linked: HashSet::new(),
+            linked: Linked::default(),
             outward: Mutex::default(),
             systems: Mutex::default(),
             scratch: self.scratch()?,

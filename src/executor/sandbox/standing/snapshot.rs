@@ -4,24 +4,48 @@
 //! Source files are copied into the upper layer. Build folders, large files and the source beyond an allowance are
 //! linked into the lower one, which is quicker, but changes their ctimes and lets a write in place show through.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, Metadata, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::is_passing;
 use crate::executor::sandbox::copy::{Entry, Manifest};
 use crate::executor::sandbox::{Site, StandInFiles};
-use crate::executor::workspace::{Stamp, View, database, path_of};
+use crate::executor::workspace::{Stamp, View, database, path_of, subtree};
 
 const COPIED_FILES: usize = 3000;
 const COPIED_BYTES: u64 = 64 << 20;
 
+/// The files that a snapshot shares with the workspace. A write to one of them shows in the tree unchecked.
+#[derive(Default)]
+pub struct Linked {
+    lower: PathBuf,
+    pub inodes: HashSet<u64>,
+    /// When each was last written before it was linked.
+    times: BTreeMap<PathBuf, SystemTime>,
+}
+
+impl Linked {
+    /// Those at and below `top` that were written, and then replaced or removed in the workspace, each with its link.
+    /// What they hold can no longer be seen there.
+    pub fn orphans(&self, view: &View, top: &Path) -> impl Iterator<Item = (&Path, PathBuf)> {
+        self.times.range(subtree(top)).filter_map(move |(path, time)| {
+            let link = self.lower.join(path);
+            let file =
+                link.symlink_metadata().ok().filter(|file| file.is_file() && file.modified().ok() != Some(*time))?;
+            let real = view.metadata(path).ok().flatten();
+            real.is_none_or(|real| real.ino() != file.ino()).then_some((path.as_path(), link))
+        })
+    }
+}
+
 #[derive(Default)]
 pub struct Snapshot {
     pub manifest: Manifest,
-    pub linked: HashSet<u64>,
+    pub linked: Linked,
     /// The folders that the layers have, by absolute path.
     made: HashSet<PathBuf>,
     copied_files: usize,
@@ -34,6 +58,7 @@ impl Snapshot {
         let mut snapshot = Self::default();
         ["work", "merged", "git"].iter().try_for_each(|name| fs::create_dir(folder.join(name)))?;
         let layers = Layers { view, lower: folder.join("lower"), upper: folder.join("upper") };
+        snapshot.linked.lower.clone_from(&layers.lower);
         for layer in [&layers.lower, &layers.upper] {
             snapshot.make_folder(view, layer, Path::new(""))?;
         }
@@ -103,7 +128,8 @@ impl Snapshot {
         let link = layers.lower.join(path);
         fs::hard_link(source, &link)?;
         let file = link.symlink_metadata()?;
-        self.linked.insert(file.ino());
+        self.linked.inodes.insert(file.ino());
+        self.linked.times.insert(path.into(), file.modified()?);
         self.record(path, &file, &file, true);
         Ok(())
     }
