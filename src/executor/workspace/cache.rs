@@ -65,8 +65,11 @@ impl Cache {
         let old = in_place.then(open).flatten().filter(|old| old.metadata().is_ok_and(|old| old.is_file()));
         let mode = source.metadata()?.mode() & 0o777;
         let mut file = old.map_or_else(|| self.create(real, mode), Ok)?;
-        let length = io::copy(&mut source, &mut file)?;
-        file.set_len(length)?;
+        // A watcher may find the file empty, as during any save, but never with the end of the old text.
+        if file.metadata()?.len() > source.metadata()?.len() {
+            file.set_len(0)?;
+        }
+        io::copy(&mut source, &mut file)?;
         file.set_permissions(Permissions::from_mode(mode))?;
         file.set_modified(time)?;
         file.metadata()
