@@ -103,7 +103,8 @@ fn what_cannot_work_at_the_copy_level_is_named_with_a_cure_that_works() {
         }
         let notes = |script: &str| agent.shell(script)["result"]["notes"].to_string();
         let dial = python(&format!("create_connection((\"127.0.0.1\", {}))", host.local_addr().unwrap().port()));
-        assert!(notes(&dial).contains("in the same command"));
+        let advice = notes(&dial);
+        assert!(advice.contains("`background`") && advice.contains("`connect`"), "{advice}");
         assert!(notes("cat ../lib/file").contains("--read"));
     });
 }
