@@ -113,6 +113,9 @@ fn probes(path: &str, guess: &str) -> Vec<(&'static str, Value)> {
         ("git_fetch", json!({ "remote": "origin" })),
         ("git_push", json!({ "remote": "origin", "branch": "main" })),
         ("git_promote", json!({})),
+        // The first call of all was a higher session's.
+        ("job_output", json!({ "id": "p1", "until": guess })),
+        ("job_stop", json!({ "id": "p1" })),
         ("http_fetch", json!({ "url": format!("file:///{path}") })),
         shell(format!("cat {path}; wc -c {path}; grep -rs '{guess}' . --exclude-dir=.git; git status --short")),
         shell(format!("mkdir -p {parent}; printf '{guess}' > {path}; cat {path}")),
