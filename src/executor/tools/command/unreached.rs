@@ -53,7 +53,9 @@ impl Unreached {
     pub fn of_failure(output: &str, refused: &[SocketAddr], relay: &Relay) -> Self {
         let mut found = Self { hosts: relay.refused().iter().map(Endpoint::to_string).collect(), ..Self::default() };
         let output = output.to_lowercase();
-        let is_http = |line: &str| line.contains("http") || line.contains("curl");
+        // Cargo names the address on one line, and what it wanted there on others.
+        let is_download = output.contains("download") || output.contains("registry");
+        let is_http = |line: &str| is_download || line.contains("http") || line.contains("curl");
         let lines_naming = |port: u16| {
             let forms = [":", "port ", "port="].map(|lead| format!("{lead}{port}"));
             output.lines().filter(move |line| forms.iter().any(|form| line.contains(form)))
